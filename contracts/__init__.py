@@ -1,0 +1,1 @@
+"""The shipped contracts, one YAML file for each family of operators."""

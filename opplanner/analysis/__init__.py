@@ -1,0 +1,1 @@
+"""Facts about values, and which conditions they prove. Runs no plan."""

@@ -1,0 +1,1 @@
+"""Range analysis: which hazards and requirements cannot occur in the domain."""

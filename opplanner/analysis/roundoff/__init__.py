@@ -1,0 +1,1 @@
+"""Sound bounds on the distance from real arithmetic."""

@@ -1,0 +1,1 @@
+"""Claims, evidence, the input domain, the expression language and contracts."""

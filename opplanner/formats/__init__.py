@@ -1,0 +1,1 @@
+"""ONNX, YAML, plan and tensor files."""

@@ -1,0 +1,186 @@
+"""Collects primitives and checks. `Tensor` is the convenient way to drive it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from opplanner.errors import Error
+from opplanner.ir.dtypes import Array, DType
+from opplanner.ir.folding import MAX_FOLDED, fold, sizes_in
+from opplanner.ir.hazards import Hazard, possible_faults, possible_hazards
+from opplanner.ir.primitives import OPERAND_DTYPES, Prim, Var
+from opplanner.ir.program import Check, Role
+from opplanner.shapes import (
+    MAX_ELEMENTS,
+    AllOf,
+    Bounds,
+    Compare,
+    Shape,
+    Size,
+    SizeCondition,
+    Sym,
+    element_count,
+    show_shape,
+)
+
+MAX_RANK = 32
+
+Resolver: TypeAlias = Callable[[Var], Array | None]
+"""Computes a value that decides a shape, or gives None where only a run can."""
+
+
+class NeedsValue(Exception):
+    """A node's shape depends on something that only a run can tell. The argument says on what."""
+
+
+class Builder:
+    def __init__(self, bounds: Bounds | None = None, resolver: Resolver | None = None) -> None:
+        self.bounds = bounds or Bounds()
+        self.checks: list[Check] = []
+        self.node = ""
+        self._resolver = resolver
+        self._excused: frozenset[str] = frozenset()
+        self._count = 0
+        self._shared: dict[Hashable, Var] = {}
+        self._shapes: set[Shape] = set()
+        self._essential: set[SizeCondition] = set()
+
+    @contextmanager
+    def at(self, node: str) -> Iterator[None]:
+        """Attribute primitives, checks and errors to `node`."""
+        outer, self.node = self.node, node
+        try:
+            yield
+        except Error as error:
+            error.node = error.node or node
+            raise
+        finally:
+            self.node = outer
+
+    @contextmanager
+    def excusing(self, *hazards: Hazard) -> Iterator[None]:
+        """Mark steps whose hazards are harmless by the operator's contract. They give plain IEEE results."""
+        outer, self._excused = self._excused, self._excused | set(hazards)
+        try:
+            yield
+        finally:
+            self._excused = outer
+
+    def emit(self, prim: Prim, operands: tuple[Var, ...], dtype: DType, shape: Shape, **fields: Any) -> Var:
+        """One primitive, folded where it is shape arithmetic and shared where it is a repeat."""
+        source = operands[0].dtype if operands else dtype
+        if prim in OPERAND_DTYPES and source not in OPERAND_DTYPES[prim]:
+            allowed = ", ".join(sorted(OPERAND_DTYPES[prim]))
+            raise Error(
+                "type-mismatch", f"{prim} does not take {source}.", f"Cast to one of {allowed} first."
+            )
+        # What can go wrong is never shared between nodes, so that each answers for its own.
+        fallible = possible_hazards(prim, source, dtype) or possible_faults(prim, dtype)
+        excused = self._excused if fallible else frozenset()
+        key = (prim, operands, dtype, shape, *fields.items(), excused, self.node if fallible else None)
+        if key not in self._shared:
+            var = self._new(prim, operands, dtype, shape, excused=excused, **fields)
+            self._shared[key] = self._folded(var) or var
+        return self._shared[key]
+
+    def constant(self, array: Array) -> Var:
+        dtype = DType.of(array)
+        if array.size > MAX_FOLDED:
+            return self._new(Prim.CONSTANT, (), dtype, array.shape, data=array)
+        key = (dtype, array.shape, array.tobytes())
+        if key not in self._shared:
+            self._shared[key] = self._new(Prim.CONSTANT, (), dtype, array.shape, data=np.array(array))
+        return self._shared[key]
+
+    def sizes(self, values: Array, dtype: DType = DType.I64) -> Var:
+        """An integer or bool tensor from an object array of sizes."""
+        symbolic = [value for value in values.flat if isinstance(value, Sym)]
+        if not symbolic:
+            return self.constant(values.astype(dtype.numpy))
+        for value in symbolic if dtype.is_integer else ():
+            fits = AllOf((Compare(int(dtype.lowest), "<=", value), Compare(value, "<=", int(dtype.highest))))
+            if not fits.decide(self.bounds):
+                message = f"The size {value} must fit {dtype}"
+                self.require(fits, Hazard.INTEGER_OVERFLOW, message, "Narrow the sizes with --dim.")
+        key = (dtype, values.shape, tuple(values.flat))
+        if key not in self._shared:
+            self._shared[key] = self._new(Prim.SIZES, (), dtype, values.shape, data=values)
+        return self._shared[key]
+
+    def known(self, var: Var) -> Array | None:
+        """The value of `var`, where it is the same in every run."""
+        if var.prim is Prim.CONSTANT:
+            return var.array
+        return self._resolver(var) if self._resolver and var.is_constant else None
+
+    def needed(self, var: Var, purpose: str) -> Array:
+        """The value of `var`, on which a shape depends. Integers come as an object array of sizes."""
+        if (values := sizes_in(var)) is not None:
+            return values
+        array = var.data if var.data is not None else self._resolver(var) if self._resolver else None
+        if array is None:
+            raise NeedsValue(purpose)
+        return array if var.dtype.is_float else array.astype(object)
+
+    def require(
+        self, condition: SizeCondition, code: str, message: str, fix: str, *, essential: bool = True
+    ) -> None:
+        """Sizes that the current node needs. An essential one that fails for constants is an ill-typed graph."""
+        settled = condition.decide(self.bounds)
+        if not condition.symbols():
+            if settled:
+                return
+            if essential:
+                raise Error(code, f"{message}.", fix)
+        if condition in self._essential:
+            return
+        self.checks.append(
+            Check(Role.REQUIREMENT, code, self.node, condition, message, fix, None, essential, bool(settled))
+        )
+        if essential:
+            self._essential.add(condition)
+            if settled is None and isinstance(condition, Compare) and condition.sign == "==":
+                self.bounds.note_equal(condition.left, condition.right)
+
+    def require_equal(self, a: Size, b: Size, message: str, fix: str, code: str = "shape-mismatch") -> None:
+        if a != b:
+            self.require(Compare(a, "==", b), code, message, fix)
+
+    def _new(self, prim: Prim, operands: tuple[Var, ...], dtype: DType, shape: Shape, **fields: Any) -> Var:
+        if shape not in self._shapes:
+            self._admit(shape)
+        varies = prim in (Prim.INPUT, Prim.SIZES) or any(
+            isinstance(s, Sym) for s in (*shape, fields.get("start"))
+        )
+        is_constant = not varies and all(operand.is_constant for operand in operands)
+        self._count += 1
+        return Var(self._count, prim, operands, dtype, shape, self.node, is_constant, **fields)
+
+    def _admit(self, shape: Shape) -> None:
+        if len(shape) > MAX_RANK:
+            raise Error("limit-exceeded", f"A tensor has {len(shape)} axes.", f"Use at most {MAX_RANK} axes.")
+        for size in shape:
+            if not self.bounds.le(0, size):
+                message = f"No size in {show_shape(shape)} may be negative"
+                self.require(Compare(0, "<=", size), "shape-mismatch", message, "Use larger inputs.")
+        count = element_count(shape)
+        if isinstance(count, int) and count > MAX_ELEMENTS:
+            message = f"A tensor of shape {show_shape(shape)} has 2**48 elements or more."
+            raise Error("shape-overflow", message, "Use smaller sizes.")
+        self.bounds.note_tensor(count)
+        self._shapes.add(shape)
+
+    def _folded(self, var: Var) -> Var | None:
+        values = fold(var, self.bounds)
+        if values is None:
+            return None
+        if var.dtype.is_float:
+            return self.constant(values)
+        lowest, highest = int(var.dtype.lowest), int(var.dtype.highest)
+        if any(isinstance(value, int) and not lowest <= value <= highest for value in values.flat):
+            return None
+        return self.sizes(values, var.dtype)

@@ -1,0 +1,111 @@
+"""A graph expanded to primitives, together with its domain and all that must be checked."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum, auto
+from typing import Any, Literal
+
+from opplanner.ir.hazards import faults_of
+from opplanner.ir.primitives import Var
+from opplanner.shapes import Bounds, SizeCondition
+
+
+@dataclass(frozen=True)
+class Range:
+    """An input's finite values lie in [lo, hi], both values of its dtype. NaN and ±inf need `finite=False`."""
+
+    lo: int | float
+    hi: int | float
+    finite: bool = True
+
+
+class Role(StrEnum):
+    ASSUMPTION = auto()  # part of the domain: analyses may use it, and a checked run tests it on entry
+    REQUIREMENT = auto()  # an operator needs it: proved or guarded
+    CLAIM = auto()  # the user requires it: proved or guarded
+    FACT = auto()  # a contract provides it where the requirements hold and the inputs are finite; never run
+
+
+@dataclass(frozen=True, eq=False)
+class Check:
+    """A condition on sizes, or a bool tensor that must be true everywhere."""
+
+    role: Role
+    code: str
+    node: str
+    condition: Var | SizeCondition
+    message: str  # what must hold, as a sentence without its full stop
+    fix: str
+    subject: Var | None = None  # has the condition's shape; its failing element is shown
+    essential: bool = False  # sizes without which the program means nothing: tested in unchecked runs too
+    settled: bool = False  # sizes: follows from the domain and from the essential checks before it
+    evidence: str = "derived"  # of a FACT
+
+
+@dataclass(frozen=True, eq=False)
+class Property:
+    """A required claim that no guard can test."""
+
+    kind: Literal["deterministic", "exact", "error", "batch_invariant"]
+    text: str  # as it was written
+    node: str  # the node that makes the value or, for a contract's requirement, the one that needs it
+    value: str
+    var: Var
+    scale: int = 1
+    bound: float = 0.0  # of `error`, in real units (stored / scale)
+    dim: str = ""  # of `batch_invariant`
+
+
+@dataclass(frozen=True, eq=False)
+class NodeTrace:
+    """A user's node, for what reasons by contract or reports by node. Absent optional inputs are ''."""
+
+    name: str
+    operator: Any  # an `ops` Operator, which this layer cannot name
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    attributes: Mapping[str, Any]
+    provision: Any  # the contract's `Provision` for this node's dtype
+    place: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    vars: tuple[Var, ...]  # operands first; only what outputs, checks and properties need
+    inputs: Mapping[str, Var]  # all of them, used or not
+    outputs: Mapping[str, Var]
+    ranges: Mapping[str, Range]  # of every input
+    bounds: Bounds
+    checks: tuple[Check, ...] = ()
+    properties: tuple[Property, ...] = ()
+    nodes: Mapping[str, NodeTrace] = field(default_factory=dict)  # in program order
+    values: Mapping[str, Var] = field(default_factory=dict)  # by the user's names; some are not in `vars`
+    scales: Mapping[str, int] = field(default_factory=dict)  # of those values whose scale is not 1
+    # Nodes whose shapes only a run can tell, with the reason. They and their readers are left out, and
+    # `escapes` holds what they would read.
+    deferred: Mapping[str, str] = field(default_factory=dict)
+    escapes: tuple[Var, ...] = ()
+
+    def sinks(self) -> list[Var]:
+        """Where taint counts: outputs, indices, integer divisors, and the conditions that must hold."""
+        conditions = [
+            check.condition
+            for check in self.checks
+            if check.role in (Role.REQUIREMENT, Role.CLAIM) and isinstance(check.condition, Var)
+        ]
+        operands = [operand for var in self.vars if faults_of(var) for operand in var.operands[1:]]
+        return [*self.outputs.values(), *self.escapes, *conditions, *operands]
+
+
+def needed_for(roots: Iterable[Var]) -> tuple[Var, ...]:
+    """`roots` and all that they are computed from, in program order."""
+    stack = list(roots)
+    seen = set(stack)
+    while stack:
+        for operand in stack.pop().operands:
+            if operand not in seen:
+                seen.add(operand)
+                stack.append(operand)
+    return tuple(sorted(seen, key=lambda var: var.index))

@@ -1,0 +1,1 @@
+"""Code generation, its cache and threads."""

@@ -1,0 +1,1 @@
+"""Composes operators into a plan and emits its obligations."""

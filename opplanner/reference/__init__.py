@@ -1,0 +1,1 @@
+"""The NumPy interpreter, which defines what every primitive computes."""

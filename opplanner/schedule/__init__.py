@@ -1,0 +1,1 @@
+"""Order, fusion groups, guards and buffers."""

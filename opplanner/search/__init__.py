@@ -1,0 +1,1 @@
+"""Whatever runs plans to learn something about them."""

@@ -1,0 +1,193 @@
+"""Integer polynomials over named sizes, floor quotients, minima and maxima."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+
+@dataclass(frozen=True, order=True, slots=True)
+class Atom:
+    """A factor that the polynomial cannot open. `key` identifies it, so that atoms sort and hash quickly."""
+
+    key: str
+    kind: Literal["symbol", "floordiv", "min", "max"] = field(compare=False)
+    name: str = field(default="", compare=False)
+    args: tuple[Size, ...] = field(default=(), compare=False)
+
+    def __str__(self) -> str:
+        if self.kind == "symbol":
+            return self.name
+        if self.kind == "floordiv":
+            left, right = (f"({a})" if " " in str(a) or "*" in str(a) else str(a) for a in self.args)
+            return f"({left} // {right})"
+        return f"{self.kind}({self.args[0]}, {self.args[1]})"
+
+
+Monomial: TypeAlias = tuple[Atom, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Sym:
+    """A size that is not a constant. `==` compares normal forms; `Bounds` compares values."""
+
+    terms: tuple[tuple[Monomial, int], ...]
+
+    def __add__(self, other: Size) -> Size:
+        return from_terms([*self.terms, *terms_of(other)])
+
+    def __mul__(self, other: Size) -> Size:
+        return from_terms((tuple(sorted(m + n)), c * d) for m, c in self.terms for n, d in terms_of(other))
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Size:
+        return self * -1
+
+    def __sub__(self, other: Size) -> Size:
+        return self + -other
+
+    def __rsub__(self, other: Size) -> Size:
+        return -self + other
+
+    def __floordiv__(self, other: Size) -> Size:
+        return _floordiv(self, other)
+
+    def __rfloordiv__(self, other: Size) -> Size:
+        return _floordiv(other, self)
+
+    def __mod__(self, other: Size) -> Size:
+        return self - self // other * other
+
+    def __rmod__(self, other: Size) -> Size:
+        return other - other // self * self
+
+    def __str__(self) -> str:
+        text = ""
+        for monomial, coefficient in sorted(self.terms, key=lambda term: (not term[0], term[1] < 0)):
+            factors = [str(abs(coefficient))] * (abs(coefficient) != 1 or not monomial)
+            text += (" - " if coefficient < 0 else " + ") + "*".join([*factors, *map(str, monomial)])
+        return text[3:] if text.startswith(" + ") else f"-{text[3:]}"
+
+    __repr__ = __str__
+
+
+Size: TypeAlias = int | Sym
+Shape: TypeAlias = tuple[Size, ...]
+
+
+def terms_of(size: Size) -> tuple[tuple[Monomial, int], ...]:
+    if isinstance(size, Sym):
+        return size.terms
+    return (((), int(size)),) if size else ()
+
+
+def from_terms(terms: Iterable[tuple[Monomial, int]]) -> Size:
+    total: dict[Monomial, int] = {}
+    for monomial, coefficient in terms:
+        total[monomial] = total.get(monomial, 0) + coefficient
+    kept = tuple(sorted(term for term in total.items() if term[1]))
+    return Sym(kept) if any(monomial for monomial, _ in kept) else total.get((), 0)
+
+
+def from_atom(atom: Atom) -> Sym:
+    return Sym((((atom,), 1),))
+
+
+def symbol(name: str) -> Sym:
+    return from_atom(Atom(repr(name), "symbol", name))
+
+
+def _key(size: Size) -> str:
+    return "+".join("*".join([str(c), *(atom.key for atom in m)]) for m, c in terms_of(size))
+
+
+def apply(kind: Literal["floordiv", "min", "max"], a: Size, b: Size) -> Sym:
+    """The opaque atom `kind(a, b)`."""
+    args = (a, b) if kind == "floordiv" else tuple(sorted((a, b), key=_key))
+    return from_atom(Atom(f"{kind}({_key(args[0])},{_key(args[1])})", kind, args=args))
+
+
+def exact_quotient(a: Size, b: Size) -> Size | None:
+    """`a / b` where `b` divides `a` as a polynomial, else None."""
+
+    def leading(size: Size) -> tuple[Monomial, int]:
+        return max(terms_of(size), key=lambda term: (len(term[0]), term[0][::-1]))
+
+    if b == 0:
+        return None
+    divisor, unit = leading(b)
+    quotient: Size = 0
+    while a != 0:
+        monomial, coefficient = leading(a)
+        if coefficient % unit or Counter(divisor) - Counter(monomial):
+            return None
+        rest = tuple(sorted((Counter(monomial) - Counter(divisor)).elements()))
+        term = from_terms([(rest, coefficient // unit)])
+        quotient, a = quotient + term, a - term * b
+    return quotient
+
+
+def _floordiv(a: Size, b: Size) -> Size:
+    if (quotient := exact_quotient(a, b)) is not None:
+        return quotient
+    if isinstance(b, Sym):
+        return apply("floordiv", a, b)
+    if b < 0:
+        return -a // -b
+    whole = from_terms((m, c // b) for m, c in terms_of(a) if not m or c % b == 0)
+    rest = a - whole * b
+    return whole + (apply("floordiv", rest, b) if isinstance(rest, Sym) else 0)
+
+
+def atoms_of(size: Size) -> list[Atom]:
+    return list(dict.fromkeys(atom for monomial, _ in terms_of(size) for atom in monomial))
+
+
+def symbols_of(size: Size) -> set[str]:
+    names = {atom.name for atom in atoms_of(size) if atom.kind == "symbol"}
+    return names.union(*(symbols_of(arg) for atom in atoms_of(size) for arg in atom.args))
+
+
+def substitute(size: Size, values: Mapping[Atom, Size]) -> Size:
+    """Replace atoms at the top level of `size`."""
+    if not any(atom in values for atom in atoms_of(size)):
+        return size
+    total: Size = 0
+    for monomial, coefficient in terms_of(size):
+        total += coefficient * element_count(values.get(atom, from_atom(atom)) for atom in monomial)
+    return total
+
+
+def evaluate(size: Size, values: Mapping[str, int]) -> int:
+    """The value of `size`. A quotient by zero is 0: a size check refuses such a run."""
+    if not isinstance(size, Sym):
+        return size
+    total = 0
+    for monomial, product in size.terms:
+        for atom in monomial:
+            if atom.kind == "symbol":
+                product *= values[atom.name]
+                continue
+            a, b = (evaluate(arg, values) for arg in atom.args)
+            product *= min(a, b) if atom.kind == "min" else max(a, b) if atom.kind == "max" else b and a // b
+        total += product
+    return total
+
+
+def evaluate_shape(shape: Iterable[Size], values: Mapping[str, int]) -> tuple[int, ...]:
+    return tuple(evaluate(size, values) for size in shape)
+
+
+def element_count(shape: Iterable[Size]) -> Size:
+    count: Size = 1
+    for size in shape:
+        count = count * size
+    return count
+
+
+def show_shape(shape: Iterable[object]) -> str:
+    return f"[{', '.join(map(str, shape))}]"
