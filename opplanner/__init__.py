@@ -1,1 +1,57 @@
-"""opplanner."""
+"""Proves tensor graphs free of NaN, overflow and bad indices, then runs them with the same bits on every CPU."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from opplanner.errors import Error, GuardError
+    from opplanner.formats.loading import load
+    from opplanner.ir import Tensor, where
+    from opplanner.ops.graph import Graph, Value
+    from opplanner.ops.operator import Sample, operator
+    from opplanner.planner.plan import Plan, plan
+    from opplanner.planner.verdicts import Obligation, Report
+    from opplanner.search.checking import check
+    from opplanner.transforms.gradient import grad
+
+__all__ = [
+    "Error",
+    "Graph",
+    "GuardError",
+    "Obligation",
+    "Plan",
+    "Report",
+    "Sample",
+    "Tensor",
+    "Value",
+    "check",
+    "grad",
+    "load",
+    "operator",
+    "plan",
+    "where",
+]
+
+# Imported on first use, so that `opplanner --help` need not wait for NumPy.
+_HOMES = {
+    "errors": ("Error", "GuardError"),
+    "formats.loading": ("load",),
+    "ir": ("Tensor", "where"),
+    "ops.graph": ("Graph", "Value"),
+    "ops.operator": ("Sample", "operator"),
+    "planner.plan": ("Plan", "plan"),
+    "planner.verdicts": ("Obligation", "Report"),
+    "search.checking": ("check",),
+    "transforms.gradient": ("grad",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"{__name__}.{home}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,150 @@
+"""What an operator requires and provides, as written in `contracts/*.yaml`."""
+
+from __future__ import annotations
+
+from enum import StrEnum, auto
+from functools import cache
+from importlib import resources
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+from ruamel.yaml import YAML
+
+from opplanner.claims.validation import Model
+from opplanner.ir import DType
+
+
+class Evidence(StrEnum):
+    """What a claim rests on, strongest first."""
+
+    AXIOM = auto()
+    EXHAUSTIVE = auto()
+    DERIVED = auto()
+    TESTED = auto()
+    ASSUMED = auto()
+
+    @property
+    def proves(self) -> bool:
+        return self not in (Evidence.TESTED, Evidence.ASSUMED)
+
+    @classmethod
+    def weakest(cls, *kinds: str) -> Evidence:
+        return max(map(cls, kinds), key=list(cls).index)
+
+
+_GROUPS = {
+    "any": list(DType),
+    "float": [dtype for dtype in DType if dtype.is_float],
+    "integer": [dtype for dtype in DType if dtype.is_integer],
+}
+
+
+def _dtypes(names: Any) -> Any:
+    names = [names] if isinstance(names, str) else names
+    if not isinstance(names, list | tuple):
+        return names
+    return [dtype for name in names for dtype in _GROUPS.get(str(name).lower(), [str(name).lower()])]
+
+
+DTypes = Annotated[tuple[DType, ...], BeforeValidator(_dtypes)]
+
+
+class Requirement(Model):
+    """`that` is an expression over the operator's inputs and attributes, or a claim such as `exact(x)`.
+
+    In `message` and `fix`, `$x` stands for the shape of input x, or for the value of attribute x.
+    """
+
+    that: str
+    code: str = "requirement"
+    message: str = ""
+    fix: str = "Change the inputs so that this holds."
+    dtypes: DTypes = tuple(DType)
+    essential: bool = False  # a condition on sizes without which the definition means nothing
+
+
+class Fact(Model):
+    """`that` may also name the result, `y`. It holds where the requirements do and the inputs are finite."""
+
+    that: str
+    evidence: Evidence = Evidence.ASSUMED
+
+
+class Approximate(Model):
+    """|y − exact| <= `ulp` units in the last place + `absolute`, an expression like a fact's, in stored units."""
+
+    ulp: float = 0
+    absolute: float | str = 0
+    evidence: Evidence = Evidence.ASSUMED
+
+    @model_validator(mode="after")
+    def _has_a_number(self) -> Self:
+        if not self.ulp and not self.absolute:
+            raise ValueError("Give ulp, absolute or both")
+        return self
+
+
+class Provision(Model):
+    """What holds for some dtypes. One for f32 also serves f16 and bf16, which round its result once more."""
+
+    dtypes: DTypes
+    deterministic: Evidence | None = None
+    exact: Evidence | None = None
+    approximate: Approximate | None = None
+    facts: tuple[Fact, ...] = ()
+
+    @model_validator(mode="after")
+    def _is_exact_or_approximate(self) -> Self:
+        if (self.exact is None) == (self.approximate is None):
+            raise ValueError("Give either exact or approximate")
+        return self
+
+    def assumed(self) -> Provision:
+        weak = {"evidence": Evidence.ASSUMED}
+        return self.model_copy(
+            update={
+                "deterministic": self.deterministic and Evidence.ASSUMED,
+                "exact": self.exact and Evidence.ASSUMED,
+                "approximate": self.approximate and self.approximate.model_copy(update=weak),
+                "facts": tuple(fact.model_copy(update=weak) for fact in self.facts),
+            }
+        )
+
+
+class GlobalAxes(Model):
+    """Along these axes of the first input, a result depends on other positions. Along the rest it is pointwise."""
+
+    along: str = Field(alias="global")  # `all`, or an expression that gives an axis, a list, or None for all
+
+
+class Contract(Model):
+    equation: str
+    axes: Literal["pointwise"] | GlobalAxes
+    typed_by: str | None = None  # the input whose dtype picks the provision; by default the first
+    requires: tuple[Requirement, ...] = ()
+    provides: tuple[Provision, ...] = Field(min_length=1)
+
+    def provision(self, dtype: DType) -> Provision | None:
+        found = next((provision for provision in self.provides if dtype in provision.dtypes), None)
+        return self.provision(DType.F32) if found is None and dtype.is_half else found
+
+    def assumed(self) -> Contract:
+        """A claim from outside the shipped contracts is assumed, whatever it says."""
+        return self.model_copy(update={"provides": tuple(provision.assumed() for provision in self.provides)})
+
+
+class ContractFile(Model):
+    format: Literal[1]
+    operators: dict[str, Contract]
+
+
+def shipped_families() -> list[str]:
+    files = resources.files("opplanner.contracts").iterdir()
+    return sorted(file.name.removesuffix(".yaml") for file in files if file.name.endswith(".yaml"))
+
+
+@cache
+def shipped_contracts(family: str) -> dict[str, Contract]:
+    file = resources.files("opplanner.contracts") / f"{family}.yaml"
+    data = YAML(typ="safe").load(file.read_bytes())
+    return ContractFile.parse(data, "bad-contract", lambda _: f"contracts/{family}.yaml").operators

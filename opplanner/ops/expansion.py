@@ -1,0 +1,168 @@
+"""Expands nodes to primitives, one at a time: dtypes, scales, contracts and the definition itself."""
+
+from collections.abc import Mapping, Sequence
+from string import Template
+from typing import Any
+
+from opplanner.claims.contracts import Provision
+from opplanner.claims.evaluation import condition_of
+from opplanner.claims.properties import PropertyClaim, property_claim
+from opplanner.claims.syntax import parse
+from opplanner.errors import Error
+from opplanner.ir import Builder, Check, DType, NeedsValue, NodeTrace, Prim, Property, Role, Tensor, Var
+from opplanner.ir.primitives import VIEWS
+from opplanner.ops.nodes import Constant, Input, Node
+from opplanner.shapes import show_shape, symbol
+
+
+class Expansion:
+    def __init__(self, builder: Builder) -> None:
+        self.builder = builder
+        self.values: dict[str, Tensor] = {}  # a deferred node's results are absent
+        self.traces: dict[str, NodeTrace] = {}
+        self.properties: list[Property] = []
+        self.deferred: dict[str, str] = {}
+        self.escapes: list[Var] = []
+
+    def add_input(self, source: Input, sizes: Mapping[str, int] | None = None) -> None:
+        """With `sizes`, the input gets the shape that it has in one run."""
+        shape = tuple(s if isinstance(s, int) else sizes[s] if sizes else symbol(s) for s in source.shape)
+        with self.builder.at(source.name):
+            var = self.builder.emit(Prim.INPUT, (), source.dtype, shape, name=source.name)
+        self.values[source.name] = Tensor(self.builder, var, source.scale)
+
+    def add_constant(self, source: Constant) -> None:
+        with self.builder.at(source.name):
+            self.values[source.name] = Tensor(self.builder, self.builder.constant(source.array), source.scale)
+
+    def add_node(self, node: Node) -> None:
+        if all(name in self.values for name in node.inputs if name):
+            try:
+                with self.builder.at(node.name):
+                    self._expand(node)
+                return
+            except NeedsValue as need:
+                self.deferred[node.name] = str(need)
+            except Error as error:
+                error.place = error.place or node.place
+                raise
+        self.escapes += [self.values[name].var for name in node.inputs if name in self.values]
+
+    def add_property(self, claim: PropertyClaim, text: str, name: str) -> None:
+        x = self.values[name]
+        self.properties.append(
+            Property(claim.kind, text, self.builder.node, name, x.var, x.scale, claim.bound, claim.dim)
+        )
+
+    def _expand(self, node: Node) -> None:
+        operator = node.operator
+        inputs = [_rounded(self.values[name], node.precision) if name else None for name in node.inputs]
+        named = operator.by_name(inputs)
+        typed = _tensors(named[operator.contract.typed_by or operator.inputs[0].name])[0]
+        provision = _provision(node, typed.dtype)
+        shared = _shared_scale(node, named)
+        half = None if operator.floats == "stored" else _half_type(node, _tensors(inputs), typed)
+        if operator.floats != "stored":
+            inputs = [x.cast(DType.F32) if x is not None and x.dtype.is_half else x for x in inputs]
+        scope = {name: next(iter(_tensors(x)), None) for name, x in operator.by_name(inputs).items()}
+        scope |= node.attributes
+        self._require(node, typed.dtype, scope)
+
+        results = _tensors(operator.invoke(operator.define, inputs, node.attributes))
+        if len(node.outputs) > len(results) and any(node.outputs[len(results) :]):
+            message = f"{operator.name} gives {len(results)} results, not {len(node.outputs)}."
+            raise Error("bad-inputs", message, "Name no more outputs than it gives.")
+        for place, (name, result) in enumerate(zip(node.outputs, results, strict=False)):
+            scale = result.declared_scale or (shared.scale if shared and shared.dtype is result.dtype else 1)
+            if place == 0:
+                self._provide(provision, scope | {"y": result.with_scale(scale)})
+            if name:
+                result = result.cast(half) if half and result.dtype is DType.F32 else result
+                self.values[name] = _rounded(result, node.precision).with_scale(scale)
+        self.traces[node.name] = NodeTrace(
+            node.name, operator, node.inputs, node.outputs, node.attributes, provision, node.place
+        )
+
+    def _require(self, node: Node, dtype: DType, scope: Mapping[str, Any]) -> None:
+        absent = {p.name for p in node.operator.inputs if scope[p.name] is None}
+        for requirement in node.operator.contract.requires:
+            expression = parse(requirement.that)
+            if dtype not in requirement.dtypes or expression.names & absent:
+                continue
+            if claim := property_claim(expression):
+                sources = node.operator.by_name([name or None for name in node.inputs])
+                if not isinstance(sources.get(claim.value), str):
+                    raise expression.error(f"{claim.value!r} is no single input of {node.operator.name}")
+                self.add_property(claim, requirement.that, sources[claim.value])
+                continue
+            condition, subject = condition_of(expression, scope, self.builder)
+            shown = {name: show_shape(x.shape) if isinstance(x, Tensor) else x for name, x in scope.items()}
+            message = requirement.message.rstrip(".") or f"{node.operator.name} requires {requirement.that}"
+            message, fix = (Template(text).safe_substitute(shown) for text in (message, requirement.fix))
+            if isinstance(condition, Var):
+                check = Check(Role.REQUIREMENT, requirement.code, node.name, condition, message, fix, subject)
+                self.builder.checks.append(check)
+            else:
+                self.builder.require(
+                    condition, requirement.code, message, fix, essential=requirement.essential
+                )
+
+    def _provide(self, provision: Provision, scope: Mapping[str, Any]) -> None:
+        for fact in provision.facts:
+            if fact.evidence.proves:
+                condition, subject = condition_of(parse(fact.that), scope, self.builder)
+                node = self.builder.node
+                check = Check(
+                    Role.FACT, "fact", node, condition, fact.that, "", subject, evidence=fact.evidence
+                )
+                self.builder.checks.append(check)
+
+
+def _tensors(value: Tensor | Sequence[Tensor | None] | None) -> list[Tensor]:
+    return [value] if isinstance(value, Tensor) else [x for x in value or () if x is not None]
+
+
+def _provision(node: Node, dtype: DType) -> Provision:
+    contract = node.operator.contract
+    provision = contract.provision(dtype)
+    if provision is None:
+        allowed = ", ".join(other for other in DType if contract.provision(other))
+        raise Error(
+            "type-mismatch", f"{node.operator.name} does not take {dtype}.", f"Cast to one of {allowed}."
+        )
+    return provision
+
+
+def _half_type(node: Node, inputs: Sequence[Tensor], typed: Tensor) -> DType | None:
+    floats = list(dict.fromkeys(x.dtype for x in inputs if x.dtype.is_float))
+    if len(floats) > 1 and node.operator.floats == "widened":
+        message = f"The inputs are {' and '.join(floats)}, and must have one float dtype."
+        raise Error("type-mismatch", message, "Cast one of them.")
+    dtype = typed.dtype if typed.dtype.is_float or not floats else floats[0]
+    return dtype if dtype.is_half else None
+
+
+def _shared_scale(node: Node, named: Mapping[str, Any]) -> Tensor | None:
+    """An input whose scale the results take."""
+    if node.operator.scaled == "own":
+        return None
+    sharing = [x for name in node.operator.scaled for x in _tensors(named[name])]
+    if len(scales := {x.scale for x in sharing}) > 1:
+        message = f"The inputs have scales {' and '.join(map(str, sorted(scales)))}, and must share one."
+        raise Error("scale-mismatch", message, f"Apply rescale(x, {max(scales)}) to those of another scale.")
+    for name in named.keys() - node.operator.scaled:
+        if scaled := [x.scale for x in _tensors(named[name]) if x.scale != 1]:
+            message = f"{node.operator.name} takes {name} at scale 1, not {scaled[0]}."
+            raise Error("scale-mismatch", message, "Apply rescale(x, 1) first.")
+    return sharing[0] if sharing else None
+
+
+def _rounded(x: Tensor, precision: DType | None) -> Tensor:
+    if precision is None or not x.dtype.is_float or x.dtype is precision:
+        return x
+    source = x.var
+    while source.prim in VIEWS or source.prim is Prim.GATHER:
+        source = source.operands[0]
+    if source.prim is Prim.CAST and source.operands[0].dtype is precision:
+        return x
+    return x.cast(precision).cast(x.dtype)

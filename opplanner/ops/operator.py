@@ -1,0 +1,212 @@
+"""Declares an operator: one function over `Tensor`s, bound to its contract, oracle and samples."""
+
+from __future__ import annotations
+
+import inspect
+import os
+import typing
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+import pydantic
+from ruamel.yaml import YAML
+
+from opplanner.claims.contracts import Contract, ContractFile, shipped_contracts
+from opplanner.claims.validation import Locate, Model
+from opplanner.errors import Error, did_you_mean
+from opplanner.ir import Array, Tensor
+
+Definition: TypeAlias = Callable[..., Tensor | Sequence[Tensor]]
+ContractSource: TypeAlias = Mapping[str, Any] | os.PathLike[str]
+
+OPERATORS: dict[str, Operator] = {}
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Inputs in the signature's order, None for an absent one. A bad sample names the `error` code it gets."""
+
+    inputs: Sequence[Array | None]
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+    scales: Sequence[int] = ()  # of the first inputs
+    error: str | None = None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Operator:
+    """Call it on graph values to add a node (`name=` names the node), or on tensors inside a definition."""
+
+    define: Definition
+    oracle: Callable[..., Any]
+    samples: Callable[[np.random.Generator], Iterable[Sample]]
+    name: str
+    source: ContractSource | None
+    scaled: tuple[str, ...] | Literal["own"]
+    floats: Literal["widened", "mixed", "stored"]
+    results: Callable[[Mapping[str, Any]], int]
+
+    @property
+    def is_shipped(self) -> bool:
+        return self.source is None
+
+    @property
+    def family(self) -> str:
+        return self.define.__module__.rpartition(".")[2]
+
+    @cached_property
+    def contract(self) -> Contract:
+        if isinstance(self.source, Mapping):
+            return Contract.parse(self.source, "bad-contract").assumed()
+        contracts = shipped_contracts(self.family) if self.source is None else _read_contracts(self.source)
+        if self.name not in contracts:
+            raise Error("bad-contract", f"{self.name} has no contract.", did_you_mean(self.name, contracts))
+        return contracts[self.name] if self.is_shipped else contracts[self.name].assumed()
+
+    @cached_property
+    def signature(self) -> inspect.Signature:
+        return inspect.signature(self.define, eval_str=True)
+
+    @cached_property
+    def inputs(self) -> tuple[inspect.Parameter, ...]:
+        """The parameters annotated `Tensor`. With a default one is optional, and with a star variadic."""
+        parameters = self.signature.parameters.values()
+        return tuple(p for p in parameters if Tensor in (p.annotation, *typing.get_args(p.annotation)))
+
+    @cached_property
+    def attributes(self) -> type[Model]:
+        """The other parameters."""
+        fields: dict[str, Any] = {
+            p.name: (
+                Any if p.annotation is p.empty else p.annotation,
+                ... if p.default is p.empty else p.default,
+            )
+            for p in self.signature.parameters.values()
+            if p not in self.inputs
+        }
+        return pydantic.create_model(self.name, __base__=Model, **fields)
+
+    def check_attributes(self, given: Mapping[str, Any], locate: Locate | None = None) -> dict[str, Any]:
+        """All attributes, validated and with their defaults."""
+        if not given and len(self.inputs) == len(self.signature.parameters):
+            return {}
+        return dict(self.attributes.parse(given, "bad-attribute", locate))
+
+    def by_name(self, inputs: Sequence[Any]) -> dict[str, Any]:
+        """`inputs` by parameter: None where absent, and a list for a variadic one."""
+        named: dict[str, Any] = {}
+        rest = list(inputs)
+        for parameter in self.inputs:
+            if parameter.kind is parameter.VAR_POSITIONAL:
+                named[parameter.name], rest = [x for x in rest if x is not None], []
+                present = bool(named[parameter.name]) or len(named) > 1
+            else:
+                named[parameter.name] = rest.pop(0) if rest else None
+                present = named[parameter.name] is not None or parameter.default is not parameter.empty
+            if not present:
+                raise self._misuse(f"needs the input {parameter.name}")
+        if any(x is not None for x in rest):
+            raise self._misuse(f"takes at most {len(self.inputs)} inputs, not {len(inputs)}")
+        return named
+
+    def invoke(
+        self, function: Callable[..., Any], inputs: Sequence[Any], attributes: Mapping[str, Any]
+    ) -> Any:
+        """Call the definition or the oracle, which share the signature, with every argument."""
+        bound = self.signature.bind_partial()
+        bound.arguments.update(self.by_name(inputs), **attributes)
+        return function(*bound.args, **bound.kwargs)
+
+    def __call__(self, *args: Any, name: str | None = None, **kwargs: Any) -> Any:
+        if unknown := kwargs.keys() - self.signature.parameters.keys():
+            word = min(unknown)
+            raise Error(
+                "bad-attribute", f"{self.name} has no {word}.", did_you_mean(word, self.signature.parameters)
+            )
+        try:
+            arguments = dict(self.signature.bind(*args, **kwargs).arguments)
+        except TypeError as mismatch:
+            raise self._misuse(f"is called wrongly: {mismatch}") from None
+        inputs: list[Any] = []
+        for p in self.inputs:
+            inputs += (
+                arguments.pop(p.name, ()) if p.kind is p.VAR_POSITIONAL else [arguments.pop(p.name, None)]
+            )
+        attributes = self.check_attributes(arguments)
+        if any(isinstance(x, Tensor) for x in inputs):
+            return self.invoke(self.define, inputs, attributes)
+        graph = next((x.graph for x in inputs if hasattr(x, "graph")), None)
+        if graph is None:
+            raise self._misuse("needs a value of a graph, such as the result of Graph.input")
+        return graph._apply(self, inputs, attributes, name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self.is_shipped:
+            return find_operator, (self.name,)
+        return _imported, (self.define.__module__, self.name)
+
+    def __repr__(self) -> str:
+        return f"<operator {self.name}({', '.join(self.signature.parameters)})>"
+
+    def _misuse(self, problem: str) -> Error:
+        fix = f"Call it as {self.name}({', '.join(self.signature.parameters)})."
+        return Error("bad-inputs", f"{self.name} {problem}.", fix)
+
+
+def operator(
+    *,
+    oracle: Callable[..., Any],
+    samples: Callable[[np.random.Generator], Iterable[Sample]],
+    contract: ContractSource | None = None,
+    name: str | None = None,
+    scaled: tuple[str, ...] | Literal["own"] = (),
+    floats: Literal["widened", "mixed", "stored"] = "widened",
+    results: int | Callable[[Mapping[str, Any]], int] = 1,
+) -> Callable[[Definition], Operator]:
+    """Make an operator of a function whose `Tensor` parameters are inputs and whose others are attributes.
+
+    Shape inference follows from the definition.
+
+    oracle: the same function in NumPy, written independently. It gets floats as f64, and scaled integers as
+        their real values in f64; it gives the real result.
+    samples: draws good and bad `Sample`s from a seeded generator.
+    contract: the entry itself, or the `Path` of a contract file. Shipped operators find theirs by name.
+    name: by default the function's.
+    scaled: the inputs that may carry a scale. They must share it, and results of their dtype get it. With
+        "own", the definition reads `.scale` and sets `.with_scale()` itself.
+    floats: "widened" takes one float dtype, computes f16 and bf16 in f32 and rounds the result once; "mixed"
+        also takes several float dtypes; "stored" hands floats over as they are.
+    results: how many tensors the definition gives, or a function of the attributes that says so.
+    """
+
+    def declare(define: Definition) -> Operator:
+        called = name or define.__name__
+        if contract is None and not define.__module__.startswith(f"{__package__}."):
+            raise Error("bad-operator", f"{called} has no contract.", "Pass contract= to the decorator.")
+        if called in OPERATORS and OPERATORS[called].is_shipped:
+            raise Error(
+                "bad-operator", f"{called} is the name of a shipped operator.", "Choose another name."
+            )
+        count = results if callable(results) else lambda _: results
+        OPERATORS[called] = Operator(define, oracle, samples, called, contract, scaled, floats, count)
+        return OPERATORS[called]
+
+    return declare
+
+
+def find_operator(name: str) -> Operator:
+    if name not in OPERATORS:
+        raise Error("unsupported-operator", f"There is no operator {name!r}.", did_you_mean(name, OPERATORS))
+    return OPERATORS[name]
+
+
+def _imported(module: str, name: str) -> Operator:
+    __import__(module)
+    return find_operator(name)
+
+
+def _read_contracts(path: os.PathLike[str]) -> dict[str, Contract]:
+    with open(path, "rb") as file:
+        return ContractFile.parse(YAML(typ="safe").load(file), "bad-contract", lambda _: str(path)).operators

@@ -1,0 +1,37 @@
+"""Turns a graph into the program that is analysed and run."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from opplanner import reference
+from opplanner.claims.spec import Spec
+from opplanner.errors import Error
+from opplanner.ir import Array, DType, Program, Resolver, Var
+from opplanner.ops.graph import Graph
+from opplanner.ops.lowering import lower
+from opplanner.transforms.precision import with_precision
+
+
+def program_of(graph: Graph, **keys: Any) -> Program:
+    """The program under the graph's own spec, overridden by `keys`."""
+    return program_for(graph, graph.spec.overridden_by(Spec.of(keys)))
+
+
+def program_for(
+    graph: Graph, spec: Spec, resolver: Resolver | None = None, sizes: Mapping[str, int] | None = None
+) -> Program:
+    if spec.precision:
+        graph = with_precision(graph, DType(spec.precision), spec.keep_f32)
+    elif spec.keep_f32:
+        raise Error("bad-spec", "keep_f32 means nothing without a precision.", "Add --precision f16 or bf16.")
+    return lower(graph, spec, resolver or _constant_value, sizes)
+
+
+def _constant_value(var: Var) -> Array | None:
+    if not var.is_constant:
+        return None
+    try:
+        outcome = reference.trace([var], {}, {})
+    except Error:
+        return None
+    return None if outcome.hazards_reaching([var]) else outcome.values[var]
