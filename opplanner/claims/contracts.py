@@ -75,6 +75,9 @@ class Approximate(Model):
 
     ulp: float = 0
     absolute: float | str = 0
+    # Given where the primitives only approximate the equation, even in real arithmetic: the most that the
+    # equation's result moves for a unit change of its first input, in real units and the maximum norm.
+    slope: float | None = None
     evidence: Evidence = Evidence.ASSUMED
 
     @model_validator(mode="after")

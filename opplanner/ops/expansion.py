@@ -73,7 +73,7 @@ class Expansion:
             message = f"{operator.name} gives {len(results)} results, not {len(node.outputs)}."
             raise Error("bad-inputs", message, "Name no more outputs than it gives.")
         for place, (name, result) in enumerate(zip(node.outputs, results, strict=False)):
-            scale = result.declared_scale or (shared.scale if shared and shared.dtype is result.dtype else 1)
+            scale = result.declared_scale or (shared if result.dtype is DType.I64 else 1)
             if place == 0:
                 self._provide(provision, scope | {"y": result.with_scale(scale)})
             if name:
@@ -142,10 +142,10 @@ def _half_type(node: Node, inputs: Sequence[Tensor], typed: Tensor) -> DType | N
     return dtype if dtype.is_half else None
 
 
-def _shared_scale(node: Node, named: Mapping[str, Any]) -> Tensor | None:
-    """An input whose scale the results take."""
+def _shared_scale(node: Node, named: Mapping[str, Any]) -> int:
+    """The scale that i64 results take unless the definition sets one."""
     if node.operator.scaled == "own":
-        return None
+        return 1
     sharing = [x for name in node.operator.scaled for x in _tensors(named[name])]
     if len(scales := {x.scale for x in sharing}) > 1:
         message = f"The inputs have scales {' and '.join(map(str, sorted(scales)))}, and must share one."
@@ -154,7 +154,7 @@ def _shared_scale(node: Node, named: Mapping[str, Any]) -> Tensor | None:
         if scaled := [x.scale for x in _tensors(named[name]) if x.scale != 1]:
             message = f"{node.operator.name} takes {name} at scale 1, not {scaled[0]}."
             raise Error("scale-mismatch", message, "Apply rescale(x, 1) first.")
-    return sharing[0] if sharing else None
+    return sharing[0].scale if sharing else 1
 
 
 def _rounded(x: Tensor, precision: DType | None) -> Tensor:

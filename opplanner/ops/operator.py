@@ -174,7 +174,7 @@ def operator(
     samples: draws good and bad `Sample`s from a seeded generator.
     contract: the entry itself, or the `Path` of a contract file. Shipped operators find theirs by name.
     name: by default the function's.
-    scaled: the inputs that may carry a scale. They must share it, and results of their dtype get it. With
+    scaled: the inputs that may carry a scale. They must share it, and i64 results get it. With
         "own", the definition reads `.scale` and sets `.with_scale()` itself.
     floats: "widened" takes one float dtype, computes f16 and bf16 in f32 and rounds the result once; "mixed"
         also takes several float dtypes; "stored" hands floats over as they are.
