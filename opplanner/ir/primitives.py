@@ -63,7 +63,7 @@ class Prim(StrEnum):
     REDUCE_MAX = auto()
     REDUCE_MIN = auto()
     REDUCE_M2 = auto()  # the sum of squared distances from the mean
-    CUMSUM = auto()  # inclusive, first to last
+    CUMSUM = auto()  # inclusive: one chain from +0, first to last
 
     # [*batch, m, k] by [*batch, k, n] or by [k, n]. Each f32 output is one fma chain in k order from +0.
     MATMUL = auto()

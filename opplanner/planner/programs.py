@@ -30,8 +30,5 @@ def program_for(
 def _constant_value(var: Var) -> Array | None:
     if not var.is_constant:
         return None
-    try:
-        outcome = reference.trace([var], {}, {})
-    except Error:
-        return None
-    return None if outcome.hazards_reaching([var]) else outcome.values[var]
+    outcome = reference.trace([var], {}, {})
+    return None if outcome.fault or outcome.hazards_reaching([var]) else outcome.values[var]

@@ -1,1 +1,7 @@
-"""The NumPy interpreter, which defines what every primitive computes."""
+"""The NumPy interpreter, which defines what every primitive computes and where taint goes."""
+
+from opplanner.reference.failures import Failure
+from opplanner.reference.interpreter import Trace, trace
+from opplanner.reference.replay import Replay, evaluate, replay, size_failures, value_failures
+
+__all__ = ["Failure", "Replay", "Trace", "evaluate", "replay", "size_failures", "trace", "value_failures"]
