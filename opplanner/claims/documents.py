@@ -1,0 +1,268 @@
+"""Reads YAML 1.2 and JSON into plain data that remembers its lines, within stated limits."""
+
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from opplanner.claims.file_errors import file_errors
+from opplanner.errors import Error
+
+MAX_BYTES = 256 << 20
+MAX_NESTING = 64
+MAX_ALIASED_VALUES = 1_000_000
+
+_WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
+_INTEGER = re.compile(r"[-+]?[0-9]+(_[0-9]+)*")
+_FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(_[0-9]+)*(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
+_SPECIAL = re.compile(r"[-+]?\.(inf|nan)", re.IGNORECASE)
+_RADIX = re.compile(r"0x[0-9a-fA-F]+|0o[0-7]+")
+_JSON_TOKEN = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|[][{}\n]|[^][{}\s,:"]+')
+_MAX_DIGITS = 400
+
+
+@dataclass
+class Document:
+    """Keys are always strings, whatever they look like."""
+
+    path: str
+    code: str  # of the errors about it
+    data: Any = None
+    lines: dict[int, list[int]] = field(default_factory=dict)  # of each item, by the id of its container
+
+    def locate(self, keys: Sequence[str | int]) -> str:
+        """File and line of the deepest item that `keys` lead to."""
+        value, line = self.data, 1
+        for key in keys:
+            if isinstance(value, dict) and key in value:
+                line = self.lines[id(value)][list(value).index(key)]
+            elif isinstance(value, list) and isinstance(key, int) and key < len(value):
+                line = self.lines[id(value)][key]
+            else:
+                break
+            value = value[key]  # type: ignore[index]
+        return f"{self.path}:{line}"
+
+    def places(self, key: str) -> dict[str, str]:
+        """File and line of every entry of the top-level mapping `key`."""
+        entries = self.data.get(key) or {}
+        lines = self.lines.get(id(entries), ())
+        return {name: f"{self.path}:{line}" for name, line in zip(entries, lines, strict=True)}
+
+    def check_format(self, newest: int) -> None:
+        """Comes before validation, which would blame a later format's keys."""
+        version = self.data.get("format")
+        if isinstance(version, int) and version > newest:
+            message = f"The file has format {version}, and this opplanner reads up to format {newest}."
+            raise Error("file-too-new", message, "Upgrade opplanner.", place=self.locate(["format"]))
+
+    def error(self, line: int, message: str, fix: str, code: str | None = None) -> Error:
+        return Error(code or self.code, message, fix, place=f"{self.path}:{line}")
+
+
+def read_document(path: str | os.PathLike[str], code: str) -> Document:
+    """JSON if the file is called so, and YAML otherwise."""
+    with file_errors(path), open(path, "rb") as file:
+        content = file.read(MAX_BYTES + 1)
+    if len(content) > MAX_BYTES:
+        fix = "Keep large constants in a tensor file."
+        raise Error("limit-exceeded", f"The file is over {MAX_BYTES >> 20} MiB.", fix, place=str(path))
+    parse = parse_json if Path(path).suffix.lower() == ".json" else parse_yaml
+    return parse(content, str(path), code)
+
+
+def plain_scalar(text: str) -> Any:
+    """What YAML text without quotes stands for."""
+    if text[:1] not in "+-.0123456789" or not text:
+        return _WORDS.get(text.lower(), text)
+    if len(text) > _MAX_DIGITS:
+        return text
+    if _INTEGER.fullmatch(text):
+        return int(text)
+    if _FLOAT.fullmatch(text):
+        return float(text)
+    if _SPECIAL.fullmatch(text):
+        return float(text.replace(".", ""))
+    return int(text, 0) if _RADIX.fullmatch(text) else text
+
+
+def parse_yaml(content: bytes, path: str, code: str) -> Document:
+    document = Document(path, code)
+    try:
+        _Composer(document).compose(yaml.parse(content, yaml.CBaseLoader))
+    except yaml.MarkedYAMLError as bad:
+        line = bad.problem_mark.line + 1 if bad.problem_mark else 1
+        within = f" {bad.context} from line {bad.context_mark.line + 1}" if bad.context_mark else ""
+        fix = (
+            "Indent with spaces, close each bracket, and quote text that holds a colon or starts with a sign."
+        )
+        raise document.error(line, f"This is not YAML: {bad.problem}{within}.", fix) from None
+    except yaml.reader.ReaderError as bad:
+        line = content.count(b"\n", 0, bad.position) + 1
+        raise document.error(line, f"This is not text: {bad.reason}.", "Save the file as UTF-8.") from None
+    return document
+
+
+def parse_json(content: bytes, path: str, code: str) -> Document:
+    document = Document(path, code)
+    try:
+        text = content.decode("utf-8-sig")
+        json.loads(text)
+        _Composer(document).compose_json(text)
+    except json.JSONDecodeError as bad:
+        fix = "JSON takes double quotes only, and no comment or trailing comma. YAML takes all three."
+        raise document.error(bad.lineno, f"This is not JSON: {bad.msg}.", fix) from None
+    except UnicodeError as bad:
+        line = content.count(b"\n", 0, getattr(bad, "start", 0)) + 1
+        raise document.error(line, "This is not UTF-8 text.", "Save the file as UTF-8.") from None
+    except RecursionError:
+        raise _too_deep(document, 1) from None
+    except ValueError:
+        raise document.error(
+            1, "A number has thousands of digits.", "Shorten it.", "limit-exceeded"
+        ) from None
+    return document
+
+
+def _too_deep(document: Document, line: int) -> Error:
+    return document.error(line, f"The file nests deeper than {MAX_NESTING}.", "Flatten it.", "limit-exceeded")
+
+
+@dataclass(slots=True)
+class _Open:
+    """A list or mapping whose end is still to come."""
+
+    items: Any
+    lines: list[int]
+    anchor: str | None = None
+    first: int = 0  # how many values came before it
+    depth: int = 0  # of what it holds
+    key: str | None = None  # that awaits its value
+
+    @property
+    def wants_key(self) -> bool:
+        return self.key is None and type(self.items) is dict
+
+
+class _Composer:
+    """Libraries compose by recursion, keep the last of two equal keys, and have YAML 1.1's idea of `no`."""
+
+    def __init__(self, document: Document) -> None:
+        self.document = document
+        self.stack = [_Open([], [])]
+        self.anchors: dict[str, tuple[Any, int, int]] = {}  # value, number of values in it, depth
+        self.count = self.aliased = 0
+
+    def compose(self, events: Iterable[Any]) -> None:
+        for event in events:
+            kind, line = type(event), event.start_mark.line + 1
+            if getattr(event, "tag", None):
+                fix = "Remove the tag; quotes make text of anything."
+                raise self.document.error(line, f"The tag {event.tag} has no meaning here.", fix)
+            if kind is yaml.ScalarEvent:
+                literal = event.style or self.stack[-1].wants_key
+                value = event.value if literal else plain_scalar(event.value)
+                self.add(value, line)
+                if event.anchor:
+                    self.anchors[event.anchor] = value, 1, 0
+            elif kind is yaml.MappingStartEvent or kind is yaml.SequenceStartEvent:
+                self.open({} if kind is yaml.MappingStartEvent else [], line, event.anchor)
+            elif kind is yaml.MappingEndEvent or kind is yaml.SequenceEndEvent:
+                self.close()
+            elif kind is yaml.AliasEvent:
+                self.repeat(event.anchor, line)
+        self.finish()
+
+    def compose_json(self, text: str) -> None:
+        line = 1
+        for token in _tokens(text):
+            if token == "\n":
+                line += 1
+            elif token in "[{":
+                self.open({} if token == "{" else [], line, None)
+            elif token in "]}":
+                self.close()
+            elif token[0] == '"' and "\\" not in token:
+                self.add(token[1:-1], line)
+            else:
+                value = json.loads(token)
+                self.add(value.encode().decode() if isinstance(value, str) else value, line)
+        self.finish()
+
+    def add(self, value: Any, line: int) -> None:
+        top = self.stack[-1]
+        self.count += 1
+        if top.key is not None:
+            top.items[top.key], top.key = value, None
+            return
+        if type(top.items) is list:
+            top.items.append(value)
+        elif not isinstance(value, str):
+            raise self.document.error(line, "A key is not a name.", "Write each entry as `name: value`.")
+        elif value in top.items:
+            earlier = top.lines[list(top.items).index(value)]
+            message = f"The key {value!r} is given twice, here and on line {earlier}."
+            raise self.document.error(line, message, "Remove or rename one of them.")
+        else:
+            top.key = value
+        top.lines.append(line)
+
+    def open(self, items: Any, line: int, anchor: str | None) -> None:
+        if len(self.stack) > MAX_NESTING:
+            raise _too_deep(self.document, line)
+        self.add(items, line)
+        lines = self.document.lines[id(items)] = []
+        self.stack.append(_Open(items, lines, anchor, self.count))
+
+    def close(self) -> None:
+        done = self.stack.pop()
+        if "<<" in done.items and type(done.items) is dict:
+            self.merge(done)
+        self.stack[-1].depth = max(self.stack[-1].depth, done.depth + 1)
+        if done.anchor:
+            self.anchors[done.anchor] = done.items, self.count - done.first + 1, done.depth + 1
+
+    def merge(self, done: _Open) -> None:
+        line = done.lines.pop(list(done.items).index("<<"))
+        sources = done.items.pop("<<")
+        for source in sources if isinstance(sources, list) else [sources]:
+            if not isinstance(source, dict):
+                raise self.document.error(line, "<< merges only mappings.", "Give it one, as in `<<: *base`.")
+            added = {key: value for key, value in source.items() if key not in done.items}
+            done.items.update(added)
+            done.lines += [line] * len(added)
+
+    def repeat(self, anchor: str, line: int) -> None:
+        if anchor not in self.anchors:
+            fix = f"Mark a value with &{anchor} first, or quote the text."
+            raise self.document.error(
+                line, f"The alias *{anchor} follows no complete value of that name.", fix
+            )
+        value, count, depth = self.anchors[anchor]
+        self.aliased += count
+        if self.aliased > MAX_ALIASED_VALUES:
+            message = f"Aliases repeat more than {MAX_ALIASED_VALUES:,} values."
+            raise self.document.error(line, message, "Use fewer aliases.", "limit-exceeded")
+        if len(self.stack) + depth > MAX_NESTING + 1:
+            raise _too_deep(self.document, line)
+        self.add(value, line)
+        self.count += count - 1
+        self.stack[-1].depth = max(self.stack[-1].depth, depth)
+
+    def finish(self) -> None:
+        top = self.stack[0]
+        found = [(item, line) for item, line in zip(top.items, top.lines, strict=True) if item is not None]
+        if len(found) > 1:
+            raise self.document.error(found[1][1], "A second document starts here.", "Keep one in each file.")
+        self.document.data, line = found[0] if found else ({}, 1)
+        if not isinstance(self.document.data, dict):
+            raise self.document.error(line, "The file holds no keys.", "Write its entries as `key: value`.")
+
+
+def _tokens(text: str) -> Iterator[str]:
+    return (match[0] for match in _JSON_TOKEN.finditer(text))

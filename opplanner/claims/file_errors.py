@@ -1,0 +1,22 @@
+"""What the system says about a file, as an `Error`."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Literal
+
+from opplanner.errors import Error
+
+
+@contextmanager
+def file_errors(path: str | os.PathLike[str], action: Literal["read", "write"] = "read") -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as failure:
+        message = f"Cannot {action} {path}: {failure.strerror or failure}."
+        if action == "read":
+            raise Error("unreadable-file", message, "Give the path of a file that you may read.") from None
+        fix = "Give the path of a file in a folder that exists, that you may write to and that has room."
+        raise Error("unwritable-file", message, fix) from None

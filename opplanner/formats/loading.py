@@ -1,0 +1,30 @@
+"""Opens any kind of graph file."""
+
+import os
+from pathlib import Path
+
+from opplanner.claims.file_errors import file_errors
+from opplanner.errors import Error
+from opplanner.ops.graph import Graph
+
+
+def load(path: str | os.PathLike[str]) -> Graph:
+    """The graph in an ONNX, YAML or JSON file or a saved plan, with the spec that the file carries."""
+    with file_errors(path):
+        open(path, "rb").close()
+    match Path(path).suffix.lower():
+        case ".yaml" | ".yml" | ".json":
+            from opplanner.formats.graph_file import read_graph
+
+            return read_graph(path)
+        case ".opplan":
+            from opplanner.formats.plan_file import read_plan
+
+            return read_plan(path)
+        case ".npy" | ".npz" | ".safetensors" | ".py" | ".pt" | ".pth" | ".pkl":
+            fix = "Give an ONNX file, a YAML or JSON graph, or a saved plan."
+            raise Error("unsupported-file", f"{path} is not a graph file.", fix)
+        case _:
+            from opplanner.formats.onnx.reader import read_onnx
+
+            return read_onnx(path)

@@ -1,0 +1,50 @@
+"""The file behind `--spec`: a domain, claims and waivers."""
+
+import os
+from typing import Any, Literal
+
+from pydantic import model_validator
+
+from opplanner.claims.documents import Document, read_document
+from opplanner.claims.spec import Spec
+from opplanner.claims.syntax import parse
+from opplanner.errors import Error
+from opplanner.formats.writing import write_document
+
+FORMAT = 1
+
+
+class SpecFile(Spec):
+    """The domain, claims and waivers that a graph is checked under."""
+
+    format: Literal[1] = 1
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_empty_keys(cls, data: Any) -> Any:
+        """A key whose entries are all commented out reads as null."""
+        return {key: value for key, value in data.items() if value is not None}
+
+    def spec(self, document: Document) -> Spec:
+        for key in ("assume", "require"):
+            for place, text in enumerate(getattr(self, key)):
+                try:
+                    parse(text)
+                except Error as error:
+                    error.place = document.locate([key, place])
+                    raise
+        return Spec.model_construct(**{key: getattr(self, key) for key in Spec.model_fields})
+
+
+def read_spec(path: str | os.PathLike[str]) -> Spec:
+    document = read_document(path, "bad-spec")
+    document.check_format(FORMAT)
+    return SpecFile.parse(document.data, document.code, document.locate).spec(document)
+
+
+def write_spec(path: str | os.PathLike[str], spec: Spec) -> None:
+    write_document(path, {"format": FORMAT, **spec_data(spec)})
+
+
+def spec_data(spec: Spec) -> dict[str, Any]:
+    return {key: value for key, value in spec if value}
