@@ -1,1 +1,1 @@
-"""Renders reports and plans."""
+"""Shows reports, plans and graphs. Whatever came from a user's file stays text in every format."""

@@ -1,0 +1,61 @@
+"""The list of commands."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+
+from opplanner.cli.check import check
+from opplanner.cli.failures import failures_reported
+from opplanner.cli.plan import plan
+from opplanner.cli.run import run
+from opplanner.cli.source import Source
+from opplanner.cli.streams import emit
+
+app = typer.Typer(
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        emit(f"opplanner {version('opplanner')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _opplanner(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit."),
+    ] = False,
+) -> None:
+    """Prove a tensor graph free of NaN, overflow and bad indices. Run it with the same bits on every CPU."""
+
+
+def _register(command: Callable[..., None]) -> None:
+    """A parameter `source: Source` stands for the GRAPH argument and the flags that go with it."""
+    own = dict(inspect.signature(command).parameters)
+    shared = inspect.signature(Source).parameters if own.pop("source", None) else {}
+    parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in (*shared.values(), *own.values())]
+
+    @functools.wraps(command)
+    def invoke(**values: Any) -> None:
+        with failures_reported():
+            source = {"source": Source(**{name: values.pop(name) for name in shared})} if shared else {}
+            command(**source, **values)
+
+    vars(invoke)["__signature__"] = inspect.Signature(parameters)
+    invoke.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    app.command()(invoke)
+
+
+for _command in (check, run, plan):
+    _register(_command)

@@ -1,0 +1,80 @@
+"""Flags that several commands take, and how their values are read."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from opplanner.errors import Error, did_you_mean
+
+if TYPE_CHECKING:
+    from opplanner.ir import Array
+    from opplanner.ops.graph import Graph
+
+
+def one_of(flag: str, choices: tuple[str, ...], help: str) -> Any:
+    """An option that takes one of `choices`, in any letter case."""
+
+    def parse(value: str) -> str:
+        if value.lower() not in choices:
+            raise Error("bad-usage", f"{flag} cannot be {value!r}.", did_you_mean(value, choices))
+        return value.lower()
+
+    return typer.Option(
+        flag, parser=parse, metavar="|".join(choices), autocompletion=lambda: choices, help=help
+    )
+
+
+def split_pair(flag: str, form: str, text: str, is_known: Callable[[str], bool]) -> tuple[str, str]:
+    """NAME=VALUE where either side may hold `=`: the longest known name wins, or else the shortest."""
+    cuts = [place for place, sign in enumerate(text) if sign == "=" and place]
+    if not cuts:
+        raise Error("bad-usage", f"{flag} cannot be {text!r}.", f"Write it as {flag} {form}.")
+    cut = next((cut for cut in reversed(cuts) if is_known(text[:cut])), cuts[0])
+    return text[:cut], text[cut + 1 :]
+
+
+Inputs = Annotated[
+    Path | None,
+    typer.Option("--inputs", metavar="FILE", help="All the inputs by name, as .npz or .safetensors."),
+]
+Input = Annotated[
+    list[str] | None,
+    typer.Option("--input", metavar="NAME=FILE", help="One input, as .npy. Repeat for others."),
+]
+Operators = Annotated[
+    list[Path] | None,
+    typer.Option(
+        "--operators", metavar="FILE.py", help="Execute this Python file, which declares operators."
+    ),
+]
+Backend = Annotated[str, one_of("--backend", ("native", "reference"), "Both give the same bits.")]
+Threads = Annotated[
+    int | None, typer.Option("--threads", min=1, metavar="N", help="Threads to use. By default, one a core.")
+]
+Cpu = Annotated[
+    str | None,
+    typer.Option(
+        "--cpu", metavar="NAME", parser=str.lower, help="Compile for this LLVM CPU, such as x86-64-v3."
+    ),
+]
+
+
+def load_operators(paths: list[Path] | None) -> None:
+    for path in paths or ():
+        from opplanner.formats.operator_file import import_operators
+
+        import_operators(path)
+
+
+def read_inputs(graph: "Graph", inputs: Path | None, input: list[str] | None) -> "dict[str, Array]":
+    """The arrays that `--inputs` and `--input` name. The second wins."""
+    from opplanner.formats.tensors import read_tensor, read_tensors
+
+    if graph.inputs and not inputs and not input:
+        message = f"No inputs were given, and the graph takes {', '.join(graph.inputs)}."
+        raise Error("missing-input", message, "Add --inputs FILE.npz, or --input NAME=FILE.npy for each.")
+    pairs = (split_pair("--input", "NAME=FILE.npy", text, graph.inputs.__contains__) for text in input or ())
+    named = {name: read_tensor(Path(file).expanduser()) for name, file in pairs}
+    return {**(read_tensors(inputs) if inputs else {}), **named}

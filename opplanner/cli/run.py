@@ -1,0 +1,51 @@
+"""`opplanner run`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from opplanner.cli.flags import Backend, Cpu, Input, Inputs, Threads, read_inputs
+from opplanner.cli.source import Source
+from opplanner.cli.streams import emit, phases
+
+
+def run(
+    source: Source,
+    inputs: Inputs = None,
+    input: Input = None,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output", "-o", metavar="FILE", help="Write the outputs as .npz or .safetensors, not a summary."
+        ),
+    ] = None,
+    backend: Backend = "native",
+    threads: Threads = None,
+    cpu: Cpu = None,
+    unchecked: Annotated[
+        bool, typer.Option("--unchecked", help="No guards: NaN and infinity pass, and integers wrap.")
+    ] = False,
+) -> None:
+    """Run a graph, with a guard on whatever is not proved.
+
+    Exits with 1, and writes nothing, if an input is outside the domain or a guard fires.
+    """
+    with phases() as announce:
+        from opplanner.formats.tensors import write_tensors
+        from opplanner.planner.plan import plan
+
+        announce("reading the graph")
+        graph = source.load()
+        arrays = read_inputs(graph, inputs, input)
+        announce("planning")
+        planned = plan(graph, backend=backend, threads=threads, cpu=cpu, checked=not unchecked)
+        announce("running")
+        results = planned.run(arrays)
+    if output:
+        write_tensors(output, results)
+    else:
+        from opplanner.report.tensors import summary
+
+        scales = {name: planned.program.scales.get(value, 1) for name, value in graph.outputs.items()}
+        emit(summary(results, scales))

@@ -1,0 +1,88 @@
+"""The GRAPH argument, with the flags that say under what domain and claims to take it."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from opplanner.cli.flags import Operators, load_operators, one_of, split_pair
+
+if TYPE_CHECKING:
+    from opplanner.ops.graph import Graph
+
+Several = list[str] | None
+
+
+def _flag(name: str, metavar: str, help: str) -> Any:
+    return typer.Option(name, metavar=metavar, help=help)
+
+
+@dataclass(frozen=True)
+class Source:
+    graph: Annotated[
+        Path, typer.Argument(metavar="GRAPH", help="An ONNX file, a YAML or JSON graph, or a plan.")
+    ]
+    dims: Annotated[Several, _flag("--dim", "NAME=LO..HI", "The range of a named size: seq=1..512.")] = None
+    ranges: Annotated[Several, _flag("--range", "NAME=LO..HI", "The range of an input: x=-1e3..1e3.")] = None
+    assume: Annotated[
+        Several, _flag("--assume", "CONDITION", "What the inputs satisfy: 'sum(mask, axis=1) >= 1'.")
+    ] = None
+    require: Annotated[
+        Several,
+        _flag(
+            "--require",
+            "CLAIM",
+            "What must hold: '0 <= y <= 1', 'error(y) <= 1e-5', 'exact(y)', 'deterministic(y)' "
+            "or 'batch_invariant(y, batch)'.",
+        ),
+    ] = None
+    waive: Annotated[
+        Several, _flag("--waive", "ID=REASON", "Accept an obligation that is not proved. Its guard stays.")
+    ] = None
+    precision: Annotated[
+        str | None, one_of("--precision", ("f16", "bf16"), "Round inputs, constants and each node's results.")
+    ] = None
+    keep_f32: Annotated[Several, _flag("--keep-f32", "NODE", "With --precision, leave this node in f32.")] = (
+        None
+    )
+    spec: Annotated[
+        Path | None, _flag("--spec", "FILE", "Read all of the above from YAML. Flags override it.")
+    ] = None
+    operators: Operators = None
+
+    def load(self) -> "Graph":
+        """The graph, with its own spec overridden by `--spec` and then by the flags."""
+        from opplanner.claims.spec import Spec
+        from opplanner.formats.loading import load
+
+        load_operators(self.operators)
+        graph = load(self.graph)
+        if self.spec:
+            from opplanner.formats.spec_file import read_spec
+
+            graph.spec = graph.spec.overridden_by(read_spec(self.spec))
+
+        def is_obligation(text: str) -> bool:
+            return re.sub(r"#\d+$", "", text.partition("@")[2]) in graph.nodes
+
+        keys = {
+            "dims": _intervals("--dim", self.dims or ()),
+            "ranges": _intervals("--range", self.ranges or ()),
+            "assume": self.assume,
+            "require": self.require,
+            "waive": dict(
+                split_pair("--waive", "ID=REASON", text, is_obligation) for text in self.waive or ()
+            ),
+            "precision": self.precision,
+            "keep_f32": self.keep_f32,
+        }
+        graph.spec = graph.spec.overridden_by(Spec.of(keys))
+        return graph
+
+
+def _intervals(flag: str, texts: Sequence[str]) -> dict[str, str]:
+    pairs = (split_pair(flag, "NAME=LO..HI", text, lambda _: True) for text in texts)
+    return {name.strip(): ends for name, ends in pairs}

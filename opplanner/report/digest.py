@@ -1,0 +1,128 @@
+"""What every format says about a report, as plain text that the format still has to escape."""
+
+import json
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+
+from opplanner import arithmetic
+from opplanner.claims.contracts import Evidence
+from opplanner.planner.verdicts import STATUSES, Obligation, Output, Report, Status
+from opplanner.report.wording import counted, domain_flags, interval, repeated, rounded, tensor_type
+
+SCOPE = (
+    f"Verdicts are about opplanner's arithmetic (version {arithmetic.VERSION}); "
+    "another runtime's kernels may differ."
+)
+_SOURCES_SHOWN = 3
+
+
+@dataclass(frozen=True)
+class KindRow:
+    kind: str
+    counts: Counter[Status]
+    evidence: str  # the weakest behind its proofs
+
+
+@dataclass(frozen=True)
+class OutputRow:
+    name: str
+    type: str
+    range: str
+    error: str
+    sources: str  # of the error
+
+
+@dataclass(frozen=True)
+class Digest:
+    report: Report
+
+    @cached_property
+    def by_status(self) -> dict[Status, list[Obligation]]:
+        return {status: [o for o in self.report.obligations if o.status == status] for status in STATUSES}
+
+    @property
+    def statuses(self) -> list[Status]:
+        """Those that occur, worst first."""
+        return [status for status in STATUSES if self.by_status[status]]
+
+    @property
+    def findings(self) -> list[Obligation]:
+        return self.by_status["refuted"] + self.by_status["unknown"]
+
+    @property
+    def headline(self) -> str:
+        total, statuses = len(self.report.obligations), self.statuses
+        if not total:
+            return "nothing in this graph can go wrong"
+        if statuses == ["proved"]:
+            return f"{counted(total, 'obligation')}, for every input in the domain"
+        counts = ", ".join(f"{len(self.by_status[status]):,} {status}" for status in statuses)
+        return f"{counts} of {counted(total, 'obligation')}"
+
+    @property
+    def kinds(self) -> list[KindRow]:
+        groups = defaultdict(list)
+        for obligation in self.report.obligations:
+            groups[obligation.kind].append(obligation)
+        rows = []
+        for kind, group in sorted(groups.items()):
+            evidence = {o.evidence for o in group if o.status == "proved" and o.evidence}
+            weakest = Evidence.weakest(*evidence).value if evidence else ""
+            rows.append(KindRow(kind, Counter(o.status for o in group), weakest))
+        return sorted(rows, key=lambda row: min(map(STATUSES.index, row.counts)))
+
+    @property
+    def outputs(self) -> list[OutputRow]:
+        return [
+            OutputRow(
+                name,
+                tensor_type(output.dtype, output.shape, output.scale),
+                interval(output.range),
+                _error(output),
+                ", ".join(
+                    f"{node} ({amount:.2g})"
+                    for node, amount in output.error_sources[:_SOURCES_SHOWN]
+                    if amount
+                ),
+            )
+            for name, output in self.report.outputs.items()
+        ]
+
+    @property
+    def domain(self) -> list[str]:
+        return domain_flags(dict(self.report.spec))
+
+    @property
+    def claims(self) -> list[str]:
+        return repeated("--require", self.report.spec.require)
+
+    @property
+    def precision(self) -> str:
+        spec = self.report.spec
+        kept = f", with {counted(len(spec.keep_f32), 'node')} kept in f32" if spec.keep_f32 else ""
+        return f"{spec.precision}{kept}" if spec.precision else ""
+
+    @property
+    def suggested_flags(self) -> str:
+        return " ".join(domain_flags(self.report.suggested_domain or {}))
+
+    @property
+    def keep_flags(self) -> str:
+        return " ".join(repeated("--keep-f32", self.report.keep_f32 or ()))
+
+    @property
+    def block_list(self) -> str:
+        """`keep_f32` as an argument of ONNX Runtime's `convert_float_to_float16`."""
+        names = (json.dumps(name) if name.isascii() else ascii(name) for name in self.report.keep_f32 or ())
+        return f"node_block_list=[{', '.join(names)}]"
+
+
+def _error(output: Output) -> str:
+    """A bound is of no use when it is as large as the output can be."""
+    bound = output.error_bound
+    if bound == 0:
+        return "exact"
+    if bound is None or (output.range and bound * output.scale >= max(map(abs, output.range)) > 0):
+        return "no useful bound"
+    return f"<= {rounded(bound, up=True, digits=3)}"

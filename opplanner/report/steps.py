@@ -1,0 +1,113 @@
+"""A plan for a terminal: its steps, the contracts that they rest on, its guards and its cost."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+from rich import filesize
+
+from opplanner import schedule
+from opplanner.ir import NodeTrace, Prim, Program, Var
+from opplanner.ir.hazards import faults_of, hazards_of
+from opplanner.ir.primitives import POINTWISE, REDUCTIONS
+from opplanner.planner.plan import Plan
+from opplanner.report.terminal import Screen
+from opplanner.report.wording import capped, counted, tensor_type
+from opplanner.shapes import element_count, evaluate, symbols_of
+
+_ROWS_SHOWN = 300
+
+
+def render(plan: Plan) -> str:
+    program, screen = plan.program, Screen()
+    sizes = _example_sizes(plan)
+    steps = schedule.steps(program, plan.guards)
+    flops = [sum(_flops(var, sizes) for var in step.vars) for step in steps]
+    title = f"{plan.graph.name}: {counted(len(program.nodes), 'node')} in {counted(len(steps), 'step')}"
+    screen.line((title, "bold"))
+
+    rows = [
+        [
+            str(number),
+            step.kind,
+            capped(list(dict.fromkeys(var.node for var in step.vars if var.node in program.nodes)), 2),
+            capped([tensor_type(view.base.dtype, view.base.shape) for view in step.writes], 2),
+            f"{count:,}",
+            ", ".join(_guards_in(step.vars, plan)) or "-",
+        ]
+        for number, (step, count) in enumerate(zip(steps, flops, strict=True), 1)
+    ]
+    _section(screen, "Steps", ["#", "kernel", "nodes", "writes", "flops", "guards"], rows)
+    _section(screen, "Contracts", ["operator", "count", "provides"], _contracts(program))
+    _section(screen, "Tested on entry", ["what", "condition"], _entry_tests(plan))
+    unproved = [[o.id, o.message] for o in plan.obligations if o.status != "proved"]
+    _section(screen, "Not proved, so guarded", ["obligation", "why"], unproved)
+    deferred = [[node, reason] for node, reason in program.deferred.items()]
+    _section(screen, "Planned at run time, and not counted here", ["node", "why"], deferred)
+
+    proved = len(plan.obligations) - len(unproved)
+    at = (
+        f" at {', '.join(f'{name}={size}' for name, size in sizes.items())} (set with --dim)" if sizes else ""
+    )
+    memory = filesize.decimal(schedule.peak_bytes(program, plan.guards, sizes))
+    screen.line()
+    screen.line(f"{proved:,} of {counted(len(plan.obligations), 'obligation')} proved.")
+    screen.line(f"{counted(sum(flops), 'flop')} and {memory} of peak memory{at}.")
+    return str(screen)
+
+
+def _section(screen: Screen, title: str, titles: list[str], rows: list[list[str]]) -> None:
+    if rows:
+        screen.heading(title)
+        screen.table(titles, rows[:_ROWS_SHOWN], numeric=("#", "flops", "count"))
+    if rows[_ROWS_SHOWN:]:
+        screen.line(f"  ... and {len(rows) - _ROWS_SHOWN:,} more")
+
+
+def _example_sizes(plan: Plan) -> dict[str, int]:
+    """The largest that each named size is declared to be, or else 1."""
+    shapes = (var.shape for var in plan.program.inputs.values())
+    names = sorted({name for shape in shapes for size in shape for name in symbols_of(size)})
+    return {name: plan.spec.dims.get(name, (1, 1))[1] for name in names}
+
+
+def _flops(var: Var, sizes: Mapping[str, int]) -> int:
+    """A multiply-add counts as two, and any other primitive as one for each element."""
+    if var.prim is Prim.MATMUL:
+        return 2 * evaluate(element_count((*var.shape, var.operands[0].shape[-1])), sizes)
+    if var.prim in REDUCTIONS or var.prim is Prim.CUMSUM:
+        return evaluate(element_count(var.operands[0].shape), sizes)
+    return evaluate(element_count(var.shape), sizes) if var.prim in POINTWISE - {Prim.CAST} else 0
+
+
+def _guards_in(vars: Iterable[Var], plan: Plan) -> list[str]:
+    codes: set[str] = set()
+    for var in vars:
+        codes.update(faults_of(var), hazards_of(var) if var in plan.guards.hazards else ())
+    return sorted(codes)
+
+
+def _contracts(program: Program) -> list[list[str]]:
+    uses = Counter((node.operator.name, _provides(node)) for node in program.nodes.values())
+    return [[operator, f"{count:,}", provides] for (operator, provides), count in sorted(uses.items())]
+
+
+def _provides(node: NodeTrace) -> str:
+    provision = node.provision
+    if provision is None:
+        return "-"
+    parts = [f"deterministic ({provision.deterministic})"] if provision.deterministic else []
+    if bound := provision.approximate:
+        terms = [f"{bound.ulp:g} ULP" if bound.ulp else "", str(bound.absolute or "")]
+        parts.append(f"within {' + '.join(filter(None, terms))} ({bound.evidence})")
+    else:
+        parts.append(f"exact ({provision.exact})")
+    return ", ".join(parts)
+
+
+def _entry_tests(plan: Plan) -> list[list[str]]:
+    sizes = [[name, f"{lo}..{hi}"] for name, (lo, hi) in plan.spec.dims.items()]
+    ranges = [
+        [name, "{}..{}".format(*plan.spec.ranges[name]) if name in plan.spec.ranges else "finite"]
+        for name in plan.guards.ranges
+    ]
+    return sizes + ranges + [["assumption", text] for text in plan.spec.assume]

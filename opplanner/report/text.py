@@ -1,0 +1,87 @@
+"""The report for a terminal: it fits on a screen, and dwells only on what needs attention."""
+
+from collections.abc import Sequence
+
+from opplanner.planner.verdicts import Obligation, Report
+from opplanner.report.digest import SCOPE, Digest
+from opplanner.report.terminal import Screen
+from opplanner.report.wording import counted
+
+_STYLES = {"refuted": "bold red", "unknown": "bold yellow", "waived": "bold cyan", "proved": "bold green"}
+_SHOWN = 5
+
+
+def render(report: Report) -> str:
+    digest, screen = Digest(report), Screen()
+    title = f"{report.graph} in {digest.precision}" if digest.precision else report.graph
+    screen.line((report.verdict.upper(), _STYLES[report.verdict]), f"  {title}: {digest.headline}")
+    screen.line(("domain: ", "dim"), " ".join(digest.domain) or "any finite input, of any size")
+    _counts(screen, digest)
+    _findings(screen, digest.findings)
+    _outputs(screen, digest)
+    _list(screen, "Waived", [f"{o.id}: {o.waiver}" for o in digest.by_status["waived"]])
+    _list(screen, "Notes", report.notes)
+    _suggestions(screen, digest)
+    screen.line()
+    screen.line((SCOPE, "dim"))
+    return str(screen)
+
+
+def _counts(screen: Screen, digest: Digest) -> None:
+    if statuses := digest.statuses:
+        rows = (
+            [row.kind, *(f"{row.counts[s]:,}" if row.counts[s] else "-" for s in statuses), row.evidence]
+            for row in digest.kinds
+        )
+        screen.line()
+        screen.table(["kind", *statuses, "evidence"], rows, numeric=statuses)
+
+
+def _findings(screen: Screen, findings: list[Obligation]) -> None:
+    for finding in findings[:_SHOWN]:
+        screen.line()
+        place = f"  {finding.place}" if finding.place else ""
+        screen.line((finding.status, _STYLES[finding.status]), " ", (finding.id, "bold"), (place, "dim"))
+        screen.line(f"  {finding.message}")
+        for label, text in (("fix", finding.fix), ("witness", finding.witness)):
+            if text:
+                screen.line((f"  {label}: ", "dim"), text)
+    if findings[_SHOWN:]:
+        screen.line()
+        _rest(screen, findings)
+    if any(finding.inputs is not None and not finding.witness for finding in findings):
+        screen.line()
+        screen.line(("Add --witness-dir DIR to save the failing inputs.", "dim"))
+
+
+def _outputs(screen: Screen, digest: Digest) -> None:
+    outputs = digest.outputs
+    sources = ["most of it from"] if any(row.sources for row in outputs[:_SHOWN]) else []
+    titles = ["output", "type", "range", "error", *sources]
+    screen.line()
+    screen.table(titles, (list(vars(row).values())[: len(titles)] for row in outputs[:_SHOWN]))
+    _rest(screen, outputs)
+
+
+def _list(screen: Screen, title: str, lines: Sequence[str]) -> None:
+    if lines:
+        screen.heading(title)
+        for line in lines[:_SHOWN]:
+            screen.line(f"  {line}")
+        _rest(screen, lines)
+
+
+def _rest(screen: Screen, items: Sequence[object]) -> None:
+    if len(items) > _SHOWN:
+        screen.line((f"  ... and {len(items) - _SHOWN:,} more: --format html or json lists all.", "dim"))
+
+
+def _suggestions(screen: Screen, digest: Digest) -> None:
+    if digest.suggested_flags:
+        screen.heading("Everything is proved in this domain (--write-spec FILE saves it):")
+        screen.line(f"  {digest.suggested_flags}")
+    if kept := digest.report.keep_f32:
+        screen.heading(f"Everything is proved with {counted(len(kept), 'node')} left in f32:")
+        screen.line(f"  {digest.keep_flags}")
+        screen.line(("For ONNX Runtime's float16 converter:", "bold"))
+        screen.line(f"  {digest.block_list}")
