@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
@@ -72,6 +73,17 @@ class Graph:
         if name in self.outputs or (name in self._values and name != self._own(value)):
             raise Error("duplicate-name", f"The name {name!r} is taken.", "Give the output another name.")
         self.outputs[name] = self._own(value)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the graph as YAML or JSON, by the suffix of `path`, for `load` to open."""
+        from opplanner.formats.graph_file import save_graph
+
+        save_graph(self, path)
+
+    def _repr_html_(self) -> str:
+        from opplanner.report.notebook import graph_html
+
+        return graph_html(self)
 
     def __repr__(self) -> str:
         return f"<Graph {self.name!r}: {len(self.nodes)} nodes, {list(self.inputs)} -> {list(self.outputs)}>"

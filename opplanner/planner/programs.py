@@ -12,9 +12,16 @@ from opplanner.ops.lowering import lower
 from opplanner.transforms.precision import with_precision
 
 
+def spec_for(graph: Graph, **keys: Any) -> Spec:
+    """The graph's own spec, overridden by `keys`."""
+    if not isinstance(graph, Graph):
+        message = f"A Graph is expected, not a {type(graph).__name__}."
+        raise Error("bad-usage", message, "Open a file with opplanner.load(path) first.")
+    return graph.spec.overridden_by(Spec.of(keys))
+
+
 def program_of(graph: Graph, **keys: Any) -> Program:
-    """The program under the graph's own spec, overridden by `keys`."""
-    return program_for(graph, graph.spec.overridden_by(Spec.of(keys)))
+    return program_for(graph, spec_for(graph, **keys))
 
 
 def program_for(

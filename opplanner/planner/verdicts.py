@@ -85,6 +85,11 @@ class Report:
             "notes": list(self.notes),
         }
 
+    def _repr_html_(self) -> str:
+        from opplanner.report.notebook import report_html
+
+        return report_html(self)
+
     def __repr__(self) -> str:
         counts = {status: sum(o.status == status for o in self.obligations) for status in STATUSES}
         return (

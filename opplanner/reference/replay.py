@@ -72,12 +72,17 @@ def value_failures(
 
 
 def evaluate(
-    roots: Sequence[Var], inputs: Mapping[str, Array], sizes: Mapping[str, int], matmul: Matmul | None = None
+    roots: Sequence[Var],
+    inputs: Mapping[str, Array],
+    sizes: Mapping[str, int],
+    matmul: Matmul | None = None,
+    *,
+    checked: bool = False,
 ) -> list[Array]:
-    """The plain values of `roots`. A fault raises its `GuardError`."""
-    outcome = trace(roots, inputs, sizes, watch=(), matmul=matmul)
-    if outcome.fault:
-        raise failure_of(outcome.fault).error()
+    """The values of `roots`. A fault raises its `GuardError`, and so does taint on them where `checked`."""
+    outcome = trace(roots, inputs, sizes, watch=None if checked else (), matmul=matmul)
+    for event in [outcome.fault] if outcome.fault else outcome.hazards_reaching(roots):
+        raise failure_of(event).error()
     return [outcome.values[var] for var in roots]
 
 

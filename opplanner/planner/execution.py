@@ -1,0 +1,99 @@
+"""Runs one program on a backend, and turns a raised flag into the error that names its node."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Annotated, Literal, TypeAlias
+
+from pydantic import Field
+
+from opplanner import reference
+from opplanner.claims.validation import Model
+from opplanner.errors import GuardError
+from opplanner.ir import Array, Check, Role, Var
+from opplanner.planner.inputs import refuse_overflowing_shapes, values_outside
+from opplanner.planner.interpreting import ieee_mode, quick_matmul
+from opplanner.planner.obligations import Assessment
+from opplanner.schedule.guards import Guards
+
+if TYPE_CHECKING:
+    from opplanner.native import Executable
+
+Run: TypeAlias = Callable[[Sequence[Array]], dict[str, Array]]
+"""Takes plain arrays of one set of shapes, in the order of the graph's inputs."""
+
+MAX_THREADS = 1024
+
+
+class Options(Model):
+    backend: Literal["native", "reference"] = "native"
+    threads: Annotated[int, Field(ge=1, le=MAX_THREADS)] | None = None
+    cpu: str | None = None
+    checked: bool = True
+
+
+class Execution:
+    def __init__(self, assessment: Assessment, options: Options) -> None:
+        self.assessment, self.program, self.options = assessment, assessment.program, options
+        self._matmul = quick_matmul if options.backend == "native" else None
+        if self.program.properties:
+            for lost in assessment.unguardable():
+                message = f"{lost.message} No guard can test this claim."
+                raise GuardError(lost.kind, message, lost.fix or "", lost.node, lost.place)
+
+    @cached_property
+    def guards(self) -> Guards:
+        return self.assessment.guards() if self.options.checked else Guards()
+
+    @cached_property
+    def executable(self) -> "Executable":
+        from opplanner.native import compile_program
+
+        return compile_program(self.program, self.guards, self.options.threads or _cores(), self.options.cpu)
+
+    def bind(self, sizes: Mapping[str, int]) -> Run:
+        """`sizes` must lie in the program's bounds."""
+        program = self.program
+        for failure in reference.size_failures(program, sizes):
+            if self.options.checked or (isinstance(failure.about, Check) and failure.about.essential):
+                raise failure.error()
+        refuse_overflowing_shapes(program, sizes)
+        if self.options.backend == "reference":
+            return lambda arrays: self._replayed(arrays, sizes)
+        launch, names = self.executable.bind(sizes), list(program.outputs)
+
+        def run(arrays: Sequence[Array]) -> dict[str, Array]:
+            outputs, flagged = launch(arrays)
+            return self._replayed(arrays, sizes) if flagged else dict(zip(names, outputs, strict=True))
+
+        return run
+
+    def own_error(self, inputs: Mapping[str, Array], sizes: Mapping[str, int]) -> GuardError | None:
+        """An operator's own reason to refuse inputs that lie outside the domain: it says more."""
+        failures = reference.size_failures(self.program, sizes)
+        if not failures:
+            checks = [
+                c for c in self.program.checks if c.role is Role.REQUIREMENT and isinstance(c.condition, Var)
+            ]
+            failures = reference.value_failures(checks, inputs, sizes, self._matmul)
+        own = (f for f in failures if isinstance(f.about, Check) and f.about.role is Role.REQUIREMENT)
+        return next((failure.error() for failure in own), None)
+
+    def _replayed(self, arrays: Sequence[Array], sizes: Mapping[str, int]) -> dict[str, Array]:
+        inputs = dict(zip(self.program.inputs, arrays, strict=True))
+        with ieee_mode():
+            if not self.options.checked:
+                outputs = self.program.outputs
+                values = reference.evaluate(list(outputs.values()), inputs, sizes, self._matmul)
+                return dict(zip(outputs, map(reference.canonical, values), strict=True))
+            if outside := values_outside(self.program, inputs):
+                raise self.own_error(inputs, sizes) or outside
+            replay = reference.replay(self.program, inputs, sizes, matmul=self._matmul)
+        for failure in replay.failures:
+            raise failure.error()
+        assert replay.outputs is not None
+        return replay.outputs
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

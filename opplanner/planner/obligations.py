@@ -1,0 +1,109 @@
+"""Turns the analyses' findings into obligations, and what they leave open into guards."""
+
+from collections import Counter
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from opplanner.analysis.findings import Finding
+from opplanner.analysis.ranges import Ranges, analyze
+from opplanner.claims.contracts import Evidence
+from opplanner.ir import Check, Program, Property, Role, Var, hazards_of
+from opplanner.planner.verdicts import Obligation, Status
+from opplanner.schedule.guards import Guards
+
+RUN_TIME_SHAPE = "run-time-shape"
+
+
+@dataclass(frozen=True, eq=False)
+class Assessment:
+    """All that is known of a program without running it."""
+
+    program: Program
+    waivers: Mapping[str, str]
+
+    @cached_property
+    def ranges(self) -> Ranges:
+        return analyze(self.program)
+
+    @cached_property
+    def findings(self) -> dict[str, list[Finding]]:
+        """By obligation id. A node answers for all of its primitives' hazards of one kind at once."""
+        found = list(self.ranges.findings)
+        if self.program.properties:
+            from opplanner.analysis.properties import judge
+
+            found += judge(self.program, self.ranges)
+        groups: dict[Hashable, list[Finding]] = {}
+        for finding in found:
+            key = (finding.kind, finding.node) if isinstance(finding.about, Var) else finding
+            groups.setdefault(key, []).append(finding)
+        places = {name: place for place, name in enumerate(self.program.nodes)}
+        seen: Counter[str] = Counter()
+        by_id = {}
+        for group in sorted(groups.values(), key=lambda group: places.get(group[0].node, len(places))):
+            stem = f"{group[0].kind}@{group[0].node}"
+            seen[stem] += 1
+            while (name := stem if seen[stem] == 1 else f"{stem}#{seen[stem]}") in by_id:
+                seen[stem] += 1
+            by_id[name] = group
+        return by_id
+
+    @cached_property
+    def obligations(self) -> tuple[Obligation, ...]:
+        deferred = [
+            self._open(
+                f"{RUN_TIME_SHAPE}@{node}",
+                RUN_TIME_SHAPE,
+                node,
+                f"Only a run can tell {purpose}. This node and its readers are checked when it does.",
+                "Give sizes and axes as constants, or compute them from shapes.",
+            )
+            for node, purpose in self.program.deferred.items()
+        ]
+        return (*(self._obligation(name, group) for name, group in self.findings.items()), *deferred)
+
+    @cached_property
+    def open_findings(self) -> list[Finding]:
+        """Those not proved, waived or not."""
+        return [finding for group in self.findings.values() for finding in group if not finding.proved]
+
+    @property
+    def is_settled(self) -> bool:
+        return all(obligation.status in ("proved", "waived") for obligation in self.obligations)
+
+    def guards(self) -> Guards:
+        subjects = dict.fromkeys(finding.about for finding in self.open_findings)
+        checks = (
+            check
+            for check in self.program.checks
+            if isinstance(check.condition, Var) and (check.role is Role.ASSUMPTION or check in subjects)
+        )
+        hazards = frozenset(var for var in subjects if isinstance(var, Var) and hazards_of(var))
+        return Guards(hazards, tuple(checks), self.program.ranges)
+
+    def unguardable(self) -> list[Obligation]:
+        """Required claims that are not proved, and that no guard can test."""
+        lost = {name for name, group in self.findings.items() if isinstance(group[0].about, Property)}
+        return [o for o in self.obligations if o.id in lost and o.status == "unknown"]
+
+    def _obligation(self, name: str, group: list[Finding]) -> Obligation:
+        finding = next((finding for finding in group if not finding.proved), group[0])
+        kind = str(finding.kind)
+        if not finding.proved:
+            fix = finding.fix or (finding.about.fix if isinstance(finding.about, Check) else "")
+            return self._open(name, kind, finding.node, finding.message, fix)
+        evidence = Evidence.weakest(*(finding.evidence for finding in group)).value
+        return Obligation(
+            name, kind, finding.node, "proved", evidence, finding.message, place=self._place(finding.node)
+        )
+
+    def _open(self, name: str, kind: str, node: str, message: str, fix: str) -> Obligation:
+        waiver = self.waivers.get(name)
+        status: Status = "waived" if waiver else "unknown"
+        return Obligation(
+            name, kind, node, status, None, message, fix, waiver=waiver, place=self._place(node)
+        )
+
+    def _place(self, node: str) -> str | None:
+        return self.program.nodes[node].place if node in self.program.nodes else None
