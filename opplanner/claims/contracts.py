@@ -61,6 +61,7 @@ class Requirement(Model):
     fix: str = "Change the inputs so that this holds."
     dtypes: DTypes = tuple(DType)
     essential: bool = False  # a condition on sizes without which the definition means nothing
+    always: bool = False  # tested even where it names an optional input that is absent
 
 
 class Fact(Model):

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from opplanner.arithmetic.axes import axes_from, reduced_axes
 from opplanner.claims.properties import KINDS
 from opplanner.claims.syntax import Expression
 from opplanner.errors import did_you_mean
@@ -233,4 +234,9 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "size": lambda x, axis=None: x.count(axis),
     "rank": lambda x: x.rank,
     "scale": lambda x: x.scale,
+    "is_whole": lambda x: not x.dtype.is_float or x.apply(Prim.FLOOR).equals(x),
+    "reshape": lambda x, shape: x.reshape(shape),
+    "given": lambda x: x is not None,
+    "axes_from": axes_from,
+    "reduced_axes": reduced_axes,
 }

@@ -87,7 +87,7 @@ class Expansion:
         absent = {p.name for p in node.operator.inputs if scope[p.name] is None}
         for requirement in node.operator.contract.requires:
             expression = parse(requirement.that)
-            if dtype not in requirement.dtypes or expression.names & absent:
+            if dtype not in requirement.dtypes or (expression.names & absent and not requirement.always):
                 continue
             if claim := property_claim(expression):
                 sources = node.operator.by_name([name or None for name in node.inputs])

@@ -1,0 +1,149 @@
+"""Activations and the elementary functions that go with them."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Literal
+
+import numpy as np
+
+from opplanner.ir import Array, DType, Hazard, Tensor, where
+from opplanner.ops import fixed_point_steps as fixed
+from opplanner.ops.operator import Sample, operator
+
+Samples = Callable[[np.random.Generator], Iterator[Sample]]
+
+_GELU_SLOPE = 2 * math.sqrt(2 / math.pi)
+_GELU_CUBIC = 0.044715
+_GELU_REACH = 11.0  # beyond it, either form's gate is exactly 0 or 1
+
+
+def _floats(lo: float, hi: float, *bad: Sample) -> Samples:
+    def samples(rng: np.random.Generator) -> Iterator[Sample]:
+        yield Sample([rng.uniform(lo, hi, (3, 67)).astype(np.float32)])
+        yield Sample([rng.uniform(0.1, 2, 19).astype(np.float32)])
+        yield Sample([np.ones(2, bool)], error="type-mismatch")
+        yield from bad
+
+    return samples
+
+
+def _floats_and_fixed(rng: np.random.Generator) -> Iterator[Sample]:
+    yield from _floats(-20, 20)(rng)
+    for scale in (1, 3, 4096, 1_000_000, 10**13):
+        yield Sample([rng.integers(-10 * scale, 10 * scale, (3, 67))], scales=[scale])
+
+
+def _gelu_samples(rng: np.random.Generator) -> Iterator[Sample]:
+    for sample in _floats_and_fixed(rng):
+        for approximate in ("tanh", "none"):
+            yield Sample(sample.inputs, {"approximate": approximate}, sample.scales, sample.error)
+    yield Sample([np.array([2**62])], error="integer-overflow")
+
+
+def _rows(rng: np.random.Generator) -> Iterator[Sample]:
+    yield Sample([rng.standard_normal((3, 37), np.float32)])
+    yield Sample([rng.uniform(-60, 60, (2, 5, 3)).astype(np.float32)], {"axis": 1})
+    yield Sample([rng.standard_normal((4, 2))], {"axis": 0})
+    yield Sample([np.ones(3, np.float32)], {"axis": 1}, error="axis-out-of-range")
+    yield Sample([np.ones((), np.float32)], error="axis-out-of-range")
+
+
+def _softmax_samples(rng: np.random.Generator) -> Iterator[Sample]:
+    yield from _rows(rng)
+    yield Sample([np.array([-3e38, 3e38], np.float32)])
+    for scale, shape, axis in ((1, (9, 7), -1), (1000, (5, 3), 0), (10**13, (2, 300), 1)):
+        yield Sample([rng.integers(-9 * scale, 9 * scale, shape)], {"axis": axis}, [scale])
+
+
+def _logistic(x: Array) -> Array:
+    result: Array = np.exp(np.minimum(x, 0)) / (1 + np.exp(-abs(x * 1.0)))
+    return result
+
+
+def _true_gelu(x: Array, approximate: str) -> Array:
+    x = x * 1.0
+    if approximate == "tanh":
+        gate = _logistic(2 * math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))
+    else:
+        gate = np.vectorize(math.erfc, otypes=[float])(-x / math.sqrt(2)) / 2
+    result: Array = x * gate
+    return result
+
+
+def _true_log_softmax(x: Array, axis: int) -> Array:
+    shifted = x * 1.0 - x.max(axis, keepdims=True)
+    result: Array = shifted - np.logaddexp.reduce(shifted, axis, keepdims=True)
+    return result
+
+
+@operator(oracle=lambda x: np.where(x < 0, 0, x), samples=_floats_and_fixed, scaled=("x",))
+def relu(x: Tensor) -> Tensor:
+    return x.maximum(0)
+
+
+@operator(oracle=_logistic, samples=_floats_and_fixed, scaled="own")
+def sigmoid(x: Tensor) -> Tensor:
+    return x.sigmoid() if x.dtype.is_float else fixed.sigmoid(x)
+
+
+@operator(oracle=lambda x: np.tanh(x), samples=_floats_and_fixed, scaled="own")
+def tanh(x: Tensor) -> Tensor:
+    return x.tanh() if x.dtype.is_float else fixed.tanh(x)
+
+
+@operator(oracle=_true_gelu, samples=_gelu_samples, scaled="own")
+def gelu(x: Tensor, approximate: Literal["tanh", "none"] = "tanh") -> Tensor:
+    if not x.dtype.is_float:
+        return fixed.gelu(x, approximate)
+    # The clamps change no finite result. They keep the cube, and the gradient, from overflowing.
+    x = x.maximum(-_GELU_REACH)
+    if approximate == "none":
+        return x * (((x * math.sqrt(0.5)).erf() + 1) * 0.5)
+    z = x.minimum(_GELU_REACH)
+    return x * (z * (z * z * (_GELU_SLOPE * _GELU_CUBIC) + _GELU_SLOPE)).sigmoid()
+
+
+@operator(
+    oracle=lambda x: np.exp(x),
+    samples=_floats(-104, 88, Sample([np.array([89], np.float32)], error="float-overflow")),
+)
+def exp(x: Tensor) -> Tensor:
+    return x.exp()
+
+
+@operator(
+    oracle=lambda x: np.log(x),
+    samples=_floats(0.5, 1e4, Sample([np.array([1, 0], np.float32)], error="invalid-domain")),
+)
+def log(x: Tensor) -> Tensor:
+    return x.log()
+
+
+@operator(oracle=lambda x: np.vectorize(math.erf, otypes=[float])(x), samples=_floats(-5, 5))
+def erf(x: Tensor) -> Tensor:
+    return x.erf()
+
+
+@operator(oracle=lambda x: np.logaddexp(x, 0), samples=_floats(-104, 104))
+def softplus(x: Tensor) -> Tensor:
+    """log(1 + e) is e for a tiny e, and log(e) for a huge one. In between, f64 keeps the digits of 1 + e."""
+    e = x.minimum(21).exp()
+    middle = (e.cast(DType.F64) + 1).log().cast(x.dtype)
+    return where(x > 20, x, where(x < -20, e, middle))
+
+
+@operator(oracle=lambda x, axis: np.exp(_true_log_softmax(x, axis)), samples=_softmax_samples, scaled="own")
+def softmax(x: Tensor, axis: int = -1) -> Tensor:
+    if not x.dtype.is_float:
+        return fixed.softmax(x, axis)
+    # A distance that overflows gives the weight 0, as the true one does.
+    with x.builder.excusing(Hazard.FLOAT_OVERFLOW):
+        distance = x - x.max(axis)
+    weight = distance.exp()
+    return weight * (1 / weight.sum(axis))
+
+
+@operator(oracle=_true_log_softmax, samples=_rows)
+def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
+    distance = x - x.max(axis)
+    return distance - distance.exp().sum(axis).log()
