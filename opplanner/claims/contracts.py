@@ -8,8 +8,8 @@ from importlib import resources
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
-from ruamel.yaml import YAML
 
+from opplanner.claims.documents import Document, parse_yaml
 from opplanner.claims.validation import Model
 from opplanner.ir import DType
 
@@ -46,7 +46,7 @@ def _dtypes(names: Any) -> Any:
     return [dtype for name in names for dtype in _GROUPS.get(str(name).lower(), [str(name).lower()])]
 
 
-DTypes = Annotated[tuple[DType, ...], BeforeValidator(_dtypes)]
+DTypes = Annotated[tuple[DType, ...], BeforeValidator(_dtypes, list[str] | str)]
 
 
 class Requirement(Model):
@@ -150,5 +150,9 @@ def shipped_families() -> list[str]:
 @cache
 def shipped_contracts(family: str) -> dict[str, Contract]:
     file = resources.files("opplanner.contracts") / f"{family}.yaml"
-    data = YAML(typ="safe").load(file.read_bytes())
-    return ContractFile.parse(data, "bad-contract", lambda _: f"contracts/{family}.yaml").operators
+    return contracts_in(parse_yaml(file.read_bytes(), f"contracts/{family}.yaml", "bad-contract"))
+
+
+def contracts_in(document: Document) -> dict[str, Contract]:
+    document.check_format(1)
+    return ContractFile.parse(document.data, document.code, document.locate).operators

@@ -34,6 +34,7 @@ class Document:
     code: str  # of the errors about it
     data: Any = None
     lines: dict[int, list[int]] = field(default_factory=dict)  # of each item, by the id of its container
+    has_lines: bool = True  # False for text inside a file that nobody edits
 
     def locate(self, keys: Sequence[str | int]) -> str:
         """File and line of the deepest item that `keys` lead to."""
@@ -46,13 +47,12 @@ class Document:
             else:
                 break
             value = value[key]  # type: ignore[index]
-        return f"{self.path}:{line}"
+        return f"{self.path}:{line}" if self.has_lines else self.path
 
-    def places(self, key: str) -> dict[str, str]:
+    def places(self, key: str) -> list[str | None]:
         """File and line of every entry of the top-level mapping `key`."""
-        entries = self.data.get(key) or {}
-        lines = self.lines.get(id(entries), ())
-        return {name: f"{self.path}:{line}" for name, line in zip(entries, lines, strict=True)}
+        lines = self.lines.get(id(self.data.get(key)), ())
+        return [f"{self.path}:{line}" if self.has_lines else None for line in lines]
 
     def check_format(self, newest: int) -> None:
         """Comes before validation, which would blame a later format's keys."""
@@ -98,9 +98,7 @@ def parse_yaml(content: bytes, path: str, code: str) -> Document:
     except yaml.MarkedYAMLError as bad:
         line = bad.problem_mark.line + 1 if bad.problem_mark else 1
         within = f" {bad.context} from line {bad.context_mark.line + 1}" if bad.context_mark else ""
-        fix = (
-            "Indent with spaces, close each bracket, and quote text that holds a colon or starts with a sign."
-        )
+        fix = "Indent with spaces, close each bracket, and quote text that holds ': ' or starts with ` or @."
         raise document.error(line, f"This is not YAML: {bad.problem}{within}.", fix) from None
     except yaml.reader.ReaderError as bad:
         line = content.count(b"\n", 0, bad.position) + 1

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import AfterValidator, BeforeValidator
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from opplanner.claims.validation import Model
 from opplanner.errors import Error
@@ -53,12 +53,12 @@ def _reason(text: str) -> str:
     return text.strip()
 
 
-Interval = Annotated[tuple[int | float, int | float], BeforeValidator(_ends), AfterValidator(_ordered)]
-SizeInterval = Annotated[
-    tuple[int, int], BeforeValidator(_ends), AfterValidator(_ordered), AfterValidator(_sizes)
-]
+_ENDS = BeforeValidator(_ends, Annotated[list[float | str], Field(min_length=1, max_length=2)] | float | str)
+Interval = Annotated[tuple[int | float, int | float], _ENDS, AfterValidator(_ordered)]
+SizeInterval = Annotated[tuple[int, int], _ENDS, AfterValidator(_ordered), AfterValidator(_sizes)]
 Texts = Annotated[
-    tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+    tuple[str, ...],
+    BeforeValidator(lambda value: [value] if isinstance(value, str) else value, list[str] | str),
 ]
 Precision = Annotated[
     Literal["f16", "bf16"], BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)

@@ -12,9 +12,9 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import pydantic
-from ruamel.yaml import YAML
 
-from opplanner.claims.contracts import Contract, ContractFile, shipped_contracts
+from opplanner.claims.contracts import Contract, contracts_in, shipped_contracts
+from opplanner.claims.documents import read_document
 from opplanner.claims.validation import Locate, Model
 from opplanner.errors import Error, did_you_mean
 from opplanner.ir import Array, Tensor
@@ -60,7 +60,10 @@ class Operator:
     def contract(self) -> Contract:
         if isinstance(self.source, Mapping):
             return Contract.parse(self.source, "bad-contract").assumed()
-        contracts = shipped_contracts(self.family) if self.source is None else _read_contracts(self.source)
+        if self.source is None:
+            contracts = shipped_contracts(self.family)
+        else:
+            contracts = contracts_in(read_document(self.source, "bad-contract"))
         if self.name not in contracts:
             raise Error("bad-contract", f"{self.name} has no contract.", did_you_mean(self.name, contracts))
         return contracts[self.name] if self.is_shipped else contracts[self.name].assumed()
@@ -205,8 +208,3 @@ def find_operator(name: str) -> Operator:
 def _imported(module: str, name: str) -> Operator:
     __import__(module)
     return find_operator(name)
-
-
-def _read_contracts(path: os.PathLike[str]) -> dict[str, Contract]:
-    with open(path, "rb") as file:
-        return ContractFile.parse(YAML(typ="safe").load(file), "bad-contract", lambda _: str(path)).operators

@@ -1,0 +1,233 @@
+"""Reads and writes graphs as YAML or JSON."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel
+
+from opplanner.claims.documents import Document, read_document
+from opplanner.claims.spec import Spec
+from opplanner.errors import Error, did_you_mean
+from opplanner.formats.constants import array_of, digest, spelled_out
+from opplanner.formats.graph_model import FORMAT, GraphFile, NodeEntry
+from opplanner.formats.spec_file import spec_data
+from opplanner.formats.submodel import Submodel
+from opplanner.formats.tensors import read_tensor, read_tensors, tensor_suffix, write_tensors
+from opplanner.formats.writing import write_document
+from opplanner.ir import Array
+from opplanner.ops.graph import Graph
+from opplanner.ops.lowering import size_names
+from opplanner.ops.nodes import Constant, Input, Node
+from opplanner.ops.operator import OPERATORS, Operator
+
+SUFFIXES = (".yaml", ".yml", ".json")
+
+
+def read_graph(path: str | os.PathLike[str]) -> Graph:
+    folder = Path(path).parent
+    tensors_in = cache(read_tensors)
+
+    def fetch(file: str, name: str) -> Array:
+        if tensor_suffix(file) == ".npy":
+            return read_tensor(folder / file)
+        arrays = tensors_in(folder / file)
+        if name not in arrays:
+            raise Error("bad-graph", f"{file} holds no tensor {name!r}.", did_you_mean(name, arrays))
+        return arrays[name]
+
+    return graph_of(read_document(path, "bad-graph"), fetch, folder)
+
+
+def save_graph(graph: Graph, path: str | os.PathLike[str]) -> None:
+    """Constants that are not spelled out go beside the file, in one that adds `.safetensors` to its name."""
+    if Path(path).suffix.lower() not in SUFFIXES:
+        raise Error("unsupported-file", f"A graph cannot be saved as {path}.", "End it in .yaml or .json.")
+    side = Path(f"{path}.safetensors")
+    data, arrays = graph_data(graph, graph.spec, side.name)
+    if arrays:
+        write_tensors(side, arrays)
+    write_document(path, data)
+
+
+def graph_of(document: Document, fetch: Callable[[str, str], Array], folder: Path | None) -> Graph:
+    """`fetch` gives a tensor by file and name. Without a `folder`, no node may be an ONNX file."""
+    document.check_format(FORMAT)
+    file = _validated(document)
+    graph = Graph(Path(document.path).stem if file.name is None else file.name)
+    for (name, x), place in zip(file.inputs.items(), document.places("inputs"), strict=True):
+        graph._add(Input(name, x.dtype, tuple(x.shape), x.range, x.scale, x.finite, place))
+    for (name, constant), place in zip(file.constants.items(), document.places("constants"), strict=True):
+        with _at(place):
+            graph._add(Constant(name, array_of(name, constant, fetch), constant.scale))
+    submodels = []
+    for (name, entry), place in zip(file.nodes.items(), document.places("nodes"), strict=True):
+        with _at(place, name):
+            if entry.onnx is None:
+                graph._add(_node(name, entry, place, document))
+            elif folder is None:
+                raise Error("bad-graph", "A saved plan refers to another file.", "Save the plan again.")
+            else:
+                submodels.append(Submodel(name, folder / entry.onnx, entry.inputs, entry.outputs, place))
+                submodels[-1].add_to(graph)
+    for submodel in submodels:
+        with _at(submodel.place, submodel.name):
+            submodel.add_unbound_inputs(graph)
+    _add_outputs(graph, file.outputs, document)
+    for submodel in submodels:
+        with _at(submodel.place, submodel.name):
+            submodel.check_types(graph)
+    for key, known, what in (("dims", size_names(graph), "size"), ("ranges", graph.inputs, "input")):
+        for name in getattr(file, key).keys() - known:
+            message = f"The graph has no {what} called {name!r}."
+            raise Error(
+                "unknown-name", message, did_you_mean(name, known), place=document.locate([key, name])
+            )
+    graph.spec = graph.spec.overridden_by(file.spec(document))
+    return graph
+
+
+def graph_data(graph: Graph, spec: Spec, side_file: str) -> tuple[dict[str, Any], dict[str, Array]]:
+    """What a graph file holds, and the tensors that it expects in `side_file`."""
+    constants, arrays = {}, {}
+    for name, constant in graph.constants.items():
+        entry = spelled_out(constant.array)
+        if entry is None:
+            entry = {"file": side_file, "sha256": digest(constant.array)}
+            tensor = name
+            while tensor == "__metadata__" or (tensor != name and tensor in graph.constants):
+                tensor = entry["tensor"] = f"{tensor}_"
+            arrays[tensor] = constant.array
+        constants[name] = entry | ({"scale": constant.scale} if constant.scale != 1 else {})
+    renamed = any(name != value for name, value in graph.outputs.items())
+    parts = {
+        "inputs": {name: _input_data(source) for name, source in graph.inputs.items()},
+        "constants": constants,
+        "nodes": {name: _node_data(node) for name, node in graph.nodes.items()},
+    }
+    if not graph.outputs:
+        raise Error("bad-graph", f"The graph {graph.name!r} has no output.", "Name at least one output.")
+    return {
+        "format": FORMAT,
+        "name": graph.name,
+        **{key: part for key, part in parts.items() if part},
+        "outputs": graph.outputs if renamed else list(graph.outputs),
+        **spec_data(spec),
+    }, arrays
+
+
+@contextmanager
+def _at(place: str | None, node: str | None = None) -> Iterator[None]:
+    try:
+        yield
+    except Error as error:
+        error.place, error.node = error.place or place, error.node or node
+        raise
+
+
+def _validated(document: Document) -> GraphFile:
+    """Two slips are common enough to deserve their own advice."""
+    for key in ("inputs", "constants", "nodes"):
+        if isinstance(document.data.get(key), list):
+            fix = "Write each entry as `name: {...}`, with no dash before it."
+            raise Error("bad-graph", f"{key} is a list.", fix, place=document.locate([key]))
+    try:
+        return GraphFile.parse(document.data, document.code, document.locate)
+    except Error as error:
+        if error.message == "format is missing.":
+            error.fix = f"Start the file with `format: {FORMAT}`."
+        elif error.message.startswith("nodes.") and error.fix.startswith("Use one of"):
+            error.fix += " An operator's own settings go under attributes."
+        raise
+
+
+def _node(name: str, entry: NodeEntry, place: str | None, document: Document) -> Node:
+    operator = _operator(entry.op or "")
+    attributes = operator.check_attributes(
+        entry.attributes or {}, lambda keys: document.locate(["nodes", name, "attributes", *keys])
+    )
+    inputs = _in_order(operator, entry.inputs) if isinstance(entry.inputs, dict) else entry.inputs
+    operator.by_name([value or None for value in inputs])
+    if isinstance(entry.outputs, dict):
+        raise Error("bad-graph", f"The results of {operator.name} have no names.", "Give outputs as a list.")
+    outputs = _result_names(name, operator.results(attributes)) if entry.outputs is None else entry.outputs
+    return Node(name, operator, tuple(inputs), tuple(outputs), attributes, place)
+
+
+def _result_names(node: str, count: int) -> tuple[str, ...]:
+    return (node,) if count == 1 else tuple(f"{node}:{place}" for place in range(count))
+
+
+def _operator(name: str) -> Operator:
+    if found := OPERATORS.get(name) or OPERATORS.get(name.strip().lower()):
+        return found
+    fix = did_you_mean(name, OPERATORS)
+    if not fix.startswith("Did you mean"):
+        fix = "`opplanner ops` lists the operators. For one of your own, pass --operators FILE.py."
+    raise Error("unsupported-operator", f"There is no operator {name!r}.", fix)
+
+
+def _in_order(operator: Operator, given: Mapping[str, str]) -> list[str]:
+    names = [parameter.name for parameter in operator.inputs]
+    for key in given:
+        if key not in names:
+            raise Error("bad-inputs", f"{operator.name} has no input {key!r}.", did_you_mean(key, names))
+    return [given.get(name, "") for name in names]
+
+
+def _add_outputs(graph: Graph, outputs: Sequence[str] | Mapping[str, str], document: Document) -> None:
+    pairs = outputs.items() if isinstance(outputs, Mapping) else zip(outputs, outputs, strict=True)
+    for index, (name, value) in enumerate(pairs):
+        if value not in graph._values:
+            message = f"No input, constant or node gives the value {value!r}."
+            error = Error("dangling-value", message, did_you_mean(value, sorted(graph._values)))
+        elif not name or name in graph.outputs or (name != value and name in graph._values):
+            error = Error("duplicate-name", f"The name {name!r} is taken.", "Give the output another name.")
+        else:
+            graph.outputs[name] = value
+            continue
+        error.place = document.locate(["outputs", name if isinstance(outputs, Mapping) else index])
+        raise error
+
+
+def _input_data(source: Input) -> dict[str, Any]:
+    unusual = {
+        key: getattr(source, key)
+        for key, usual in (("range", None), ("scale", 1), ("finite", True))
+        if getattr(source, key) != usual
+    }
+    return {"dtype": source.dtype, "shape": source.shape, **unusual}
+
+
+def _node_data(node: Node) -> dict[str, Any]:
+    inputs = [name or None for name in node.inputs]
+    while inputs and inputs[-1] is None:
+        inputs.pop()
+    data: dict[str, Any] = {"op": node.operator.name, "inputs": inputs}
+    if node.outputs != _result_names(node.name, node.operator.results(node.attributes)):
+        data["outputs"] = [name or None for name in node.outputs]
+    parameters = node.operator.signature.parameters
+    # By repr, since -0.0 == 0 == False.
+    given = {key: x for key, x in node.attributes.items() if repr(x) != repr(parameters[key].default)}
+    if given:
+        data["attributes"] = _plain(given, node)
+    return data
+
+
+def _plain(value: Any, node: Node) -> Any:
+    if isinstance(value, BaseModel):
+        value = value.model_dump()
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item, node) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item, node) for item in value]
+    if value is None or isinstance(value, str | int | float):
+        return value
+    fix = "Give the operator attributes that are numbers, text or lists of them."
+    raise Error("bad-attribute", f"A {type(value).__name__} cannot be saved.", fix, node.name)

@@ -1,0 +1,44 @@
+"""The JSON Schema of each kind of file."""
+
+import dataclasses
+import typing
+from typing import Any, Literal
+
+import pydantic
+
+from opplanner.claims.contracts import ContractFile
+from opplanner.errors import Error, did_you_mean
+from opplanner.formats.graph_model import GraphFile
+from opplanner.formats.spec_file import SpecFile
+from opplanner.planner import verdicts
+
+KINDS = ("graph", "spec", "contract", "report")
+
+
+def schema(kind: str) -> dict[str, Any]:
+    if kind not in KINDS:
+        raise Error("bad-usage", f"There is no schema of {kind!r}.", did_you_mean(kind, KINDS))
+    models = {"graph": GraphFile, "spec": SpecFile, "contract": ContractFile}
+    body = (models.get(kind) or _report_model()).model_json_schema()
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **body, "title": f"opplanner {kind}"}
+
+
+def _fields(record: Any, **replaced: Any) -> dict[str, Any]:
+    """Those of a dataclass, all required. One that is replaced by None is left out."""
+    hints = typing.get_type_hints(record) | replaced
+    return {field.name: (hints[field.name], ...) for field in dataclasses.fields(record) if hints[field.name]}
+
+
+def _report_model() -> type[pydantic.BaseModel]:
+    """What `Report.to_dict` gives."""
+    obligation: Any = pydantic.create_model("Obligation", **_fields(verdicts.Obligation, inputs=None))
+    fields: dict[str, Any] = {
+        "schema_": (Literal[verdicts.SCHEMA], pydantic.Field(alias="schema")),
+        "arithmetic": (int, ...),
+        "verdict": (verdicts.Status, ...),
+        **_fields(verdicts.Report, obligations=list[obligation]),
+    }
+    model: type[pydantic.BaseModel] = pydantic.create_model(
+        "Report", __doc__=verdicts.Report.__doc__, **fields
+    )
+    return model
