@@ -1,0 +1,42 @@
+"""From steps to launches, and from kernels to LLVM modules."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from llvmlite import ir
+
+from opplanner.native.column_kernel import column_launch, merge_launches
+from opplanner.native.function import Function
+from opplanner.native.launch import Kernel, Launch, Machine
+from opplanner.native.row_kernel import row_launch
+from opplanner.native.target import Target
+from opplanner.schedule import Step
+from opplanner.schedule.loops import Loop
+from opplanner.schedule.spaces import Kind
+
+KERNEL_NAME = "kernel"
+
+
+def launches_of(step: Step, machine: Machine) -> list[Launch]:
+    if not isinstance(step, Loop):
+        from opplanner.native import matmul
+
+        return matmul.launches(step, machine)
+    first = column_launch if step.kind in (Kind.COLUMNS, Kind.SCAN) else row_launch
+    return [first(step, machine), *merge_launches(step, machine)]
+
+
+def kernels_of(launches: Iterable[Launch]) -> list[Kernel]:
+    """Each once."""
+    return list(dict.fromkeys(kernel for launch in launches for kernel in (launch.kernel, *launch.helpers)))
+
+
+def module_of(kernel: Kernel, target: Target, name: str = KERNEL_NAME) -> Any:
+    """A module for each kernel lets different programs share the cache's entries."""
+    module = ir.Module()
+    function = Function(module, name, target)
+    kernel.emit(function)
+    function.finish()
+    return module

@@ -1,0 +1,283 @@
+"""Kernels whose vectors lie across the reduced or scanned axis, and the merge of tiles."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from opplanner.arithmetic.order import LANES
+from opplanner.ir import DType, Prim
+from opplanner.ir.primitives import REDUCTIONS
+from opplanner.native import guards
+from opplanner.native.addressing import Slot, Views, fixed, slots_of, view_arguments
+from opplanner.native.evaluation import Access, Cursor, effects_of, needed_terms
+from opplanner.native.function import Cell, Function, Index, Pointer
+from opplanner.native.launch import Launch, Machine, Work, divide_up, task_count
+from opplanner.native.reducers import Reducer, squared_distance
+from opplanner.native.sweeps import Widths, sweep, varying_terms, widths_for
+from opplanner.native.vectors import Vector, VectorEmitter
+from opplanner.schedule.loops import Loop
+from opplanner.schedule.spaces import Kind
+from opplanner.schedule.terms import Op, Term, weight_of
+from opplanner.schedule.views import count_of
+from opplanner.shapes import evaluate
+
+_WIDEST_STRIP = 1024  # columns, so that the lanes of a sum stay in the second-level cache
+_STRIP_UNIT = 64
+_ROWS_AT_ONCE = 4  # added to a lane between its load and its store
+_WHOLE_AXIS = 1 << 62
+
+
+@dataclass(frozen=True)
+class ColumnKernel:
+    """An item of work is one tile of a strip of columns. Each lane of its reductions is a row in scratch."""
+
+    terms: tuple[Term, ...]
+    slots: tuple[Slot, ...]
+    axes: int  # that are neither reduced nor the vector axis
+    reduced: tuple[int | None, ...]  # the sizes of the reduced axes but the first
+    widest: int
+
+    @property
+    def reducers(self) -> dict[int, Reducer]:
+        places = [p for p, term in enumerate(self.terms) if term.op in REDUCTIONS or term.op is Prim.CUMSUM]
+        return {place: Reducer.of(self.terms, place) for place in places}
+
+    @property
+    def tile(self) -> int:
+        reducer = next(iter(self.reducers.values()))
+        return _WHOLE_AXIS if reducer.prim is Prim.CUMSUM else reducer.tile
+
+    @property
+    def lanes(self) -> int:
+        return LANES if any(reducer.is_ordered for reducer in self.reducers.values()) else 1
+
+    def scratch_bytes(self, strip: int) -> int:
+        return len(self.reducers) * (self.lanes + 1) * strip * 8
+
+    def emit(self, function: Function) -> None:
+        items, per_task, columns, strip, strips, length, tiles, results = (
+            function.next_index() for _ in range(8)
+        )
+        sizes = [function.next_index() for _ in range(self.axes)]
+        reduced = [length, *(size or function.next_index() for size in self.reduced)]
+        views = Views(function, self.slots, self.axes + len(reduced))
+        first = function.task * per_task
+        with function.loop(first, (first + per_task).minimum(items)) as item:
+            column, tile = item % strips * strip, item // strips % tiles
+            cursors = [c.ahead(column) for c in views.moved(views.cursors, item // strips // tiles, sizes)]
+            top = tile * self.tile
+            code = _Strip(
+                self,
+                function,
+                lambda row: views.moved(cursors, top + row, reduced, self.axes),
+                (length - top).minimum(self.tile),
+                (columns - column).minimum(strip),
+                strip,
+            )
+            code.reduce(cursors, tile, results)
+
+
+class _Strip:
+    def __init__(
+        self,
+        kernel: ColumnKernel,
+        function: Function,
+        row_at: Callable[[Index], Sequence[Cursor]],
+        height: Index,
+        width: Index,
+        pitch: Index,
+    ) -> None:
+        self._function, self._row_at, self._height, self._width, self._pitch = (
+            function,
+            row_at,
+            height,
+            width,
+            pitch,
+        )
+        self._terms, self._reducers, self._lanes = kernel.terms, kernel.reducers, kernel.lanes
+        self._varying = varying_terms(kernel.terms, [slot.step for slot in kernel.slots], along_rows=False)
+        self._widths = widths_for(function.target, kernel.terms, kernel.widest, at_least=2 * LANES)
+        self._widths = Widths(
+            self._widths.wide, widths_for(function.target, kernel.terms, kernel.widest).narrow
+        )
+        self._memory = {
+            place: (function.scratch + pitch * (number * (kernel.lanes + 1) * 8)).to(reducer.dtype)
+            for number, (place, reducer) in enumerate(self._reducers.items())
+        }
+
+    def _lane(self, place: int, lane: Index | int) -> Pointer:
+        """The row after the last lane holds the means of a REDUCE_M2."""
+        return self._memory[place] + self._pitch * lane
+
+    def reduce(self, cursors: Sequence[Cursor], tile: Index, results: Index) -> None:
+        function, reducers = self._function, self._reducers
+        prims = {reducer.prim for reducer in reducers.values()}
+
+        def height(e: VectorEmitter) -> Vector:
+            return e.cast(e.splat(self._height), DType.F64)
+
+        def find_means(e: VectorEmitter, at: Index, _: Vector | None) -> None:
+            for place in reducers:
+                mean = e.apply(Prim.DIV, e.load(self._lane(place, 0) + at), height(e))
+                e.store(mean, self._lane(place, self._lanes) + at)
+
+        def write_states(e: VectorEmitter, at: Index, mask: Vector | None) -> None:
+            for place, reducer in reducers.items():
+                state = [e.load(self._lane(place, 0) + at)]
+                state += (
+                    [e.load(self._lane(place, self._lanes) + at), height(e)] if reducer.fields > 1 else []
+                )
+                for field, value in enumerate(state):
+                    home = cursors[self._terms[place].slot] + (tile * len(state) + field) * results
+                    home.ahead(at).store(e, value, mask)
+
+        self._accumulate(effects_of(self._terms), around_mean=False)
+        narrow = Widths(self._widths.narrow, self._widths.narrow)
+        if Prim.REDUCE_M2 in prims:
+            sweep(function, self._width, narrow, find_means)
+            self._accumulate([], around_mean=True)
+        if Prim.CUMSUM not in prims:
+            sweep(function, self._width, narrow, write_states)
+
+    def _accumulate(self, effects: list[int], around_mean: bool) -> None:
+        """Leaves the folded lanes in the first."""
+        function, lanes, reducers = self._function, self._lanes, self._reducers
+        block_rows = lanes * (_ROWS_AT_ONCE if self._widths.wide > 1 else 1024)
+        height = self._height.maximum(1)  # without rows, the first lane still gets the identity
+
+        def add_rows(e: VectorEmitter, at: Index, mask: Vector | None) -> None:
+            sums = {place: Cell(function, reducer.identity(e).value) for place, reducer in reducers.items()}
+            with function.when(block > 0):
+                for place, total in sums.items():
+                    total.set(e.load(self._lane(place, lane) + at).value)
+            with function.loop(block + lane, (block + block_rows).minimum(self._height), lanes) as row:
+                access = self._access(e, self._row_at(row), at, mask, effects)
+                for place, reducer in reducers.items():
+                    x = access.value(self._terms[place].operands[0])
+                    if around_mean:
+                        x = squared_distance(e, x, e.load(self._lane(place, lanes) + at))
+                    x = reducer.combine(e, Vector(sums[place].get(), x.dtype), reducer.masked(e, x, mask))
+                    sums[place].set(x.value)
+                    access.set(place, x)
+                access.run(effects)
+            for place, total in sums.items():
+                e.store(Vector(total.get(), reducers[place].dtype), self._lane(place, lane) + at)
+
+        with (
+            function.loop(0, height, block_rows) as block,
+            function.loop(0, (height - block).minimum(lanes)) as lane,
+        ):
+            sweep(function, self._width, self._widths, add_rows)
+        self._fold(height.minimum(lanes))
+
+    def _access(
+        self, e: VectorEmitter, cursors: Sequence[Cursor], at: Index, mask: Vector | None, effects: list[int]
+    ) -> Access:
+        roots = [*effects, *(self._terms[place].operands[0] for place in self._reducers)]
+        scalars = Access(VectorEmitter(self._function, 1), self._terms, cursors)
+        uniform = [place for place in needed_terms(self._terms, roots, ()) if place not in self._varying]
+        scalars.run(uniform)
+        access = Access(e, self._terms, cursors, at, mask, scalars.values)
+        access.skip(uniform)
+        return access
+
+    def _fold(self, used: Index) -> None:
+        """A lane that no row reached holds the identity, which changes no bit."""
+        function, e = self._function, VectorEmitter(self._function, self._widths.narrow)
+        halves = Cell(function, function.index(self._lanes // 2).value)
+        with function.repeat() as go_on_if:
+            half = Index(function.builder, halves.get())
+            go_on_if(half > 0)
+            with (
+                function.loop(0, (used - half).minimum(half)) as lane,
+                function.loop(0, self._width, e.lanes) as at,
+            ):
+                for place, reducer in self._reducers.items():
+                    near, far = (self._lane(place, row) + at for row in (lane, lane + half))
+                    e.store(reducer.combine(e, e.load(near), e.load(far)), near)
+            halves.set((half // 2).value)
+
+
+def column_launch(step: Loop, machine: Machine) -> Launch:
+    shape = step.outer + step.along + step.inner
+    reduced = list(range(len(step.outer), len(step.outer) + len(step.along)))
+    kept = [axis for axis in range(len(shape)) if axis not in reduced]
+    vector_axis = kept.pop() if step.inner or (kept and step.kind != Kind.SCAN) else None
+    width = 1 if vector_axis is None else shape[vector_axis]
+    views = step.views
+    if not reduced:
+        views, reduced = tuple(view.with_axis() for view in views), [len(shape)]
+    slots = slots_of(step.terms, views, vector_axis)
+    widest = min(1 << ((fixed(width) or _STRIP_UNIT) - 1).bit_length(), _STRIP_UNIT)
+    kernel = ColumnKernel(step.terms, slots, len(kept), tuple(map(fixed, step.along[1:])), widest)
+    arguments = [
+        *(shape[axis] for axis in kept),
+        *(size for size in step.along[1:] if fixed(size) is None),
+        *view_arguments(slots, views, vector_axis, kept + reduced),
+    ]
+    weight = sum(weight_of(term.op) for term in step.terms)
+
+    def work(sizes: Mapping[str, int]) -> Work:
+        results, length = (evaluate(count_of(axes), sizes) for axes in (step.outer + step.inner, step.along))
+        if not results:
+            return Work((), 0)
+        columns, tiles = evaluate(width, sizes), max(divide_up(length, kernel.tile), 1)
+        blocks, tasks = results // columns * tiles, task_count(results * length * weight, machine.threads)
+        # Wide strips read memory best, so there are only as many as keep every thread busy.
+        shared = min(tasks, machine.threads)
+        strips = max(
+            divide_up(columns, _WIDEST_STRIP), shared if blocks % shared and blocks < 4 * shared else 1
+        )
+        strip = divide_up(divide_up(columns, strips), _STRIP_UNIT) * _STRIP_UNIT
+        strips = divide_up(columns, strip)
+        per_task = divide_up(blocks * strips, tasks)
+        head = [blocks * strips, per_task, columns, strip, strips, length, tiles, results]
+        return Work(head + arguments, divide_up(blocks * strips, per_task), kernel.scratch_bytes(strip))
+
+    return Launch(kernel, work, step.reads)
+
+
+@dataclass(frozen=True)
+class MergeKernel:
+    """Folds [tiles, fields, results] into the first results. A task is a range of them."""
+
+    reducer: Reducer
+    must_be_finite: bool
+    is_single: bool
+
+    def emit(self, function: Function) -> None:
+        states = function.next_pointer(self.reducer.dtype)
+        tiles, results, per_task = (function.next_index() for _ in range(3))
+        first = function.task * per_task
+
+        def body(e: VectorEmitter, at: Index, mask: Vector | None) -> None:
+            result = self.reducer.merge_tiles(e, states + first + at, results, tiles, mask)
+            if self.must_be_finite:
+                guards.flag_unless_finite(e, result, mask)
+
+        lanes = 1 if self.is_single else function.target.vector_bits // 64
+        sweep(function, (results - first).minimum(per_task), Widths(lanes, lanes), body)
+
+
+def merge_launches(step: Loop, machine: Machine) -> list[Launch]:
+    places = [place for place, term in enumerate(step.terms) if term.op in REDUCTIONS and term.slot >= 0]
+    return [_merge_launch(step, place, machine) for place in places]
+
+
+def _merge_launch(step: Loop, place: int, machine: Machine) -> Launch:
+    term, results = step.terms[place], count_of(step.outer + step.inner)
+    must_be_finite = Term(Op.TEST_FINITE, term.dtype, (place,)) in step.terms
+    kernel = MergeKernel(
+        Reducer.of(step.terms, place), must_be_finite, step.kind == Kind.TILES or results == 1
+    )
+
+    def work(sizes: Mapping[str, int]) -> Work:
+        count = evaluate(results, sizes)
+        tiles = max(divide_up(evaluate(count_of(step.along), sizes), kernel.reducer.tile), 1)
+        if not count or (tiles == 1 and not must_be_finite):
+            return Work((), 0)
+        per_task = divide_up(divide_up(count, task_count(count * tiles, machine.threads)), LANES) * LANES
+        return Work([step.views[term.slot], tiles, count, per_task], divide_up(count, per_task))
+
+    return Launch(kernel, work, ())

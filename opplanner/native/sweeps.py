@@ -1,0 +1,63 @@
+"""The loop along a kernel's vector axis, and how wide its vectors are."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+from opplanner.ir import Prim
+from opplanner.ir.primitives import REDUCTIONS
+from opplanner.native.function import Function, Index
+from opplanner.native.target import Target
+from opplanner.native.vectors import Vector, VectorEmitter
+from opplanner.schedule.terms import ACCESSES, Term, weight_of
+
+_LIGHT, _HEAVY = 12, 96  # instructions for one register of elements
+_MOST_LANES = 64
+
+
+class Widths(NamedTuple):
+    wide: int  # lanes in the main loop
+    narrow: int  # in what is left
+
+
+def widths_for(target: Target, terms: Iterable[Term], longest: int, at_least: int = 1) -> Widths:
+    """Light code takes several registers at a time. No vector is wider than a row can be long."""
+    terms = list(terms)
+    weight = sum(weight_of(term.op) for term in terms)
+    register = target.vector_bits // max([term.dtype.bits for term in terms], default=32)
+    registers = 4 if weight <= _LIGHT else 2 if weight <= _HEAVY else 1
+    useful = min(1 << max(longest - 1, 0).bit_length(), _MOST_LANES)
+    return Widths(*(min(max(lanes, at_least), useful) for lanes in (register * registers, register)))
+
+
+def sweep(
+    function: Function,
+    length: Index | int,
+    widths: Widths,
+    body: Callable[[VectorEmitter, Index, Vector | None], None],
+) -> None:
+    """Call `body(emitter, first element, mask)` for vectors that cover `length` elements."""
+    wide, narrow = (VectorEmitter(function, lanes) for lanes in widths)
+    whole = length - length % wide.lanes
+    if whole != 0:
+        with function.loop(0, whole, wide.lanes) as at:
+            body(wide, at, None)
+    if wide.lanes == 1 or whole == length:
+        return
+    is_even = narrow.lanes == 1 or (isinstance(length, int) and length % narrow.lanes == 0)
+    with function.loop(whole, length, narrow.lanes) as at:
+        body(narrow, at, None if is_even else narrow.first(length - at))
+
+
+def varying_terms(terms: Sequence[Term], steps: Sequence[object], along_rows: bool) -> set[int]:
+    """Those that differ between the lanes of a vector. The others are computed once, on one lane."""
+    varying: set[int] = set()
+    for place, term in enumerate(terms):
+        if term.op in REDUCTIONS or term.op is Prim.CUMSUM:
+            varies = not along_rows
+        else:
+            varies = (term.op in ACCESSES and steps[term.slot] != 0) or not varying.isdisjoint(term.operands)
+        if varies:
+            varying.add(place)
+    return varying

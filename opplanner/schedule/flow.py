@@ -1,0 +1,212 @@
+"""A program without its views: each var that computes reads strided views of others."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from opplanner.ir import DType, Prim, Range, Var, faults_of
+from opplanner.ir.primitives import REDUCTIONS, SOURCES, VIEWS
+from opplanner.ir.program import needed_for
+from opplanner.schedule.guarding import Test, plan_tests
+from opplanner.schedule.guards import Guards
+from opplanner.schedule.views import View, count_of
+from opplanner.shapes import Bounds, Shape, Size
+
+_SMALL_CONSTANT = 1 << 16
+_LARGEST_FOLDED_PRODUCT = 1 << 24
+
+COUNTING = Var(0, Prim.IOTA, (), DType.I64, (), "", True)
+"""A view of this has its own offsets as its elements, and needs no memory."""
+
+
+def identity_of(prim: Prim, dtype: DType) -> float:
+    """What a reduction makes of nothing."""
+    if prim is Prim.REDUCE_MAX:
+        return -math.inf if dtype.is_float else dtype.lowest
+    if prim is Prim.REDUCE_MIN:
+        return math.inf if dtype.is_float else dtype.highest
+    return int(prim is Prim.REDUCE_PROD)
+
+
+class Flow:
+    """A RESHAPE among `vars` is a copy of what it reads, element for element in row-major order.
+
+    With `fold`, constant vars are left out, and `folded` lists those that must be computed beforehand.
+    """
+
+    def __init__(
+        self, outputs: Iterable[Var], guards: Guards, ranges: Mapping[Var, Range], bounds: Bounds, fold: bool
+    ) -> None:
+        self.bounds = bounds
+        self.vars: list[Var] = []
+        self.readers: dict[Var, list[Var]] = defaultdict(list)
+        self.tests: dict[Var, list[Test]] = {}
+        self.outputs: list[Var] = []  # whose memory each output is
+        self.published: set[Var] = set()
+        self.input_tests: list[Var] = []  # copies that are not in `vars`, to be done where the input is read
+        self.destinations: dict[Var, View] = {}  # of the parts of a CONCAT
+        self.indexed_axes: dict[Var, list[tuple[Size, Size]]] = {}  # of a GATHER: size and stride
+        self.folded: dict[Var, None] = {}
+        self.fixed: set[Var] = set()
+        self._views: dict[Var, View] = {}
+        self._reads: dict[Var, tuple[View, ...]] = {}
+        self._copies: dict[Var, View] = {}
+        self._fold = fold
+
+        outputs = list(outputs)
+        conditions = [check.condition for check in guards.checks if isinstance(check.condition, Var)]
+        order = needed_for([*outputs, *conditions, *guards.hazards, *ranges])
+        tests = plan_tests(order, outputs, guards, ranges, bounds)
+        places: dict[Var, list[int]] = defaultdict(list)
+        for place, var in enumerate(outputs):
+            places[var].append(place)
+        self.outputs = list(outputs)
+        for var in order:
+            self._add(var)
+            if var in tests and count_of(var.shape) != 0:
+                self._test(var, tests[var])
+            for place in places.get(var, ()):
+                self.outputs[place] = self._publish(var)
+
+    def view(self, var: Var) -> View:
+        return self._views[var]
+
+    def reads(self, var: Var) -> tuple[View, ...]:
+        """One view for each operand. Those of a GATHER have its result's shape, and the first is its table."""
+        return self._reads[var]
+
+    def dense(self, var: Var) -> View:
+        """A row-major view of `var`, copied if it must be. The copy is made when a step first reads it."""
+        view = self.view(var)
+        if not view.is_dense and var not in self._copies:
+            self._copies[var] = View.of(self._copy(var, listed=False))
+        return self._copies.get(var, view)
+
+    def is_fixed(self, view: View) -> bool:
+        """Whether the base's elements are known before the first run."""
+        return view.base.prim is Prim.CONSTANT or (
+            view.base in self.fixed and view.base.prim is not Prim.IOTA
+        )
+
+    def is_free(self, var: Var, claimed: Collection[Var]) -> bool:
+        """Whether nothing but the vars `claimed` needs `var`."""
+        return var not in self.published and all(reader in claimed for reader in self.readers[var])
+
+    def is_exp_of_nonpositive(self, var: Var) -> bool:
+        """Whether `var` is the f32 exp(x − max(x))."""
+        if (var.prim, var.dtype) != (Prim.EXP, DType.F32) or var.operands[0].prim is not Prim.SUB:
+            return False
+        x, spread = var.operands[0].operands
+        top = spread.operands[0] if spread.prim is Prim.BROADCAST else spread
+        return top.prim is Prim.REDUCE_MAX and top.operands[0] is x
+
+    def _add(self, var: Var) -> None:
+        self._views[var] = View.of(var)
+        operands = tuple(self._views[operand] for operand in var.operands)
+        if var.prim is Prim.GATHER:
+            self._test_unused_indices(var, operands)
+        if count_of(var.shape) == 0 or (
+            (var.prim in REDUCTIONS or var.prim is Prim.MATMUL) and count_of(operands[0].shape) == 0
+        ):
+            self._views[var] = _filled(var)
+        elif var.prim in SOURCES:
+            if var.is_constant:
+                self.fixed.add(var)
+        elif var.prim in VIEWS and (view := operands[0].through(var)):
+            self._views[var] = view
+        elif self._fold and self._is_worth_folding(var, operands):
+            self.fixed.add(var)
+            if faults_of(var):
+                self.folded[var] = None
+        elif var.prim is Prim.RESHAPE and count_of(var.shape) != count_of(operands[0].shape):
+            # Equal at run time, but a kernel's loops need one spelling of the count.
+            self._views[var] = replace(self._views[var], base=self._copy(var.operands[0]))
+        elif var.prim is Prim.CONCAT:
+            self._concatenate(var)
+        else:
+            self._list(var, self._gather(var, operands) if var.prim is Prim.GATHER else operands)
+
+    def _is_worth_folding(self, var: Var, operands: tuple[View, ...]) -> bool:
+        """What is much larger than its sources, such as a broadcast, is cheaper to compute where it is used."""
+        bases = {view.base for view in operands}
+        if not var.is_constant or not all(base in self.fixed or base.prim is Prim.CONSTANT for base in bases):
+            return False
+        stored = sum(count_of(base.shape) for base in bases if base.prim is not Prim.IOTA)
+        limit = _LARGEST_FOLDED_PRODUCT if var.prim is Prim.MATMUL else _SMALL_CONSTANT
+        return bool(self.bounds.le(count_of(var.shape), self.bounds.maximum(stored, limit)))
+
+    def _list(self, var: Var, reads: tuple[View, ...], listed: bool = True) -> None:
+        self._reads[var], self._views[var] = reads, View.of(var)
+        if listed:
+            self.vars.append(var)
+        for view in reads:
+            self.readers[view.base].append(var)
+            if view.base in self.fixed and view.base.prim not in SOURCES:
+                self.folded[view.base] = None
+
+    def _copy(self, var: Var, listed: bool = True) -> Var:
+        copy = Var(var.index, Prim.RESHAPE, (var,), var.dtype, var.shape, var.node, False)
+        self._list(copy, (self.view(var),), listed)
+        return copy
+
+    def _test(self, var: Var, tests: list[Test]) -> None:
+        if var in self._reads and var.prim is not Prim.CONCAT:
+            self.tests[var] = tests
+        elif var.prim is Prim.INPUT:
+            self.input_tests.append(self._copy(var, listed=False))
+            self.tests[self.input_tests[-1]] = tests
+        elif var not in self.fixed or var.dtype is DType.BOOL:  # a folded var's hazards are tested with it
+            self.tests[self._copy(var)] = tests
+
+    def _publish(self, var: Var) -> Var:
+        view = self.view(var)
+        base = view.base
+        # A reduction may need more memory than its result, and a copy may be claimed by a step.
+        direct = base in self._reads and base.prim not in REDUCTIONS and base.prim is not Prim.RESHAPE
+        if count_of(var.shape) == 0:
+            base = replace(var)
+        elif not (direct and view.is_whole) or base in self.published:
+            base = self._copy(var)
+        self.published.add(base)
+        return base
+
+    def _concatenate(self, var: Var) -> None:
+        whole, start = View.of(var), 0
+        parts = []
+        for operand in var.operands:
+            if count_of(operand.shape) != 0:
+                parts.append(self._copy(operand))
+                offset = whole.strides[var.axis] * start
+                self.destinations[parts[-1]] = View(var, operand.shape, whole.strides, offset)
+            start += operand.shape[var.axis]
+        self._list(var, tuple(map(View.of, parts)))
+
+    def _gather(self, var: Var, operands: tuple[View, ...]) -> tuple[View, ...]:
+        table, *indices = operands
+        indexed, rank = len(indices), len(indices[0].shape)
+        self.indexed_axes[var] = list(zip(table.shape[:indexed], table.strides, strict=False))
+        rest: Shape = (0,) * (len(var.shape) - rank)
+        return (
+            View(table.base, var.shape, (0,) * rank + table.strides[indexed:], table.offset),
+            *(View(index.base, var.shape, index.strides + rest, index.offset) for index in indices),
+        )
+
+    def _test_unused_indices(self, var: Var, operands: tuple[View, ...]) -> None:
+        """An index must be in range even where the slice that it picks is empty."""
+        table, *indices = operands
+        shape, count = indices[0].shape, len(indices)
+        if count_of(shape) != 0 and not all(self.bounds.le(1, size) for size in table.shape[count:]):
+            probe = Var(var.index, Prim.GATHER, var.operands, DType.I64, shape, var.node, False)
+            nowhere = View(COUNTING, table.shape[:count], (0,) * count)
+            self._list(probe, self._gather(probe, (nowhere, *indices)))
+
+
+def _filled(var: Var) -> View:
+    data = np.array(identity_of(var.prim, var.dtype), var.dtype.numpy)
+    constant = Var(var.index, Prim.CONSTANT, (), var.dtype, (), var.node, True, data=data)
+    return View(constant, var.shape, (0,) * len(var.shape))

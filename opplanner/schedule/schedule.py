@@ -1,0 +1,63 @@
+"""The steps of a program, in order."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from opplanner.ir import Prim, Program, Range, Var
+from opplanner.schedule import matmul
+from opplanner.schedule.flow import Flow
+from opplanner.schedule.grouping import Group, Grouping
+from opplanner.schedule.guards import Guards
+from opplanner.schedule.loops import loop_of, needs_memory
+from opplanner.schedule.memory import bytes_of, lay_out
+from opplanner.schedule.step import Step
+from opplanner.shapes import Bounds
+
+
+@dataclass(frozen=True, eq=False)
+class Schedule:
+    steps: tuple[Step, ...]
+    results: tuple[Var, ...]  # as they were asked for
+    outputs: tuple[Var, ...]  # whose memory each result is
+    setup: Schedule | None  # runs once, and its results are constants of this one
+
+
+def schedule_of(program: Program, guards: Guards) -> Schedule:
+    ranges = {program.inputs[name]: limits for name, limits in guards.ranges.items()}
+    return _schedule(program.outputs.values(), guards, ranges, program.bounds, fold=True)
+
+
+def steps(program: Program, guards: Guards) -> list[Step]:
+    """The kernels of one run."""
+    return list(schedule_of(program, guards).steps)
+
+
+def peak_bytes(program: Program, guards: Guards, sizes: Mapping[str, int]) -> int:
+    """The memory of one run: its working buffers and its outputs, without inputs and constants."""
+    schedule = schedule_of(program, guards)
+    working = lay_out(schedule.steps, set(schedule.outputs), sizes).total
+    return working + sum(bytes_of(var, sizes) for var in schedule.outputs)
+
+
+def _schedule(
+    results: Iterable[Var], guards: Guards, ranges: Mapping[Var, Range], bounds: Bounds, fold: bool
+) -> Schedule:
+    results = tuple(results)
+    flow = Flow(results, guards, ranges, bounds, fold)
+    grouping = Grouping(flow, matmul.match(flow))
+    stored = {*flow.published, *flow.destinations}
+    for entry in grouping.order:
+        if isinstance(entry, Group):
+            reads = [view for var in entry.members for view in needs_memory(grouping, entry, var)]
+            stored.update(view.base for view in reads if view.base.prim is not Prim.IOTA)
+        else:
+            stored.update(view.base for view in entry.reads)
+    ordered = tuple(
+        loop_of(grouping, entry, stored) if isinstance(entry, Group) else entry for entry in grouping.order
+    )
+    constant_guards = Guards(guards.hazards & flow.fixed)
+    has_setup = fold and (flow.folded or constant_guards.hazards)
+    setup = _schedule(flow.folded, constant_guards, {}, bounds, fold=False) if has_setup else None
+    return Schedule(ordered, results, tuple(flow.outputs), setup)
