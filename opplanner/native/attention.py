@@ -1,0 +1,101 @@
+"""Two products with a row formula between them, a few rows at a time, so that scores never leave the cache."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from opplanner.arithmetic.order import TILE
+from opplanner.ir import DType
+from opplanner.native.function import Function
+from opplanner.native.launch import Launch, Machine, Work, divide_up
+from opplanner.native.matmul_blocks import evenly, wanted_tasks
+from opplanner.native.matmul_calls import write
+from opplanner.native.matmul_operands import (
+    Arguments,
+    Block,
+    Engine,
+    Epilogue,
+    Formula,
+    Left,
+    Right,
+    Rows,
+    Streams,
+    helpers,
+)
+from opplanner.native.matmul_tiles import Tile
+from opplanner.native.rows import RowCode, RowPlan
+from opplanner.schedule.matmul import AttentionStep
+from opplanner.shapes import MAX_ELEMENTS, evaluate_shape
+
+_SCORES = 1 << 12  # at a time: with their weights they fit the first-level cache
+_FEWEST_TILES, _MOST_TILES = 4, 16  # of rows at a time
+
+
+def launch(step: AttentionStep, machine: Machine) -> Launch:
+    tile, threads = Tile.of(machine.target, DType.F32), machine.threads
+    kernel = Attention(
+        packs_queries=step.queries.column_stride != 1,
+        rows=Formula.of(step.rows),
+        longest=MAX_ELEMENTS if step.longest > TILE else 1 << max(step.longest - 1, 0).bit_length(),
+        epilogue=Formula.of(step.epilogue, step.result),
+    )
+    outputs = (*step.epilogue.reads, step.result)
+
+    def work(sizes: Mapping[str, int]) -> Work:
+        batch, m, k, n, width = evaluate_shape((*step.extent, step.width), sizes)
+        # Each task packs its keys and values, so an item of the batch is cut only if threads would be idle.
+        cuts = divide_up(wanted_tasks(batch * m * n * (k + width), threads), max(batch, 1))
+        share = evenly(m, cuts, _FEWEST_TILES * tile.rows)
+        rows = min(max(_SCORES // max(n, 1) // tile.rows, _FEWEST_TILES), _MOST_TILES) * tile.rows
+        rows = evenly(min(m, share), divide_up(min(m, share), rows), tile.rows)
+        arguments = Arguments(DType.F32, tile, sizes)
+        arguments.add(m, k, n, width, share, rows, divide_up(m, share))
+        arguments.left(step.queries, kernel.packs_queries, rows, k)
+        arguments.right(step.keys, k, n)
+        arguments.right(step.values, n, width)
+        for columns in (n, n, width):
+            arguments.block(rows, columns)
+        arguments.room(rows, DType.I64)
+        arguments.room(kernel.plan.scratch_bytes(n), DType.U8)
+        arguments.streams(step.rows.reads, rows)
+        arguments.streams(outputs, rows)
+        return arguments.work(batch * divide_up(m, share))
+
+    operands = (step.queries, step.keys, step.values, *step.rows.reads, *outputs)
+    return Launch(kernel, work, [matrices.view for matrices in operands], helpers(DType.F32))
+
+
+@dataclass(frozen=True)
+class Attention:
+    packs_queries: bool
+    rows: Formula
+    longest: int  # of a row of scores
+    epilogue: Formula
+
+    @cached_property
+    def plan(self) -> RowPlan:
+        return RowPlan(self.rows.terms, [1, *self.rows.steps, 1], self.longest)
+
+    def emit(self, function: Function) -> None:
+        engine = Engine(function, DType.F32)
+        m, k, n, width, share, most_rows, cuts = (function.next_index() for _ in range(7))
+        queries, keys, values = Left(engine, self.packs_queries), Right(engine), Right(engine)
+        scores, weights, mixed = Block(engine), Block(engine), Block(engine)
+        lines, row_code = engine.room(DType.I64), RowCode(function, self.plan, n, engine.room(DType.U8))
+        streams, epilogue = Streams(engine, self.rows), Epilogue(engine, self.epilogue)
+
+        item, top = function.task // cuts, function.task % cuts * share
+        end = item * m + (top + share).minimum(m)
+        key_panels, value_panels = keys.panels(item, 0, k, 0, n), values.panels(item, 0, n, 0, width)
+        with function.loop(0, most_rows) as line:
+            write(lines + line, line * weights.stride)
+        with function.loop(item * m + top, end, most_rows) as row:
+            rows = (end - row).minimum(most_rows)
+            engine.product(queries.rows(row, rows, 0, k), key_panels, k, n, scores)
+            streams_at = streams.of_block(row, rows, 0)
+            with function.loop(0, rows) as line:
+                row_code.run([scores.line(line), *streams_at(line), weights.line(line)])
+            engine.product(Rows(weights.start, lines, rows), value_panels, n, width, mixed)
+            epilogue.finish(mixed, row, rows, 0, width)

@@ -1,0 +1,175 @@
+"""The MATMUL primitive. A task sums one block of the result in scratch memory, then runs the epilogue on it."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from opplanner.ir import Array, DType, Prim
+from opplanner.native import attention
+from opplanner.native.function import Cell, Function, Index, Pointer
+from opplanner.native.launch import Launch, Machine, Work, divide_up
+from opplanner.native.matmul_blocks import blocks_of
+from opplanner.native.matmul_calls import read
+from opplanner.native.matmul_operands import (
+    Arguments,
+    Axes,
+    Block,
+    Engine,
+    Epilogue,
+    Formula,
+    Left,
+    Right,
+    helpers,
+)
+from opplanner.native.matmul_packing import packed
+from opplanner.native.matmul_tiles import Tile
+from opplanner.native.vectors import UNSIGNED, Vector, VectorEmitter
+from opplanner.schedule import Step
+from opplanner.schedule.matmul import AttentionStep, MatmulStep
+from opplanner.schedule.matmul_layout import Matrices
+from opplanner.schedule.views import View, count_of, dense_strides
+from opplanner.shapes import evaluate_shape
+
+_packed_weights: weakref.WeakValueDictionary[tuple[View, int, Tile], Array] = weakref.WeakValueDictionary()
+
+
+def launches(step: Step, machine: Machine) -> list[Launch]:
+    if isinstance(step, AttentionStep):
+        return [attention.launch(step, machine)]
+    assert isinstance(step, MatmulStep)
+    dtype, right = step.left.view.dtype, step.right
+    tile, streams = Tile.of(machine.target, dtype), (*step.epilogue.reads, step.result)
+    left, extent = step.left, step.extent
+    if right.is_shared:
+        extent = extent._replace(batch=1, m=extent.batch * extent.m)
+    weights = _weights(step, machine, tile) if dtype.is_float else None
+    kernel = Matmul(
+        dtype,
+        packs_left=left.column_stride != 1 or step.guards_overflow,
+        packs_right=weights is None,
+        guards_overflow=step.guards_overflow,
+        epilogue=Formula.of(step.epilogue, step.result),
+    )
+    threads = machine.threads
+
+    def work(sizes: Mapping[str, int]) -> Work:
+        batch, m, k, n = evaluate_shape(extent, sizes)
+        blocks = blocks_of(batch, m, k, n, tile, threads, kernel.packs_right)
+        down, across = divide_up(m, blocks.rows), divide_up(n, blocks.columns)
+        arguments = Arguments(dtype, tile, sizes)
+        arguments.add(m, k, n, *blocks, down, across)
+        arguments.left(left, kernel.packs_left, blocks.rows, blocks.depth)
+        if weights is None:
+            arguments.right(right, blocks.depth, blocks.columns)
+        else:
+            arguments.add(weights[0])
+            arguments.axes(weights[1].batch, 1)
+        arguments.block(blocks.rows, blocks.columns)
+        arguments.streams(streams, blocks.rows)
+        return arguments.work(batch * down * across)
+
+    views = [matrices.view for matrices in (left, *streams, *[right] * kernel.packs_right)]
+    return [Launch(kernel, work, views, helpers(dtype))]
+
+
+def _weights(step: MatmulStep, machine: Machine, tile: Tile) -> tuple[Array, Matrices] | None:
+    """A constant right operand as panels, and where in them each matrix of the batch starts."""
+    right, (_, _, k, n) = step.right, step.extent
+    stack = tuple((size if stride != 0 else 1, stride) for size, stride in right.batch)
+    runs = (*stack, *right.rows, *right.columns)
+    view = replace(
+        right.view, shape=tuple(size for size, _ in runs), strides=tuple(stride for _, stride in runs)
+    )
+    count, stored = count_of(tuple(size for size, _ in stack)), count_of(view.base.shape)
+    if not (isinstance(count, int) and isinstance(k, int) and isinstance(n, int) and isinstance(stored, int)):
+        return None
+    matrix = k * tile.padded(n)
+    if count * matrix > max(2 * stored, 1 << 16):  # mostly padding, or a view that repeats its elements
+        return None
+    if (panels := _packed_weights.get(key := (view, k, tile))) is None:
+        if (elements := machine.constant(view)) is None:
+            return None
+        panels = _packed_weights[key] = packed(elements.reshape(count, k, n), tile)
+    strides = dense_strides(view.shape[: len(stack)])
+    batch = tuple(
+        (size, 0 if old == 0 else new * matrix) for (size, old), new in zip(right.batch, strides, strict=True)
+    )
+    return panels, replace(right, batch=batch)
+
+
+@dataclass(frozen=True)
+class Matmul:
+    dtype: DType
+    packs_left: bool
+    packs_right: bool  # or else it was packed when the plan was made
+    guards_overflow: bool
+    epilogue: Formula
+
+    def emit(self, function: Function) -> None:
+        engine = Engine(function, self.dtype)
+        m, k, n, most_rows, most_steps, most_columns, down, across = (function.next_index() for _ in range(8))
+        left = Left(engine, self.packs_left)
+        if self.packs_right:
+            right = Right(engine)
+        else:
+            weights, stack = function.next_pointer(self.dtype), Axes(engine)
+        block, epilogue = Block(engine), Epilogue(engine, self.epilogue)
+        bound = _SumBound(engine) if self.guards_overflow else None
+
+        item, top = function.task // across // down, function.task // across % down * most_rows
+        row, rows = item * m + top, (m - top).minimum(most_rows)
+        column = function.task % across * most_columns
+        columns = (n - column).minimum(most_columns)
+        with function.loop(0, k.maximum(1), most_steps) as step:
+            steps = (k - step).minimum(most_steps)
+            a = left.rows(row, rows, step, steps)
+            if self.packs_right:
+                panels = upcoming = right.panels(item, step, steps, column, columns)
+                depth, first_step = steps, function.index(0)
+            else:
+                matrix = weights + read(stack.offsets(item, 1))
+                panels, depth, first_step = matrix + column * k, k, step
+                deeper, beside = (
+                    panels + (step + steps) * engine.tile.width,
+                    matrix + (column + columns) % n * k,
+                )
+                chosen = function.builder.select(step + steps < k, deeper.value, beside.value)
+                upcoming = Pointer(function.builder, chosen, self.dtype)
+            engine.multiply(
+                *a, panels, columns, depth, first_step, steps, block.start, block.stride, step, upcoming
+            )
+            if bound:
+                padded = engine.tile.padded
+                bound.add(a.start, rows * padded(steps), panels, steps * padded(columns), steps)
+        epilogue.finish(block, row, rows, column, columns)
+
+
+class _SumBound:
+    """Raises the flag unless Σ max|a|·max|b| shows that no sum of integers in the block wrapped."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine, self._scalar = engine, VectorEmitter(engine.function, 1)
+        self._total = Cell(engine.function, self._scalar.constant(0, DType.F64).value)
+
+    def add(self, a: Pointer, a_count: Index, b: Pointer, b_count: Index, steps: Index) -> None:
+        scalar = self._scalar
+        term = scalar.apply(Prim.MUL, self._largest(a, a_count), self._largest(b, b_count))
+        term = scalar.apply(Prim.MUL, term, scalar.cast(scalar.splat(steps), DType.F64))
+        total = scalar.apply(Prim.ADD, Vector(self._total.get(), DType.F64), term)
+        self._total.set(total.value)
+        limit = scalar.constant(self._engine.dtype.highest * (1 - 2.0**-10), DType.F64)  # room for rounding
+        self._engine.function.fault_if(scalar.any(scalar.apply(Prim.LT, limit, total)))
+
+    def _largest(self, start: Pointer, count: Index) -> Vector:
+        function, unsigned = self._engine.function, UNSIGNED[start.dtype.bits]
+        emitter = VectorEmitter(function, self._engine.tile.lanes)
+        top = Cell(function, emitter.constant(0, unsigned).value)
+        with function.loop(0, count, emitter.lanes) as at:
+            size = emitter.bitcast(emitter.apply(Prim.ABS, emitter.load(start + at)), unsigned)
+            top.set(emitter.apply(Prim.MAX, Vector(top.get(), unsigned), size).value)
+        first, *others = emitter.pieces(Vector(top.get(), unsigned), 1)
+        for other in others:
+            first = self._scalar.apply(Prim.MAX, first, other)
+        return self._scalar.cast(first, DType.F64)
