@@ -27,6 +27,10 @@ class Assessment:
         return analyze(self.program)
 
     @cached_property
+    def analysed(self) -> frozenset[Var]:
+        return frozenset(self.program.vars)
+
+    @cached_property
     def findings(self) -> dict[str, list[Finding]]:
         """By obligation id. A node answers for all of its primitives' hazards of one kind at once."""
         found = list(self.ranges.findings)

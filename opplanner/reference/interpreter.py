@@ -86,8 +86,13 @@ def trace(
     *,
     watch: Collection[Var] | None = None,
     matmul: Matmul | None = None,
+    memo: dict[Var, Array] | None = None,
 ) -> Trace:
-    """The values and taint of `roots`. `watch` limits whose hazards taint; `matmul` is a quicker equal."""
+    """The values and taint of `roots`.
+
+    `watch` limits whose hazards taint, `matmul` is a quicker equal of the primitive, and `memo` keeps clean
+    constants from one call to the next.
+    """
     kept = set(roots)
     steps = needed_for(kept)
     last_reader = {operand: var for var in steps for operand in var.operands}
@@ -101,11 +106,15 @@ def trace(
                 break
             if var.prim is Prim.INPUT:
                 values[var] = np.asarray(inputs[var.name])
+            elif memo is not None and var in memo:
+                values[var] = memo[var]
             else:
                 values[var] = np.asarray(compute(var, operands, sizes, matmul or fma_chains))
-            watched = watch is None or var in watch
-            if watched or outcome.taints:
-                outcome._follow(var, operands, sizes, watched)
+                watched = watch is None or var in watch
+                if watched or outcome.taints:
+                    outcome._follow(var, operands, sizes, watched)
+                if memo is not None and var.is_constant and var not in outcome.taints:
+                    memo[var] = values[var]
             for operand in var.operands:
                 if last_reader[operand] is var and operand not in kept:
                     values.pop(operand, None)

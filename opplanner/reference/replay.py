@@ -1,7 +1,7 @@
 """Runs a whole program with its checks, and lists what fails."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from opplanner.ir import Array, Check, Program, Role, Var
 from opplanner.reference.failures import Failure, failure_of, failure_of_sizes, failure_of_values
@@ -13,6 +13,7 @@ from opplanner.reference.values import Matmul, canonical
 class Replay:
     outputs: dict[str, Array] | None  # None after a fault, or where the sizes do not fit
     failures: list[Failure]  # operators' requirements, assumptions, hazards, a fault, then claims
+    values: Mapping[Var, Array] = field(default_factory=dict)  # of those in `also` that were reached
 
 
 def replay(
@@ -22,7 +23,9 @@ def replay(
     *,
     watch: Collection[Var] | None = None,
     checks: Iterable[Check] | None = None,
+    also: Iterable[Var] = (),
     matmul: Matmul | None = None,
+    memo: dict[Var, Array] | None = None,
 ) -> Replay:
     """By default all hazards taint and all checks are tested. The inputs' ranges are the caller's to test."""
     failures = size_failures(program, sizes)
@@ -32,9 +35,8 @@ def replay(
         check for check in (program.checks if checks is None else checks) if check.role is not Role.FACT
     ]
     sinks = program.sinks() if watch is None or watch else []
-    outcome = trace(
-        [*program.outputs.values(), *sinks, *_vars_of(tested)], inputs, sizes, watch=watch, matmul=matmul
-    )
+    roots = [*program.outputs.values(), *sinks, *_vars_of(tested), *also]
+    outcome = trace(roots, inputs, sizes, watch=watch, matmul=matmul, memo=memo)
     broken = _broken(tested, outcome)
     failures += [*broken[Role.REQUIREMENT], *broken[Role.ASSUMPTION]]
     failures += map(failure_of, outcome.hazards_reaching(sinks))
@@ -42,9 +44,9 @@ def replay(
         bad = zip(outcome.fault.var.operands, outcome.fault.operands, strict=True)
         var = next(var for var, value in reversed(list(bad)) if value is outcome.fault.result)
         echo = outcome.tainted(var).flat[outcome.fault.element]
-        return Replay(None, failures if echo else [*failures, failure_of(outcome.fault)])
+        return Replay(None, failures if echo else [*failures, failure_of(outcome.fault)], outcome.values)
     outputs = {name: canonical(outcome.values[var]) for name, var in program.outputs.items()}
-    return Replay(outputs, failures + broken[Role.CLAIM])
+    return Replay(outputs, failures + broken[Role.CLAIM], outcome.values)
 
 
 def size_failures(program: Program, sizes: Mapping[str, int]) -> list[Failure]:

@@ -39,6 +39,12 @@ class Bounds:
         """The declared range of a named size."""
         return self.ranges.get(name, (1, MAX_ELEMENTS))
 
+    def narrowed(self, ranges: Mapping[str, tuple[int, int]]) -> Bounds:
+        """The same knowledge, with some sizes in ranges that lie inside their own."""
+        bounds = Bounds({**self.ranges, **ranges})
+        bounds.element_counts, bounds._caps, bounds._equal = self.element_counts, self._caps, self._equal
+        return bounds
+
     def note_tensor(self, count: Size) -> None:
         """Record a tensor's element count, which a run checks against `MAX_ELEMENTS` before it starts."""
         if not isinstance(count, Sym) or count in self.element_counts:

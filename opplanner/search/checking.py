@@ -1,0 +1,107 @@
+"""`check`: proves what it can, searches for witnesses to the rest, and finds a way to a proof."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from opplanner.analysis.roundoff import error_bounds
+from opplanner.claims.spec import Spec
+from opplanner.ir import Property, Role
+from opplanner.ops.graph import Graph
+from opplanner.planner.execution import Options
+from opplanner.planner.interpreting import ieee_mode
+from opplanner.planner.obligations import Assessment
+from opplanner.planner.programs import program_for, spec_for
+from opplanner.planner.specialising import Specialiser
+from opplanner.planner.verdicts import Obligation, Report
+from opplanner.search import summary
+from opplanner.search.candidates import Candidates, Witness
+from opplanner.search.domain import suggest_domain
+from opplanner.search.keep_f32 import nodes_to_keep
+from opplanner.search.properties import refute
+from opplanner.search.trials import Trials
+from opplanner.search.witnesses import find_witnesses
+
+_UNMET = "No input was found that meets the assumptions. If there is none, what is proved is about nothing."
+
+
+def check(
+    graph: Graph,
+    *,
+    dims: Mapping[str, Any] | None = None,
+    ranges: Mapping[str, Any] | None = None,
+    assume: Sequence[str] | None = None,
+    require: Sequence[str] | None = None,
+    waive: Mapping[str, str] | None = None,
+    precision: str | None = None,
+    keep_f32: Sequence[str] | None = None,
+    progress: Callable[[str], None] | None = None,
+) -> Report:
+    """End each obligation of `graph` in a proof for the whole domain or in a failing input, where it can.
+
+    The keys up to `keep_f32` are those of a spec file, and add to the graph's own. `progress` is told of
+    each phase as it starts.
+    """
+    spec = spec_for(
+        graph,
+        dims=dims,
+        ranges=ranges,
+        assume=assume,
+        require=require,
+        waive=waive,
+        precision=precision,
+        keep_f32=keep_f32,
+    )
+    declared = {name: source.range for name, source in graph.inputs.items() if source.range}
+    with ieee_mode():
+        return _report(
+            graph, spec.model_copy(update={"ranges": declared | spec.ranges}), progress or (lambda _: None)
+        )
+
+
+def _report(graph: Graph, spec: Spec, announce: Callable[[str], None]) -> Report:
+    announce("Expanding operators")
+    assessment = Assessment(program_for(graph, spec), spec.waive)
+    announce("Proving")
+    obligations, domain = assessment.obligations, None
+    kept = list(spec.keep_f32) if spec.precision else None
+    if not assessment.is_settled:
+        announce("Searching for failing inputs")
+        witnesses = _witnesses(graph, spec, assessment)
+        obligations = tuple(_refuted(o, witnesses[o.id]) if o.id in witnesses else o for o in obligations)
+        announce("Looking for a domain that is proved")
+        domain = suggest_domain(graph, spec, assessment)
+        if spec.precision:
+            announce("Choosing nodes to keep in f32")
+            kept = nodes_to_keep(graph, spec, assessment)
+    announce("Bounding round-off")
+    errors = error_bounds(assessment.program, assessment.ranges)
+    notes = [*summary.waiver_notes(spec, assessment), *summary.precision_notes(graph, spec, assessment)]
+    if not _assumptions_can_hold(assessment):
+        notes.append(_UNMET)
+    outputs, nodes = (
+        summary.outputs_of(graph, assessment, errors),
+        summary.nodes_of(graph, assessment, errors),
+    )
+    return Report(graph.name, spec, obligations, outputs, nodes, domain, kept, tuple(notes))
+
+
+def _witnesses(graph: Graph, spec: Spec, assessment: Assessment) -> dict[str, Witness]:
+    trials = Trials(assessment, Specialiser(graph, spec, Options()))
+    witnesses = find_witnesses(trials) if trials.goes_on() else {}
+    for obligation in assessment.unguardable():
+        finding = assessment.findings[obligation.id][0]
+        if isinstance(finding.about, Property) and (witness := refute(assessment, finding)):
+            witnesses[obligation.id] = witness
+    return witnesses
+
+
+def _refuted(obligation: Obligation, witness: Witness) -> Obligation:
+    message = f"{obligation.message} Witness: {witness.message}"
+    return replace(obligation, status="refuted", message=message, inputs=witness.inputs)
+
+
+def _assumptions_can_hold(assessment: Assessment) -> bool:
+    if not any(check.role is Role.ASSUMPTION for check in assessment.program.checks):
+        return True
+    return Candidates(assessment.program).is_inhabited()

@@ -1,0 +1,254 @@
+"""Works out a narrower domain, as wide as it can, under which every obligation is proved."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, Literal, TypeAlias
+
+from opplanner.analysis.findings import Finding
+from opplanner.claims.spec import Spec, input_range
+from opplanner.claims.syntax import quoted
+from opplanner.ir import Check, Prim, Program, Property, Role, Var
+from opplanner.ir.program import needed_for
+from opplanner.ops.graph import Graph
+from opplanner.planner.obligations import Assessment
+from opplanner.planner.programs import program_for
+from opplanner.search.boxes import Ends, Widening
+from opplanner.search.candidates import Candidates
+from opplanner.shapes import MAX_ELEMENTS, Bounds, SizeCondition, symbol, symbols_of
+
+Key: TypeAlias = tuple[Literal["dims", "ranges"], str]
+Box: TypeAlias = dict[Key, Ends]
+
+_SMALL_PROGRAM = 300  # primitives; a larger one is analysed only as far as the findings in hand
+_SMALL_BUDGET, _WHOLE_ANALYSES = 24_000, 12  # in primitives analysed
+_CLAIM_COST = 20  # of bounding round-off, in analyses of ranges
+_ROUNDS = 6
+
+
+def suggest_domain(graph: Graph, spec: Spec, assessment: Assessment) -> dict[str, Any] | None:
+    """The whole domain, with what `spec` already declares, in the form that `check` takes."""
+    narrowed = _Narrowing(graph, assessment).run(spec, assessment)
+    if narrowed is None:
+        return None
+    return {
+        "dims": {name: list(ends) for name, ends in narrowed.dims.items()},
+        "ranges": {name: list(ends) for name, ends in narrowed.ranges.items()},
+        "assume": list(narrowed.assume),
+    }
+
+
+class _Narrowing:
+    def __init__(self, graph: Graph, assessment: Assessment) -> None:
+        self._graph, self._waivers = graph, assessment.waivers
+        self._budget = max(_SMALL_BUDGET, _WHOLE_ANALYSES * len(assessment.program.vars))
+
+    def run(self, spec: Spec, assessment: Assessment) -> Spec | None:
+        declared = {*(("dims", name) for name in spec.dims), *(("ranges", name) for name in spec.ranges)}
+        for _ in range(_ROUNDS):
+            findings = _unknown(assessment)
+            hopeless = any(
+                isinstance(f.about, Property) and f.about.kind not in ("error", "exact") for f in findings
+            )
+            if hopeless or assessment.program.deferred:
+                return None
+            narrowed = self._narrowed(spec, assessment.program, findings, declared)
+            if narrowed is None or narrowed == spec:
+                return None
+            spec, assessment = narrowed, Assessment(program_for(self._graph, narrowed), spec.waive)
+            if assessment.is_settled:
+                return spec if Candidates(assessment.program).is_inhabited() else None
+        return None
+
+    def _narrowed(
+        self, spec: Spec, program: Program, findings: list[Finding], declared: set[Any]
+    ) -> Spec | None:
+        """Sizes come first, since the program changes with them."""
+        checks = (finding.about for finding in findings if isinstance(finding.about, Check))
+        if on_sizes := [check.condition for check in checks if not isinstance(check.condition, Var)]:
+            return _for_sizes(spec, program, on_sizes)
+        groups = [findings] if len(program.vars) <= _SMALL_PROGRAM else _by_inputs(program, findings)
+        for group in groups:
+            narrowed = self._for_values(spec, program, group, declared)
+            if narrowed is None:
+                return None
+            if narrowed.assume != spec.assume:
+                return narrowed
+            spec = narrowed
+        return spec
+
+    def _for_values(
+        self, spec: Spec, program: Program, findings: list[Finding], declared: set[Any]
+    ) -> Spec | None:
+        """What the user has not declared is narrowed first, and an assumption is tried before the rest."""
+        part = _part_for(program, findings)
+        cone = needed_for(var for finding in findings for var in _vars_of(finding))
+        limits = _limits(_within(part, _box_of(spec, program)), cone)
+        ranges = {key: ends for key, ends in limits.items() if key[0] == "ranges"}
+        open_ranges = {key: ends for key, ends in ranges.items() if key not in declared}
+        undeclared = {key: ends for key, ends in limits.items() if key not in declared}
+        if box := self._widest(part, limits, open_ranges, undeclared):
+            return self._with_empty_rows_assumed_away(_with_box(spec, box), spec, program, findings)
+        for assumption in _row_assumptions(program, [name for _, name in ranges]):
+            if self._proves(assumed := _with_assumption(spec, assumption), findings):
+                return assumed
+        sizes = {key: ends for key, ends in limits.items() if key not in ranges}
+        box = self._widest(part, limits, ranges, sizes, limits)
+        return (
+            self._with_empty_rows_assumed_away(_with_box(spec, box), spec, program, findings) if box else None
+        )
+
+    def _with_empty_rows_assumed_away(
+        self, spec: Spec, wider: Spec, program: Program, findings: list[Finding]
+    ) -> Spec:
+        """A mask that had to lose its 0 gets it back where no row may be all 0."""
+        for name, (lo, hi) in spec.ranges.items():
+            was = wider.ranges.get(name, (program.ranges[name].lo, 0))[0]
+            for assumption in _row_assumptions(program, [name]) if was <= 0 < lo <= 1 <= hi else ():
+                for top in dict.fromkeys((hi, 1)):
+                    assumed = _with_assumption(_with_box(spec, {("ranges", name): (0, top)}), assumption)
+                    if self._proves(assumed, findings):
+                        return assumed
+        return spec
+
+    def _widest(self, part: Program, limits: Box, *choices: Box) -> Box | None:
+        """The first of `choices` in which narrowing succeeds, with only the ranges that it changed."""
+        for free in {tuple(choice): choice for choice in choices if choice}.values():
+            box = Widening(free, lambda box: self._accepts(_within(part, limits | box))).widest()
+            if box is not None:
+                return {key: ends for key, ends in box.items() if ends != limits[key]}
+        return None
+
+    def _proves(self, spec: Spec, findings: Sequence[Finding]) -> bool:
+        if self._budget < 0:
+            return False
+        assessment = Assessment(program_for(self._graph, spec), spec.waive)
+        self._budget -= 2 * len(assessment.program.vars)
+        wanted = {(finding.kind, finding.node) for finding in findings}
+        return not any((finding.kind, finding.node) in wanted for finding in _unknown(assessment))
+
+    def _accepts(self, program: Program) -> bool:
+        self._budget -= (len(program.vars) + 8) * (_CLAIM_COST if program.properties else 1)
+        if self._budget < 0 or not Assessment(program, self._waivers).is_settled:
+            return False
+        return (
+            not any(c.role is Role.ASSUMPTION for c in program.checks) or Candidates(program).is_inhabited()
+        )
+
+
+def _unknown(assessment: Assessment) -> list[Finding]:
+    names = (o.id for o in assessment.obligations if o.status == "unknown")
+    return [finding for name in names for finding in assessment.findings.get(name, ()) if not finding.proved]
+
+
+def _for_sizes(spec: Spec, program: Program, conditions: Sequence[SizeCondition]) -> Spec | None:
+    names = sorted({name for condition in conditions for name in condition.symbols()})
+    limits: Box = {("dims", name): program.bounds.range_of(name) for name in names}
+
+    def accepts(box: Box) -> bool:
+        bounds = Bounds(
+            program.bounds.ranges | {name: (int(lo), int(hi)) for (_, name), (lo, hi) in box.items()}
+        )
+        return all(condition.decide(bounds) for condition in conditions)
+
+    # Sizes that must agree are better tied together than each pinned to one value.
+    for a, b in ((a, b) for a in names for b in names if a < b):
+        tied = Bounds(program.bounds.ranges)
+        tied.note_equal(symbol(a), symbol(b))
+        if any(condition.decide(tied) for condition in conditions):
+            return _with_assumption(spec, f"{quoted(a)} == {quoted(b)}")
+    space = Candidates(program).sizes
+    start = space.first(lambda sizes: space.fits(sizes) and all(c.holds(sizes) for c in conditions))
+    box = Widening(limits, accepts, [{key: start[key[1]] for key in limits}] if start else []).widest()
+    return (
+        None
+        if box is None
+        else _with_box(spec, {key: ends for key, ends in box.items() if ends != limits[key]})
+    )
+
+
+def _vars_of(finding: Finding) -> list[Var]:
+    about = finding.about
+    var = about.var if isinstance(about, Property) else about.condition if isinstance(about, Check) else about
+    return [var] if isinstance(var, Var) else []
+
+
+def _by_inputs(program: Program, findings: Iterable[Finding]) -> list[list[Finding]]:
+    """Findings that depend on the same inputs, leaving out those that lie behind another group's inputs."""
+    sources: dict[Var, frozenset[str]] = {}
+    for var in program.vars:
+        own = frozenset([var.name] if var.prim is Prim.INPUT else [])
+        sources[var] = own.union(*(sources[operand] for operand in var.operands))
+    groups: dict[frozenset[str], list[Finding]] = {}
+    for finding in findings:
+        groups.setdefault(sources[_vars_of(finding)[0]], []).append(finding)
+    return [group for names, group in groups.items() if not any(other < names for other in groups)]
+
+
+def _part_for(program: Program, findings: Sequence[Finding]) -> Program:
+    """Enough of the program to decide `findings`. Hazards in it count as soon as they reach one of those."""
+    if len(program.vars) <= _SMALL_PROGRAM or any(isinstance(f.about, Property) for f in findings):
+        return program
+    roots = [var for finding in findings for var in _vars_of(finding)]
+    nodes = {var.node for var in needed_for(roots)}
+    abouts = {finding.about for finding in findings}
+    checks = [
+        check
+        for check in program.checks
+        if check in abouts
+        or check.role is Role.ASSUMPTION
+        or (check.role is Role.FACT and check.node in nodes)
+    ]
+    conditions = [check.condition for check in checks if isinstance(check.condition, Var)]
+    outputs = {str(var.index): var for var in roots}
+    cone = needed_for([*roots, *conditions, *program.inputs.values()])
+    return replace(program, vars=cone, outputs=outputs, checks=tuple(checks), properties=())
+
+
+def _limits(program: Program, cone: Iterable[Var]) -> Box:
+    limits: Box = {}
+    for var in cone:
+        sizes = [*var.shape, *(var.array.flat if var.prim is Prim.SIZES else ())]
+        for name in sorted({name for size in sizes for name in symbols_of(size)}):
+            limits["dims", name] = program.bounds.range_of(name)
+        if var.prim is Prim.INPUT:
+            limits["ranges", var.name] = program.ranges[var.name].lo, program.ranges[var.name].hi
+    return limits
+
+
+def _box_of(spec: Spec, program: Program) -> Box:
+    """The spec's ends, inside those that the program was made for."""
+    box: Box = {("ranges", name): ends for name, ends in spec.ranges.items()}
+    for name, (lo, hi) in spec.dims.items():
+        least, most = program.bounds.range_of(name)
+        box["dims", name] = max(lo, least), min(hi, most)
+    return box
+
+
+def _within(program: Program, box: Box) -> Program:
+    ranges, dims = dict(program.ranges), {}
+    for (kind, name), (lo, hi) in box.items():
+        if kind == "dims":
+            dims[name] = int(lo), min(int(hi), MAX_ELEMENTS)
+        else:
+            ranges[name] = input_range(name, program.inputs[name].dtype, (lo, hi), ranges[name].finite)
+    return replace(program, ranges=ranges, bounds=program.bounds.narrowed(dims))
+
+
+def _with_box(spec: Spec, box: Box) -> Spec:
+    keys = {
+        kind: {name: ends for (of, name), ends in box.items() if of == kind} for kind in ("dims", "ranges")
+    }
+    return spec.overridden_by(Spec.of(keys))
+
+
+def _with_assumption(spec: Spec, assumption: str) -> Spec:
+    return spec.overridden_by(Spec.of({"assume": assumption}))
+
+
+def _row_assumptions(program: Program, names: Iterable[str]) -> Iterator[str]:
+    """That a mask has no empty row, for each input that may be a mask."""
+    for name in names:
+        var, allowed = program.inputs[name], program.ranges[name]
+        if not var.dtype.is_float or (allowed.lo, allowed.hi) == (0, 1):
+            axes = (axis for axis in reversed(range(len(var.shape))) if var.shape[axis] != 1)
+            yield from (f"sum({quoted(name)}, axis={axis}) >= 1" for axis in axes)

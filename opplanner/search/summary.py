@@ -1,0 +1,121 @@
+"""The parts of a report that describe the graph: its outputs, its nodes, and notes."""
+
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from opplanner.arithmetic import arrays
+from opplanner.claims.spec import Spec
+from opplanner.errors import did_you_mean
+from opplanner.ir import DType, Var
+from opplanner.ops.graph import Graph
+from opplanner.planner.obligations import Assessment
+from opplanner.planner.verdicts import NodeSummary, Output
+
+if TYPE_CHECKING:
+    from opplanner.analysis.roundoff import ErrorBound
+
+_CONSTANTS_NAMED = 8
+
+
+def outputs_of(graph: Graph, assessment: Assessment, errors: Mapping[str, "ErrorBound"]) -> dict[str, Output]:
+    program, outputs = assessment.program, {}
+    for name in graph.outputs:
+        if name not in program.outputs:
+            outputs[name] = Output(None, None)
+            continue
+        var, error = program.outputs[name], errors[name]
+        scale, ends = program.scales.get(name, 1), _proved_range(assessment, var)
+        outputs[name] = Output(
+            var.dtype.value, _shape(var), scale, ends, error.bound, list(error.contributors)
+        )
+    return outputs
+
+
+def nodes_of(
+    graph: Graph, assessment: Assessment, errors: Mapping[str, "ErrorBound"]
+) -> tuple[NodeSummary, ...]:
+    program = assessment.program
+    makers = {value: node.name for node in program.nodes.values() for value in node.outputs if value}
+    local = {node: amount for error in errors.values() for node, amount in error.local.items()}
+    summaries = []
+    for node in program.nodes.values():
+        var = program.values[next(filter(None, node.outputs))]
+        reads = dict.fromkeys(
+            makers.get(name, name) for name in node.inputs if name and name not in graph.constants
+        )
+        ends = _proved_range(assessment, var)
+        summaries.append(
+            NodeSummary(
+                node.name,
+                node.operator.name,
+                list(reads),
+                var.dtype.value,
+                _shape(var),
+                ends,
+                local.get(node.name),
+            )
+        )
+    return tuple(summaries)
+
+
+def waiver_notes(spec: Spec, assessment: Assessment) -> Iterator[str]:
+    statuses = {obligation.id: obligation.status for obligation in assessment.obligations}
+    for name in spec.waive:
+        if name not in statuses:
+            others = [other for other, status in statuses.items() if status == "unknown"]
+            yield f"The waiver {name} matches nothing. {did_you_mean(name, others)}"
+        elif statuses[name] == "proved":
+            yield f"The waiver {name} matches nothing that is open: that obligation is proved."
+
+
+def precision_notes(graph: Graph, spec: Spec, assessment: Assessment) -> Iterator[str]:
+    """Constants that the precision turns into zero or infinity."""
+    if spec.precision is None:
+        return
+    kept = set(spec.keep_f32)
+    read = {
+        name for node in assessment.program.nodes.values() if node.name not in kept for name in node.inputs
+    }
+    losses = []
+    for name, constant in graph.constants.items():
+        x = constant.array
+        if name in read and DType.of(x).is_float:
+            x = x.astype(np.float64 if x.itemsize == 8 else np.float32, copy=False)
+            size = np.abs(x)
+            extreme = x[((size > 0) & (size < 1e-7)) | ((size > 6e4) & (size < np.inf))]
+            rounded = arrays.cast(arrays.cast(extreme, DType(spec.precision)), DType.F32)
+            for lost, fate in ((np.isinf(rounded), "infinite"), (rounded == 0, "zero")):
+                if lost.any():
+                    losses.append(
+                        (fate == "zero", -lost.sum() / x.size, _loss(name, extreme[lost], x.size, fate))
+                    )
+    for *_, text in sorted(losses)[:_CONSTANTS_NAMED]:
+        yield f"In {spec.precision}, {text}."
+    if rest := sorted(losses)[_CONSTANTS_NAMED:]:
+        yield f"In {spec.precision}, {len(rest)} more constants hold values that become zero or infinite."
+
+
+def _loss(name: str, lost: np.ndarray, size: int, fate: str) -> str:
+    if size == 1:
+        return f"the constant {name} ({lost[0]!s}) becomes {fate}"
+    return f"{lost.size} of the {size} values of the constant {name} become {fate}"
+
+
+def _shape(var: Var) -> list[int | str]:
+    return [size if isinstance(size, int) else str(size) for size in var.shape]
+
+
+def _proved_range(assessment: Assessment, var: Var) -> list[float] | None:
+    """None where an element may not be finite."""
+    ranges = assessment.ranges
+    if (
+        var not in assessment.analysed
+        or ranges.may_be_tainted(var)
+        or ranges.may_be_nan(var)
+        or ranges.may_be_infinite(var)
+    ):
+        return None
+    ends = ranges.interval(var)
+    return None if ends is None else [float(end) if var.dtype.is_float else int(end) for end in ends]

@@ -1,0 +1,107 @@
+"""Replays candidate inputs within a budget, and keeps those that refute an obligation."""
+
+from collections.abc import Iterable, Mapping
+
+from opplanner import reference
+from opplanner.errors import Error
+from opplanner.ir import Array, Check, Property, Role, Var
+from opplanner.planner.interpreting import quick_matmul
+from opplanner.planner.obligations import RUN_TIME_SHAPE, Assessment
+from opplanner.planner.specialising import Specialiser
+from opplanner.search.candidates import Candidates, Inputs, Witness
+from opplanner.search.sizes import SECOND, SizeSpace
+
+_SMALL_BUDGET, _LARGE_BUDGET = 2 * SECOND, 12 * SECOND
+_FEWEST_RUNS, _AMPLE_RUNS = 4, 300
+
+
+class Trials:
+    def __init__(self, assessment: Assessment, specialiser: Specialiser) -> None:
+        self.program, self._specialiser = assessment.program, specialiser
+        self.candidates = Candidates(self.program)
+        unknown = {o.id for o in assessment.obligations if o.status == "unknown"}
+        self.targets = {
+            name: [finding for finding in group if not finding.proved]
+            for name, group in assessment.findings.items()
+            if name in unknown and not isinstance(group[0].about, Property)
+        }
+        self._deferred = [
+            name for node in self.program.deferred if (name := f"{RUN_TIME_SHAPE}@{node}") in unknown
+        ]
+        self._ids = {(f.about, f.kind): name for name, group in self.targets.items() for f in group}
+        self._watch = {f.about for f in assessment.open_findings if isinstance(f.about, Var)}
+        self._memo: dict[Var, Array] = {}
+        self.witnesses: dict[str, Witness] = {}
+        least = self.candidates.sizes.cost(
+            self.candidates.sizes.smallest or dict.fromkeys(self.candidates.sizes.ends, 1)
+        )
+        self.budget = max(min(max(_AMPLE_RUNS * least, _SMALL_BUDGET), _LARGE_BUDGET), _FEWEST_RUNS * least)
+        self.spent = 0
+
+    @property
+    def remaining(self) -> list[str]:
+        return [name for name in (*self.targets, *self._deferred) if name not in self.witnesses]
+
+    def goes_on(self, share: float = 1) -> bool:
+        """Whether anything is left to refute, within this share of the budget."""
+        return self.spent < self.budget * share and len(self.witnesses) < len(self.targets) + len(
+            self._deferred
+        )
+
+    def run(
+        self, inputs: Inputs, sizes: Mapping[str, int], also: Iterable[Var] = ()
+    ) -> tuple[dict[str, Witness], Mapping[Var, Array]]:
+        """What these inputs refute, by obligation id, and the values of `also`. Nothing is recorded."""
+        cost = self.candidates.sizes.cost(sizes)
+        replay = reference.replay(
+            self.program, inputs, sizes, watch=self._watch, also=also, matmul=quick_matmul, memo=self._memo
+        )
+        self.spent += cost if replay.outputs is not None else cost // 8
+        if any(map(_is_outside, replay.failures)) or (
+            replay.outputs is None and self.candidates.broken_assumptions(inputs, sizes)
+        ):
+            return {}, {}
+        found = {
+            self._ids[key]: f.message for f in replay.failures if (key := (f.about, f.kind)) in self._ids
+        }
+        if self.program.deferred:
+            found = self._confirmed(found, inputs, sizes)
+        return {name: Witness(inputs, message) for name, message in found.items()}, replay.values
+
+    def record(self, found: Mapping[str, Witness]) -> None:
+        self.witnesses = {**found, **self.witnesses}
+
+    def _confirmed(
+        self, found: Mapping[str, str], inputs: Inputs, sizes: Mapping[str, int]
+    ) -> dict[str, str]:
+        """What fails in the whole graph, once its shapes are known."""
+        self.spent += SECOND // 50 + 4 * self.candidates.sizes.cost(sizes)
+        try:
+            program = self._specialiser.assess(inputs, sizes)[0].program
+            if SizeSpace(program, ()).cost({}) > self.budget // 8:
+                return {}
+            failures = reference.replay(program, inputs, {}, matmul=quick_matmul).failures
+            if any(map(_is_outside, failures)):
+                return {}
+            errors: list[Error] = [failure.error() for failure in failures]
+        except Error as error:
+            errors = [] if error.code in ("shape-overflow", "limit-exceeded") else [error]
+        except MemoryError:
+            return {}
+        failed = {(error.code, error.node) for error in errors}
+        kept = {
+            name: text
+            for name, text in found.items()
+            if (self.targets[name][0].kind, self.targets[name][0].node) in failed
+        }
+        for error in errors:
+            own = f"{RUN_TIME_SHAPE}@{error.node}"
+            if error.node not in self.program.nodes and (own in self._deferred or len(self._deferred) == 1):
+                kept[own if own in self._deferred else self._deferred[0]] = (
+                    f"{error.code} at {error.node}: {error.message}"
+                )
+        return kept
+
+
+def _is_outside(failure: reference.Failure) -> bool:
+    return isinstance(failure.about, Check) and failure.about.role is Role.ASSUMPTION
