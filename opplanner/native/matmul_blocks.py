@@ -8,8 +8,8 @@ from opplanner.native.launch import divide_up
 from opplanner.native.matmul_tiles import Tile
 
 # With 4-byte elements, a block of the left operand and one of sums take about half of a 512 KiB cache.
-_DEPTH = 384
-_ROWS = 96
+_DEPTH = 768
+_ROWS = 48
 _COLUMNS = 384
 # Where the right operand is packed during the run, more rows share that work.
 _ROWS_WHEN_PACKING = 256

@@ -31,7 +31,8 @@ class Tile(NamedTuple):
         """As many sums as the registers hold beside one row of the panel and one element of the left."""
         lanes, vectors = target.vector_bits // dtype.bits, target.registers // 8
         if dtype.is_float and target.has_fma:
-            return cls(6, vectors, lanes, 4)
+            # Unrolled further for AArch64, LLVM hoists loads until the sums spill.
+            return cls(6, vectors, lanes, 4 if target.is_x86 else 2)
         return cls(4, 2, lanes, 1)  # a step takes several instructions, which need registers too
 
     @property
@@ -60,7 +61,10 @@ class Multiply:
         sums, stride = function.next_pointer(self.dtype), function.next_index()
         resume, upcoming = function.next_index(), function.next_pointer(self.dtype)
         # The tiles of one panel share the work of fetching the next, so that memory is never waited for.
-        pace = (function.index(2 * _LINE - 1) // ((rows + (tile.rows - 1)) // tile.rows) + 1).minimum(_LINE)
+        tiles = (rows + (tile.rows - 1)) // tile.rows
+        pace = ((tiles + (tile.unroll * tile.width * self.dtype.bits // 8 - 1)) // tiles).minimum(
+            _lines_ahead(tile, self.dtype) * _LINE
+        )
         with function.loop(0, columns, tile.width) as column:
             width = tile.padded(columns - column).minimum(tile.width)
             panel = panels + column * depth + first_step * width
@@ -83,6 +87,11 @@ class Multiply:
                     with function.when(fits):
                         _emit_tile(function, shape, place, ahead, pace)
                 position.set((row + height).value)
+
+
+def _lines_ahead(tile: Tile, dtype: DType) -> int:
+    """How many lines of the next panel a turn of the loop asks for: up to half of those that it reads."""
+    return min(tile.unroll * tile.width * dtype.bits // (16 * _LINE), 4)
 
 
 class _Place(NamedTuple):
@@ -130,10 +139,10 @@ def _emit_tile(function: Function, tile: Tile, place: _Place, ahead: Cell, pace:
     with function.loop(0, unrolled, tile.unroll) as k:
         for later in range(tile.unroll):
             step(k, later)
-        for _ in range(tile.unroll * row_bytes // (2 * _LINE)):
-            wanted = Pointer(function.builder, ahead.get(), DType.U8)
-            function.prefetch(wanted, level=2)
-            ahead.set((wanted + pace).value)
+        wanted = Pointer(function.builder, ahead.get(), DType.U8)
+        for line in range(_lines_ahead(tile, dtype)):
+            function.prefetch(wanted + line * _LINE, level=2)
+        ahead.set((wanted + pace).value)
     if tile.unroll > 1:
         with function.loop(unrolled, place.steps) as k:
             step(k, 0)

@@ -1,13 +1,26 @@
+from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
 import pytest
 from support.fusion import Sketch, assert_same_bits, expected, run
-from support.matmul import CASES, CPUS, SIZES, arrays_for, program_of, softmax
+from support.matmul import (
+    CASES,
+    CPUS,
+    SIZES,
+    arrays_for,
+    attention,
+    dense_layer,
+    plain,
+    program_of,
+    softmax,
+    transposed,
+)
 
 from opplanner.ir import DType, hazards_of
-from opplanner.native import compile_program, matmul_arrays
-from opplanner.schedule import Guards, steps
+from opplanner.native import Executable, compile_program, matmul_arrays
+from opplanner.native.target import host_target
+from opplanner.schedule import Guards, schedule_of, steps
 
 
 def nearest_f32(exact):
@@ -100,3 +113,14 @@ def test_integers_wrap_and_raise_the_flag(dtype, excess):
     assert (wrapped != exact).any()
     assert run(program, [a, b], guards=guards)[1]
     np.testing.assert_array_equal(run(program, [a, b])[0][0], wrapped)
+
+
+@pytest.mark.parametrize("case", [plain, transposed, dense_layer, attention])
+@pytest.mark.parametrize("vector_bits", [128, 512])
+def test_the_tiles_of_neon_and_avx_512(case, vector_bits):
+    """LLVM splits vectors and spills registers, so any machine with fma can run those shapes."""
+    program, sizes = program_of(case), SIZES[3]
+    target = replace(host_target(), vector_bits=vector_bits, registers=32)
+    executable = Executable(schedule_of(program, Guards()), list(program.inputs.values()), target, threads=2)
+    arrays = arrays_for(program, sizes)
+    assert_same_bits(executable.bind(sizes)(arrays)[0], expected(program, arrays, sizes))
