@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from enum import StrEnum, auto
 from functools import cache
 from importlib import resources
@@ -44,6 +45,15 @@ def _dtypes(names: Any) -> Any:
     if not isinstance(names, list | tuple):
         return names
     return [dtype for name in names for dtype in _GROUPS.get(str(name).lower(), [str(name).lower()])]
+
+
+def dtype_names(dtypes: Iterable[DType]) -> str:
+    """As a contract writes them, with a group's name for its members."""
+    names = list(dict.fromkeys(map(str, dtypes)))
+    for group, members in _GROUPS.items():
+        if set(members) <= set(names):
+            names = [*(name for name in names if name not in members), group]
+    return ", ".join(names)
 
 
 DTypes = Annotated[tuple[DType, ...], BeforeValidator(_dtypes, list[str] | str)]

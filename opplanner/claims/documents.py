@@ -97,6 +97,8 @@ def parse_yaml(content: bytes, path: str, code: str) -> Document:
         _Composer(document).compose(yaml.parse(content, yaml.CBaseLoader))
     except yaml.MarkedYAMLError as bad:
         line = bad.problem_mark.line + 1 if bad.problem_mark else 1
+        if "nesting" in str(bad.problem):  # libyaml looks ahead, and may meet its own limit first
+            raise _too_deep(document, line) from None
         within = f" {bad.context} from line {bad.context_mark.line + 1}" if bad.context_mark else ""
         fix = "Indent with spaces, close each bracket, and quote text that holds ': ' or starts with ` or @."
         raise document.error(line, f"This is not YAML: {bad.problem}{within}.", fix) from None
@@ -141,6 +143,7 @@ class _Open:
     first: int = 0  # how many values came before it
     depth: int = 0  # of what it holds
     key: str | None = None  # that awaits its value
+    merges: bool = False  # whether it has the key <<, without quotes
 
     @property
     def wants_key(self) -> bool:
@@ -163,8 +166,9 @@ class _Composer:
                 fix = "Remove the tag; quotes make text of anything."
                 raise self.document.error(line, f"The tag {event.tag} has no meaning here.", fix)
             if kind is yaml.ScalarEvent:
-                literal = event.style or self.stack[-1].wants_key
-                value = event.value if literal else plain_scalar(event.value)
+                top = self.stack[-1]
+                value = event.value if event.style or top.wants_key else plain_scalar(event.value)
+                top.merges |= value == "<<" and top.wants_key and not event.style
                 self.add(value, line)
                 if event.anchor:
                     self.anchors[event.anchor] = value, 1, 0
@@ -219,7 +223,7 @@ class _Composer:
 
     def close(self) -> None:
         done = self.stack.pop()
-        if "<<" in done.items and type(done.items) is dict:
+        if done.merges:
             self.merge(done)
         self.stack[-1].depth = max(self.stack[-1].depth, done.depth + 1)
         if done.anchor:

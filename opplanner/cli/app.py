@@ -8,7 +8,9 @@ from typing import Annotated, Any
 import typer
 
 from opplanner.cli.check import check
+from opplanner.cli.conform import conform
 from opplanner.cli.failures import failures_reported
+from opplanner.cli.ops import ops
 from opplanner.cli.plan import plan
 from opplanner.cli.run import run
 from opplanner.cli.source import Source
@@ -57,5 +59,5 @@ def _register(command: Callable[..., None]) -> None:
     app.command()(invoke)
 
 
-for _command in (check, run, plan):
+for _command in (check, run, plan, ops, conform):
     _register(_command)

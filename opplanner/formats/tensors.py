@@ -5,8 +5,8 @@ import os
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import IO, Any
 
@@ -62,8 +62,10 @@ def write_tensors(path: str | os.PathLike[str], arrays: Mapping[str, Array]) -> 
         if suffix == ".safetensors":
             file.write(to_safetensors(arrays))
             return
-        for name, stream in npy_streams(file, suffix, arrays):
-            npy.write_array(stream, np.asarray(arrays[name]), allow_pickle=False)
+        with npy_streams(file, suffix) as stream_of:
+            for name, array in arrays.items():
+                with stream_of(name) as stream:
+                    npy.write_array(stream, np.asarray(array), allow_pickle=False)
 
 
 def tensor_suffix(path: str | os.PathLike[str]) -> str:
@@ -89,15 +91,14 @@ def check_writable(path: str | os.PathLike[str], names: Mapping[str, Any]) -> st
     return suffix
 
 
-def npy_streams(file: IO[bytes], suffix: str, names: Mapping[str, Any]) -> Iterator[tuple[str, IO[bytes]]]:
-    """Where in an `.npy` or `.npz` file each array is to be written."""
+@contextmanager
+def npy_streams(file: IO[bytes], suffix: str) -> Iterator[Callable[[str], AbstractContextManager[IO[bytes]]]]:
+    """Gives a function that opens the place in an `.npy` or `.npz` file where the named array goes."""
     if suffix == ".npy":
-        yield next(iter(names)), file
+        yield lambda _: nullcontext(file)
         return
     with zipfile.ZipFile(file, "w") as archive:
-        for name in names:
-            with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as stream:
-                yield name, stream
+        yield lambda name: archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True)
 
 
 def to_safetensors(arrays: Mapping[str, Array]) -> bytes:

@@ -57,7 +57,7 @@ def _events(value: Any, depth: int) -> Iterator[yaml.Event]:
             yield from _events(item, depth + 1)
         yield yaml.SequenceEndEvent()
     elif isinstance(value, str):
-        yield yaml.ScalarEvent(None, None, (plain_scalar(value) == value, True), str(value))
+        yield yaml.ScalarEvent(None, None, (plain_scalar(value) == value != "<<", True), str(value))
     else:
         text = json.dumps(value).replace("Infinity", ".inf").replace("NaN", ".nan")
         yield yaml.ScalarEvent(None, None, (True, False), text)

@@ -1,0 +1,166 @@
+"""Tensors that stay in their files, and are read or written a slice at a time."""
+
+import json
+import math
+import os
+import shutil
+import struct
+import tempfile
+import zipfile
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import safetensors
+from numpy.lib import format as npy
+
+from opplanner.claims.file_errors import file_errors
+from opplanner.formats import tensors
+from opplanner.formats.atomic import atomic_file
+from opplanner.ir import Array, DType
+
+_BLOCK = 1 << 22
+
+
+@dataclass(frozen=True)
+class Stored:
+    file: IO[bytes]
+    offset: int
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    fortran: bool = False
+
+    def __getitem__(self, index: tuple[slice, ...]) -> Array:
+        """A copy. Only the span that holds it is mapped, and only for the moment."""
+        whole = (*index, *[slice(None)] * (len(self.shape) - len(index)))
+        turn = slice(None, None, -1 if self.fortran else 1)
+        (length, *rest), (outer, *inner) = self.shape[turn] or (1,), whole[turn] or (slice(None),)
+        first, stop, _ = outer.indices(length)
+        shape = (stop - first, *rest)
+        if math.prod(shape):
+            offset = self.offset + first * math.prod(rest) * self.dtype.itemsize
+            span: Array = np.memmap(self.file, self.dtype, "r", offset, shape)  # type: ignore[call-overload]
+        else:
+            span = np.empty(shape, self.dtype)
+        part = np.array(span[(slice(None), *inner)])
+        return part.reshape(()) if not self.shape else part.T if self.fortran else part
+
+    def __setitem__(self, index: tuple[slice, ...], value: Array) -> None:
+        """Only the last slice may be partial. Nothing is mapped: that would die on a full disk."""
+        axis = max(len(index) - 1, 0)
+        first = index[-1].start or 0 if index else 0
+        inner, length = math.prod(self.shape[axis + 1 :]), math.prod(self.shape[axis:])
+        runs = (
+            np.ravel(value).view(np.uint8).reshape(math.prod(self.shape[:axis]) or 1, -1)
+            if value.size
+            else ()
+        )
+        for number, run in enumerate(runs):
+            self.file.seek(self.offset + (number * length + first * inner) * self.dtype.itemsize)
+            self.file.write(run.data)
+        self.file.flush()
+
+
+class Store(ExitStack):
+    """Keeps the files open. Scratch files have no name, and lie in `folder`, which should be on a disk."""
+
+    def __init__(self, folder: Path | None = None) -> None:
+        super().__init__()
+        self.folder = folder
+
+    def read_tensors(self, path: str | os.PathLike[str]) -> dict[str, Stored]:
+        suffix = tensors.tensor_suffix(path)
+        if suffix == ".npy":
+            raise tensors.unnamed(path)
+        with tensors.reading(path):
+            file = self.enter_context(Path(path).open("rb"))
+            return _in_safetensors(file, path) if suffix == ".safetensors" else self._in_npz(file)
+
+    def read_tensor(self, path: str | os.PathLike[str], name: str | None = None) -> Stored:
+        if tensors.tensor_suffix(path) != ".npy":
+            found = self.read_tensors(path)
+            return found[tensors.chosen(found, name, path)]
+        with tensors.reading(path):
+            file = self.enter_context(Path(path).open("rb"))
+            shape, fortran, dtype = tensors.npy_header(file, os.path.getsize(path))
+            return Stored(file, file.tell(), shape, dtype, fortran)
+
+    def scratch(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Stored:
+        return Stored(self._scratch_file(), 0, shape, dtype)
+
+    def _scratch_file(self) -> IO[bytes]:
+        with file_errors(self.folder or tempfile.gettempdir(), "write"):
+            return self.enter_context(tempfile.TemporaryFile(dir=self.folder))
+
+    def _in_npz(self, file: IO[bytes]) -> dict[str, Stored]:
+        found = {}
+        with zipfile.ZipFile(file) as archive:
+            for name, member in tensors.npz_members(archive).items():
+                with archive.open(member) as stream:
+                    start = file.tell()
+                    shape, fortran, dtype = tensors.npy_header(stream, member.file_size)
+                    home, offset = file, start + stream.tell()
+                    if member.compress_type == zipfile.ZIP_STORED:
+                        while stream.read(_BLOCK):  # which tests the checksum
+                            pass
+                    else:
+                        home, offset = self._scratch_file(), 0
+                        shutil.copyfileobj(stream, home, _BLOCK)
+                        home.flush()
+                found[name] = Stored(home, offset, shape, dtype, fortran)
+        return found
+
+
+def write_stored(path: str | os.PathLike[str], scratch: Mapping[str, Stored]) -> None:
+    """As `write_tensors`, for the tensors of `Store.scratch`. Each gives up its room once it is copied."""
+    suffix = tensors.check_writable(path, scratch)
+    with atomic_file(path) as file:
+        if suffix == ".safetensors":
+            widest_first = dict(sorted(scratch.items(), key=lambda item: -item[1].dtype.itemsize))
+            file.write(_safetensors_header(widest_first))
+            for x in widest_first.values():
+                _move(x, file)
+            return
+        with tensors.npy_streams(file, suffix) as stream_of:
+            for name, x in scratch.items():
+                with stream_of(name) as stream:
+                    header = {"descr": npy.dtype_to_descr(x.dtype), "fortran_order": False, "shape": x.shape}
+                    npy.write_array_header_1_0(stream, header)
+                    _move(x, stream)
+
+
+def _move(x: Stored, stream: IO[bytes]) -> None:
+    x.file.seek(0)
+    shutil.copyfileobj(x.file, stream, _BLOCK)
+    x.file.close()
+
+
+def _in_safetensors(file: IO[bytes], path: str | os.PathLike[str]) -> dict[str, Stored]:
+    """The library validates the file, but does not tell where a tensor lies."""
+    safetensors.safe_open(path, "numpy")  # type: ignore[no-untyped-call]
+    (length,) = struct.unpack("<Q", file.read(8))
+    return {
+        name: Stored(
+            file, 8 + length + x["data_offsets"][0], tuple(x["shape"]), DType.parse(x["dtype"]).numpy
+        )
+        for name, x in json.loads(file.read(length)).items()
+        if name != "__metadata__"
+    }
+
+
+def _safetensors_header(scratch: Mapping[str, Stored]) -> bytes:
+    """The library writes only what is in memory."""
+    entries, end = {}, 0
+    for name, x in scratch.items():
+        start, end = end, end + math.prod(x.shape) * x.dtype.itemsize
+        entries[name] = {
+            "dtype": DType.parse(x.dtype.name).upper(),
+            "shape": x.shape,
+            "data_offsets": [start, end],
+        }
+    text = json.dumps(entries).encode()
+    text += b" " * (-len(text) % 8)
+    return struct.pack("<Q", len(text)) + text

@@ -1,0 +1,166 @@
+"""One rule for each primitive that makes floats from floats: what it sends back to each operand."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import reduce
+from operator import add, and_
+
+from opplanner.ir import DType, Prim, Tensor, concat, where
+from opplanner.shapes import Size, element_count
+
+_ERF_REACH = 11.0  # exp(-x²) is 0 in f32 beyond it
+
+
+@dataclass(frozen=True)
+class Cotangent:
+    """Where `live` is false it is exactly zero, whatever `value` holds there.
+
+    Selecting late, not multiplying by zero, keeps the NaN of a branch that was not taken out of the gradient.
+    """
+
+    value: Tensor
+    live: Tensor | None = None
+
+    def dense(self) -> Tensor:
+        return self.value if self.live is None else where(self.live, self.value, 0)
+
+
+Rule = Callable[..., Tensor | Cotangent]
+"""Takes the operand's place, the result's cotangent, the result and the operands."""
+
+FLAT = frozenset({Prim.FLOOR, Prim.CEIL, Prim.ROUND})
+"""Their derivative is zero wherever they have one."""
+
+
+def _chosen(g: Tensor, first: Tensor, place: int) -> Cotangent:
+    return Cotangent(g, ~first if place else first)
+
+
+def _power(place: int, g: Tensor, y: Tensor, base: Tensor, exponent: Tensor) -> Cotangent:
+    if place:
+        return Cotangent(g * y * base.log(), ~base.equals(0))
+    return Cotangent(g * exponent * base.apply(Prim.POW, exponent - 1), ~exponent.equals(0))
+
+
+def _erf(_: int, g: Tensor, y: Tensor, x: Tensor) -> Tensor:
+    near = abs(x).minimum(_ERF_REACH)
+    return g * ((-(near * near)).exp() * (2 / math.sqrt(math.pi)))
+
+
+def _extreme(_: int, g: Tensor, y: Tensor, x: Tensor) -> Cotangent:
+    """Elements that tie share the gradient."""
+    wins = x.equals(y)
+    return Cotangent((g / wins.cast(g.dtype).sum(y.var.axis).maximum(1)).broadcast(x.shape), wins)
+
+
+def _product(_: int, g: Tensor, y: Tensor, x: Tensor) -> Cotangent:
+    """The product of the others, which is zero unless they hold no zero."""
+    is_zero = x.equals(0)
+    factors, own = where(is_zero, 1, x), is_zero.cast(DType.I64)
+    return Cotangent(
+        g * (factors.reduce(Prim.REDUCE_PROD, y.var.axis) / factors), own.sum(y.var.axis).equals(own)
+    )
+
+
+def _matmul(place: int, g: Tensor, y: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    if not place:
+        return g @ b.move_axis(-1, -2)
+    if b.rank == 2:
+        a, g = (x.reshape([element_count(x.shape[:-1]), x.shape[-1]]) for x in (a, g))
+    return a.move_axis(-1, -2) @ g
+
+
+def _reversed(x: Tensor, axis: int) -> Tensor:
+    return x.slice(axis, x.shape[axis] - 1, x.shape[axis], -1)
+
+
+def _zeros(like: Tensor, axis: int, size: Size) -> Tensor:
+    return like.constant(0).broadcast((*like.shape[:axis], size, *like.shape[axis + 1 :]))
+
+
+def _placed(g: Tensor, axis: int, start: Size, step: int, size: Size) -> Tensor:
+    """Zeros of `size` along `axis`, with g[i] at start + i·step."""
+    if step < 0:
+        return _reversed(_placed(g, axis, size - 1 - start, -step, size), axis)
+    if step > 1 and g.shape[axis] != 1:
+        column = g.unsqueeze([axis + 1])
+        spaced = concat([column, _zeros(column, axis + 1, step - 1)], axis + 1)
+        g = spaced.reshape((*g.shape[:axis], g.shape[axis] * step, *g.shape[axis + 1 :]))
+    bounds = g.builder.bounds
+    before = bounds.maximum(start, 0)
+    after = bounds.maximum(size - before - g.shape[axis], 0)
+    return concat([_zeros(g, axis, before), g, _zeros(g, axis, after)], axis).slice(axis, 0, size)
+
+
+def _window(_: int, g: Tensor, y: Tensor, x: Tensor) -> Tensor:
+    var, width = y.var, y.shape[-1]
+    assert isinstance(width, int)
+    taps = (g.slice(-1, tap, 1).squeeze(-1) for tap in range(width))
+    return reduce(
+        add,
+        (_placed(g, var.axis, tap * var.dilation, var.step, x.shape[var.axis]) for tap, g in enumerate(taps)),
+    )
+
+
+def _concat(place: int, g: Tensor, y: Tensor, *parts: Tensor) -> Tensor:
+    sizes = [part.shape[y.var.axis] for part in parts]
+    return g.slice(y.var.axis, reduce(add, sizes[:place], 0), sizes[place])
+
+
+def _gather(_: int, g: Tensor, y: Tensor, data: Tensor, *indices: Tensor) -> Tensor:
+    """No primitive scatters, so every entry of the table is compared with every index."""
+    table, reads = data.shape[: len(indices)], indices[0].count()
+    hits = []
+    for axis, index in enumerate(indices):
+        entry, wanted = g.iota((*table, reads), axis), index.reshape([reads])
+        hits.append(entry.equals(wanted) | (entry - table[axis]).equals(wanted))
+    matches = reduce(and_, hits).reshape([element_count(table), reads])
+    rows = g.reshape([reads, element_count(data.shape[len(indices) :])])
+    if g.dtype is DType.F32 and rows.shape[1] != 1:
+        return (matches.cast(DType.F32) @ rows).reshape(data.shape)
+    return where(matches.unsqueeze([2]), rows, 0).sum(1).reshape(data.shape)
+
+
+def carrier(dtype: DType) -> DType:
+    """The dtype of a cotangent: half types are only stored."""
+    return DType.F32 if dtype.is_half else dtype
+
+
+# In a tie of MIN or MAX the second operand takes the gradient, so that relu sends none back from 0.
+RULES: dict[Prim, Rule] = {
+    Prim.ADD: lambda place, g, y, a, b: g,
+    Prim.SUB: lambda place, g, y, a, b: -g if place else g,
+    Prim.MUL: lambda place, g, y, a, b: g * (a if place else b),
+    Prim.DIV: lambda place, g, y, a, b: -(g / b * y) if place else g / b,
+    Prim.REM: lambda place, g, y, a, b: g * ((y - a) / b).apply(Prim.ROUND) if place else g,
+    Prim.NEG: lambda _, g, y, x: -g,
+    Prim.ABS: lambda _, g, y, x: Cotangent(where(x < 0, -g, g), ~x.equals(0)),
+    Prim.MIN: lambda place, g, y, a, b: _chosen(g, a < b, place),
+    Prim.MAX: lambda place, g, y, a, b: _chosen(g, a > b, place),
+    Prim.SQRT: lambda _, g, y, x: g * 0.5 / y,
+    Prim.EXP: lambda _, g, y, x: g * y,
+    Prim.LOG: lambda _, g, y, x: g / x,
+    Prim.TANH: lambda _, g, y, x: g * ((1 - y) * (1 + y)),
+    Prim.ERF: _erf,
+    Prim.SIGMOID: lambda _, g, y, x: g * (y * (-x).sigmoid()),
+    Prim.SIN: lambda _, g, y, x: g * x.apply(Prim.COS),
+    Prim.COS: lambda _, g, y, x: -g * x.apply(Prim.SIN),
+    Prim.POW: _power,
+    Prim.SELECT: lambda place, g, y, condition, a, b: _chosen(g, condition, place - 1),
+    Prim.CAST: lambda _, g, y, x: g.cast(carrier(x.dtype)),
+    Prim.REDUCE_SUM: lambda _, g, y, x: g.broadcast(x.shape),
+    Prim.REDUCE_PROD: _product,
+    Prim.REDUCE_MAX: _extreme,
+    Prim.REDUCE_MIN: _extreme,
+    Prim.REDUCE_M2: lambda _, g, y, x: g * 2 * (x - x.mean(y.var.axis)),
+    Prim.CUMSUM: lambda _, g, y, x: _reversed(_reversed(g, y.var.axis).cumsum(y.var.axis), y.var.axis),
+    Prim.MATMUL: _matmul,
+    Prim.RESHAPE: lambda _, g, y, x: g.reshape(x.shape),
+    Prim.TRANSPOSE: lambda _, g, y, x: g.transpose(map(y.var.perm.index, range(x.rank))),
+    Prim.BROADCAST: lambda _, g, y, x: g.sum([a for a in range(x.rank) if x.shape[a] != y.shape[a]]),
+    Prim.SLICE: lambda _, g, y, x: _placed(g, y.var.axis, y.var.start, y.var.step, x.shape[y.var.axis]),
+    Prim.WINDOW: _window,
+    Prim.CONCAT: _concat,
+    Prim.GATHER: _gather,
+}

@@ -1,0 +1,134 @@
+"""What the contracts say, for the terminal and as the operator reference."""
+
+import inspect
+import re
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+
+from opplanner.claims.contracts import GlobalAxes, Provision, dtype_names
+from opplanner.ops.operator import Operator
+from opplanner.report.terminal import Screen
+
+_REQUIRES = ("requires", "or else")
+_PROVIDES = ("dtypes", "provides", "evidence")
+_PREFACE = """\
+# Operators
+
+`opplanner ops --format markdown` writes this page from the contracts, and `opplanner ops NAME` shows one
+entry. [custom-operators.md](custom-operators.md) explains the terms. In Python each is `opplanner.ops.NAME`,
+and in a graph file it is `op: NAME`. Inputs come before the semicolon, and attributes after it.
+What is stated for f32 also serves f16 and bf16, which round the result once more.
+"""
+
+
+def listing(operators: Iterable[Operator]) -> str:
+    screen = Screen()
+    for family, members in _families(operators):
+        screen.heading(family)
+        rows = ([x.name, _dtypes(x), _shortened(x.contract.equation)] for x in members)
+        screen.table(["operator", "dtypes", "equation"], rows)
+    return str(screen).lstrip("\n")
+
+
+def description(operator: Operator) -> str:
+    screen = Screen()
+    screen.line((_signature(operator), "bold"))
+    screen.line(operator.contract.equation)
+    screen.line(_axes(operator))
+    for titles, rows in _tables(operator):
+        screen.line()
+        screen.table(titles, rows)
+    return str(screen)
+
+
+def reference(operators: Iterable[Operator]) -> str:
+    families = _families(operators)
+    lines = [_PREFACE, "| Family | Operators |", "|---|---|"]
+    for family, members in families:
+        lines.append(f"| {family} | {', '.join(f'[{x.name}](#{x.name})' for x in members)} |")
+    for family, members in families:
+        lines += ["", f"## Family: {family}"]
+        for x in members:
+            lines += [
+                "",
+                f"### {x.name}",
+                "",
+                _code(_signature(x)),
+                "",
+                _code(x.contract.equation),
+                "",
+                _axes(x),
+            ]
+            for titles, rows in _tables(x):
+                lines += ["", f"| {' | '.join(map(str.capitalize, titles))} |", "|---" * len(titles) + "|"]
+                lines += [
+                    f"| {' | '.join(_code(cell).replace('|', chr(92) + '|') for cell in row)} |"
+                    for row in rows
+                ]
+    return "\n".join(lines)
+
+
+def _families(operators: Iterable[Operator]) -> list[tuple[str, list[Operator]]]:
+    def family(operator: Operator) -> str:
+        return operator.family.replace("_", " ") if operator.is_shipped else "your own"
+
+    ordered = sorted(operators, key=lambda operator: (family(operator), operator.name))
+    return [(name, list(members)) for name, members in groupby(ordered, family)]
+
+
+def _signature(operator: Operator) -> str:
+    def written(parameter: inspect.Parameter) -> str:
+        return str(parameter.replace(annotation=parameter.empty))
+
+    attributes = [p for p in operator.signature.parameters.values() if p not in operator.inputs]
+    groups = (", ".join(map(written, group)) for group in (operator.inputs, attributes) if group)
+    return f"{operator.name}({'; '.join(groups)})"
+
+
+def _dtypes(operator: Operator) -> str:
+    return dtype_names(dtype for provision in operator.contract.provides for dtype in provision.dtypes)
+
+
+def _axes(operator: Operator) -> str:
+    axes = operator.contract.axes
+    if not isinstance(axes, GlobalAxes):
+        return "Pointwise."
+    if axes.along == "all":
+        return "Global along all axes."
+    return f"Global along `{axes.along}` of `{operator.inputs[0].name}`, and pointwise along its other axes."
+
+
+def _tables(operator: Operator) -> Iterator[tuple[tuple[str, ...], list[list[str]]]]:
+    contract = operator.contract
+    if contract.requires:
+        limits = [dtype_names(r.dtypes) for r in contract.requires]
+        pairs = zip(contract.requires, limits, strict=True)
+        yield _REQUIRES, [[r.that if on == "any" else f"{r.that} (for {on})", r.code] for r, on in pairs]
+    rows = [
+        ["" if place else dtype_names(provision.dtypes), *claim]
+        for provision in contract.provides
+        for place, claim in enumerate(_claims(provision))
+    ]
+    yield _PROVIDES, rows
+
+
+def _claims(provision: Provision) -> Iterator[tuple[str, str]]:
+    if provision.deterministic:
+        yield "Deterministic", provision.deterministic
+    if provision.exact:
+        yield "Exact", provision.exact
+    if terms := provision.approximate:
+        parts = [f"{terms.ulp:g} ULP"] * bool(terms.ulp) + [str(terms.absolute)] * bool(terms.absolute)
+        yield f"Approximate: within {' + '.join(parts)}", terms.evidence
+    for fact in provision.facts:
+        yield fact.that, fact.evidence
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= 64 else f"{text[:60].rstrip()} ..."
+
+
+def _code(text: str) -> str:
+    fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
+    pad = " " * (len(fence) > 1)
+    return text and f"{fence}{pad}{' '.join(text.split())}{pad}{fence}"

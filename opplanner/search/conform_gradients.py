@@ -1,0 +1,55 @@
+"""Holds an operator's gradient against f64 finite differences of its oracle."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from opplanner.errors import GuardError
+from opplanner.ir import Array, DType
+from opplanner.planner.plan import plan
+from opplanner.search.conform_cases import Case
+from opplanner.transforms.gradient import grad
+
+_POINTS = 12  # of each input
+_STEP = 2.0**-20
+_TOLERANCE = 1e-3
+
+
+def gradient_errors(case: Case, results: list[Array], rng: np.random.Generator) -> Iterator[str | None]:
+    """One entry for each element that could be compared: what is wrong with it, or None."""
+    wrt = {place: x for place, x in case.present.items() if DType.of(x).is_float and place not in case.fixed}
+    for result, y in enumerate(results):
+        if not wrt or not DType.of(y).is_float:
+            continue
+        cotangent = np.asarray(rng.uniform(-1, 1, y.shape), y.dtype)
+        backward = grad(case.graph(), f"y{result}", [f"x{place}" for place in wrt])
+        try:
+            found = plan(backward, backend="reference").run({**case.inputs, f"grad_y{result}": cotangent})
+        except GuardError:  # a gradient may be infinite where the result is not
+            continue
+        for place, x in wrt.items():
+            gradient = found[f"grad_x{place}"].astype(float)
+            largest = abs(gradient[np.isfinite(gradient)]).max(initial=0)
+            for element in rng.permutation(x.size)[:_POINTS]:
+                slope, doubt = _slope(case, result, cotangent.astype(float), place, element)
+                allowed = _TOLERANCE * (abs(slope) + largest / 100) + 1e-7
+                if doubt <= allowed:  # or else it is at a kink or a jump
+                    got = gradient.flat[element]
+                    wrong = f"element {element} of input {place} has the gradient {got:.7g}, not {slope:.7g}"
+                    yield None if abs(got - slope) <= 2 * allowed else wrong
+
+
+def _slope(case: Case, result: int, weights: Array, place: int, element: int) -> tuple[float, float]:
+    """The central difference, and how far it can be trusted."""
+    x = case.present[place].astype(float)
+    step = _STEP * max(abs(x.flat[element]), 0.01)
+    values = []
+    for offset in (-step, 0, step):
+        moved = x.copy()
+        moved.flat[element] += offset
+        values.append(case.truth([moved if p == place else a for p, a in enumerate(case.arrays)])[result])
+    below, at, above = values
+    with np.errstate(all="ignore"):
+        left, right = (((b - a) * weights).sum() / step for a, b in ((below, at), (at, above)))
+        noise = abs(at * weights)[np.asarray(below != above)].sum() * 2.0**-52 / step
+    return (left + right) / 2, abs(left - right) + noise

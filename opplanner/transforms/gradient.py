@@ -1,0 +1,98 @@
+"""Turns a graph into its backward graph."""
+
+from collections.abc import Container, Sequence
+from dataclasses import replace
+from itertools import count
+
+from opplanner.claims.spec import Spec
+from opplanner.claims.syntax import quoted
+from opplanner.errors import Error, did_you_mean
+from opplanner.ir import Var
+from opplanner.ops.differentiation import gradient, variable
+from opplanner.ops.graph import Graph
+from opplanner.ops.lowering import lower, size_names
+from opplanner.ops.nodes import Input, Node
+from opplanner.shapes import Size, symbol
+from opplanner.shapes.size import Atom, terms_of
+
+
+def grad(graph: Graph, of: str, wrt: Sequence[str] | str) -> Graph:
+    """A copy of `graph` that also takes `grad_OF` and gives `grad_NAME` for each name in `wrt`.
+
+    Each is the gradient of sum(OF · grad_OF). The names are those of float inputs, constants, values or
+    outputs. A new name that is taken gets `_2`, `_3` and so on.
+    """
+    wrt = list(dict.fromkeys([wrt] if isinstance(wrt, str) else wrt))
+    if not wrt:
+        raise Error("bad-usage", "wrt names nothing.", "Name at least one float input or constant.")
+    result = _floats(graph, [of, *wrt])[of]
+    backward = graph._copy()
+    taken = {*graph._values, *graph.nodes, *graph.outputs, *size_names(graph)}
+
+    def fresh(stem: str) -> str:
+        taken.add(name := _free(stem, taken))
+        return name
+
+    cotangent = fresh(f"grad_{of}")
+    names = {symbol(name): name for name in size_names(graph)}
+    shape: list[int | str] = []
+    for axis, size in enumerate(result.shape):
+        if not isinstance(size, int) and size not in names:
+            names[size] = fresh(f"{cotangent}_{axis}")
+            tie = Spec.of({"assume": f"{quoted(names[size])} == {_written(size)}"})
+            backward.spec = backward.spec.overridden_by(tie)
+        shape.append(size if isinstance(size, int) else names[size])
+    backward._add(Input(cotangent, result.dtype, tuple(shape)))
+
+    target, *sources = (graph.outputs.get(name, name) for name in (of, *wrt))
+    marked = {name: fresh(f"{name}/variable") for name in dict.fromkeys(sources) if name not in graph.inputs}
+    for name, node in graph.nodes.items():
+        if not marked.keys().isdisjoint(node.inputs):
+            backward.nodes[name] = replace(node, inputs=tuple(marked.get(x, x) for x in node.inputs))
+    for source, name in marked.items():
+        backward._add(Node(name, variable, (source,), (name,)))
+
+    inputs = tuple(marked.get(name, name) for name in (target, cotangent, *sources))
+    outputs = tuple(fresh(f"grad_{name}") for name in wrt)
+    backward._add(Node(fresh("grad"), gradient, inputs, outputs, {"count": len(wrt)}))
+    backward.outputs |= dict(zip(outputs, outputs, strict=True))
+    return backward
+
+
+def _floats(graph: Graph, names: Sequence[str]) -> dict[str, Var]:
+    known = [*graph.outputs, *graph.inputs, *graph.constants, *graph._values]
+    typed = graph._copy()
+    for name in names:
+        if not isinstance(name, str):
+            raise Error("bad-usage", f"{name!r} is no name.", "Give the value's name, as a string.")
+        if name not in graph.outputs and name not in graph._values:
+            raise Error("unknown-name", f"The graph has no value called {name!r}.", did_you_mean(name, known))
+        typed.outputs.setdefault(name, name)
+    values = lower(typed, graph.spec).values
+    for name in names:
+        if name not in values:
+            message = f"Only a run can tell the shape of {name}."
+            raise Error("run-time-shape", message, "Give sizes and axes as constants.")
+        if not values[name].dtype.is_float:
+            message = f"{name} is {values[name].dtype}, and only floats have gradients."
+            raise Error("type-mismatch", message, "Name a float value.")
+    return {name: values[name] for name in names}
+
+
+def _free(stem: str, taken: Container[str]) -> str:
+    return next(name for n in count(1) if (name := stem if n == 1 else f"{stem}_{n}") not in taken)
+
+
+def _written(size: Size) -> str:
+    """`size` in the expression language."""
+
+    def factor(atom: Atom) -> str:
+        if atom.kind == "symbol":
+            return quoted(atom.name)
+        a, b = map(_written, atom.args)
+        return f"(({a}) // ({b}))" if atom.kind == "floordiv" else f"{atom.kind}imum({a}, {b})"
+
+    terms = (
+        [str(c)] * (c != 1 or not atoms) + [*map(factor, atoms)] for atoms, c in reversed(terms_of(size))
+    )
+    return " + ".join(map("*".join, terms)) or "0"
