@@ -56,4 +56,4 @@ def narrow_f16(x: Lanes) -> Lanes:
 
 def _round_off(bits: Lanes, count: int) -> Lanes:
     """Drop the low bits, to nearest even."""
-    return (bits + (2 ** (count - 1) - 1) + ((bits >> count) & 1)) >> count
+    return (bits + ((1 << (count - 1)) - 1) + ((bits >> count) & 1)) >> count

@@ -61,7 +61,7 @@ def _logistic(x: Array) -> Array:
 
 
 def _true_gelu(x: Array, approximate: str) -> Array:
-    x = x * 1.0
+    x = np.maximum(x, -1e4)  # so that −inf gives its limit, 0
     if approximate == "tanh":
         gate = _logistic(2 * math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))
     else:

@@ -64,18 +64,18 @@ def softmax(x: Tensor, axis: int) -> Tensor:
         distance = (x.max(axis) - x).cast(DType.U64)
     limit = min(_SOFTMAX_SPAN * x.scale, int(DType.U64.highest))
     exponent = _times(distance.minimum(limit), limit, _LOG2_E * 2**_EXPONENT_BITS / x.scale)
-    fraction = exponent & (2**_EXPONENT_BITS - 1)
+    fraction = _low(exponent, _EXPONENT_BITS)
     halving = _interpolated(halving_table(), fraction, _EXPONENT_BITS - HALVING_STEP_BITS)
-    weight = (halving & (2 ** (_WEIGHT_BITS + 1) - 1)) >> ((exponent >> _EXPONENT_BITS) & 63)
+    weight = _low(halving, _WEIGHT_BITS + 1) >> ((exponent >> _EXPONENT_BITS) & 63)
     # The contract limits a row's length, so that its weights sum to less than 2^63.
     with builder.excusing(Hazard.INTEGER_OVERFLOW):
         total, through = weight.sum(axis), weight.cumsum(axis)
         before = through - weight
     excess = _excess_bits(total)
-    divisor = ((total >> excess) & _NARROW).maximum(2 ** (_NARROW_BITS - 1))
+    divisor = ((total >> excess) & _NARROW).maximum(1 << (_NARROW_BITS - 1))
     reciprocal = ((divisor - 1) + (MICRO << _SHARE_BITS)) // divisor
     upper, lower = (
-        (((running >> excess) & _NARROW) * (reciprocal & (2**32 - 1))) >> _SHARE_BITS
+        (((running >> excess) & _NARROW) * _low(reciprocal, 32)) >> _SHARE_BITS
         for running in (through, before)
     )
     return (upper - lower).with_scale(MICRO)
@@ -101,7 +101,7 @@ def layer_norm(x: Tensor, gamma: Tensor | None, beta: Tensor | None, axes: list[
 
 def _odd_tanh(x: Tensor, scale: int, halvings: int) -> Tensor:
     value = _interpolated(tanh_table(), _position(x, scale), _BETWEEN_BITS)
-    size = _rounded(value, _VALUE_BITS + halvings) & (2 ** (MICRO.bit_length() - halvings) - 1)
+    size = _low(_rounded(value, _VALUE_BITS + halvings), MICRO.bit_length() - halvings)
     return where(x < 0, -size, size)
 
 
@@ -123,12 +123,16 @@ def _times(z: Tensor, limit: int, ratio: Fraction) -> Tensor:
 def _interpolated(table: Array, position: Tensor, bits: int) -> Tensor:
     """The line between two entries, times 2^bits. The low `bits` of the position say where on it."""
     entry = position.constant(table).gather(position >> bits)
-    value = entry & (2 ** int((table & _NARROW).max()).bit_length() - 1)
-    return (value << bits) + (entry >> 32) * (position & (2**bits - 1))
+    value = _low(entry, int((table & _NARROW).max()).bit_length())
+    return (value << bits) + (entry >> 32) * _low(position, bits)
+
+
+def _low(x: Tensor, bits: int) -> Tensor:
+    return x & ((1 << bits) - 1)
 
 
 def _rounded(x: Tensor, bits: int) -> Tensor:
-    return (x + 2 ** (bits - 1)) >> bits
+    return (x + (1 << (bits - 1))) >> bits
 
 
 def _excess_bits(total: Tensor) -> Tensor:
