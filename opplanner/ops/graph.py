@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -155,9 +156,15 @@ class Graph:
         self, operator: Operator, operands: Sequence[Any], attributes: Mapping[str, Any], name: str | None
     ) -> Value | tuple[Value, ...]:
         typed = self._types()
-        like = next((typed.values.get(x.name) for x in reversed(operands) if isinstance(x, Value)), None)
-        shares_scale = operator.scaled != "own"
-        inputs = tuple("" if x is None else self._operand(x, like, shares_scale) for x in operands)
+        last = len(operator.inputs) - 1
+        parameters = [operator.inputs[min(place, last)].name for place in range(len(operands))]
+        data = operator.scaled if operator.scaled and operator.scaled != "own" else parameters
+        peers = (x for x, p in zip(operands, parameters, strict=True) if p in data and isinstance(x, Value))
+        like = next((typed.values.get(x.name) for x in peers), None)
+        inputs = tuple(
+            "" if x is None else self._operand(x, like if p in data else None, operator.scaled != "own")
+            for x, p in zip(operands, parameters, strict=True)
+        )
         name = name or self._fresh(operator.name)
         count = operator.results(attributes)
         outputs = (name,) if count == 1 else tuple(f"{name}:{place}" for place in range(count))
@@ -173,13 +180,15 @@ class Graph:
         return Value(self, name) if count == 1 else tuple(Value(self, output) for output in outputs)
 
     def _operand(self, operand: Any, like: Tensor | None, shares_scale: bool) -> str:
-        """A plain number is a real value of the dtype beside it; an array or a list keeps its own dtype."""
+        """A plain number is a real value of the dtype of `like`; an array or a list keeps its own dtype."""
         if isinstance(operand, Value):
             return self._own(operand)
         name = self._fresh("constant")
         if like is None or not isinstance(operand, int | float) or like.dtype is DType.BOOL:
-            return self.constant(name, operand).name
-        if like.scale == 1:
+            return self.constant(
+                name, operand, "i64" if isinstance(operand, list) and not operand else None
+            ).name
+        if like.scale == 1 or not abs(operand) < math.inf:
             return self.constant(name, operand, like.dtype).name
         real = Fraction(str(operand))
         scale = like.scale if shares_scale or (real * like.scale).denominator == 1 != real.denominator else 1
