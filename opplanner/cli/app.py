@@ -9,10 +9,12 @@ import typer
 
 from opplanner.cli.check import check
 from opplanner.cli.conform import conform
+from opplanner.cli.explain import explain
 from opplanner.cli.failures import failures_reported
 from opplanner.cli.ops import ops
 from opplanner.cli.plan import plan
 from opplanner.cli.run import run
+from opplanner.cli.schema import schema
 from opplanner.cli.source import Source
 from opplanner.cli.streams import emit
 
@@ -59,5 +61,5 @@ def _register(command: Callable[..., None]) -> None:
     app.command()(invoke)
 
 
-for _command in (check, run, plan, ops, conform):
+for _command in (check, run, plan, ops, conform, explain, schema):
     _register(_command)

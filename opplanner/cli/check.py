@@ -1,8 +1,8 @@
 """`opplanner check`."""
 
-import importlib
 from contextlib import ExitStack
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -15,13 +15,13 @@ from opplanner.cli.streams import emit, phases
 if TYPE_CHECKING:
     from opplanner.planner.verdicts import Report
 
-_RENDERERS = {"text": "text", "json": "data", "markdown": "markdown", "html": "html", "sarif": "sarif"}
+_FORMATS = ("text", "json", "markdown", "html", "sarif")
 _EXIT_CODES = {"proved": 0, "waived": 0, "refuted": 1, "unknown": 3}
 
 
 def check(
     source: Source,
-    format: Annotated[str, one_of("--format", tuple(_RENDERERS), "The form of the report.")] = "text",
+    format: Annotated[str, one_of("--format", _FORMATS, "The form of the report.")] = "text",
     witness_dir: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Write each failing input here, as a numbered .npz.")
     ] = None,
@@ -30,7 +30,7 @@ def check(
         typer.Option(metavar="FILE", help="Save the spec, with what the report suggests, for --spec."),
     ] = None,
 ) -> None:
-    """Prove or refute, for every input in a domain, that nothing goes wrong.
+    """Prove that no input can go wrong, or find one that does.
 
     Exits with 0 if all is proved or waived, 1 if something is refuted, 3 if the rest is unknown, and 2 if
     the graph cannot be checked.
@@ -38,18 +38,27 @@ def check(
     with phases() as announce:
         from opplanner.search import checking
 
-        announce("reading the graph")
+        announce("Reading the graph")
         report = checking.check(source.load(), progress=announce)
     with ExitStack() as undo:
         if witness_dir:
             report = _with_witnesses(report, witness_dir, undo)
-        text = importlib.import_module(f"opplanner.report.{_RENDERERS[format]}").render(report)
+        text = _rendered(report, format, source.graph)
         if write_spec:
             _write_spec(report, write_spec)
             undo.callback(write_spec.unlink)
         emit(text)
         undo.pop_all()
     raise typer.Exit(_EXIT_CODES[report.verdict])
+
+
+def _rendered(report: "Report", format: str, file: Path) -> str:
+    if format == "sarif":
+        from opplanner.report import sarif
+
+        return sarif.render(report, file)
+    text: str = import_module(f"opplanner.report.{'data' if format == 'json' else format}").render(report)
+    return text
 
 
 def _with_witnesses(report: "Report", folder: Path, undo: ExitStack) -> "Report":

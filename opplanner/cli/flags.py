@@ -68,13 +68,16 @@ def load_operators(paths: list[Path] | None) -> None:
         import_operators(path)
 
 
-def read_inputs(graph: "Graph", inputs: Path | None, input: list[str] | None) -> "dict[str, Array]":
-    """The arrays that `--inputs` and `--input` name. The second wins."""
-    from opplanner.formats.tensors import read_tensor, read_tensors
+def read_inputs(
+    graph: "Graph", inputs: Path | None, input: list[str] | None, reader: Any = None
+) -> "dict[str, Array]":
+    """What `--inputs` and `--input` name; the second wins. `reader` stands in for `formats.tensors`."""
+    from opplanner.formats import tensors
 
     if graph.inputs and not inputs and not input:
         message = f"No inputs were given, and the graph takes {', '.join(graph.inputs)}."
         raise Error("missing-input", message, "Add --inputs FILE.npz, or --input NAME=FILE.npy for each.")
+    reader = reader or tensors
     pairs = (split_pair("--input", "NAME=FILE.npy", text, graph.inputs.__contains__) for text in input or ())
-    named = {name: read_tensor(Path(file).expanduser()) for name, file in pairs}
-    return {**(read_tensors(inputs) if inputs else {}), **named}
+    named = {name: reader.read_tensor(Path(file).expanduser(), name) for name, file in pairs}
+    return {**(reader.read_tensors(inputs) if inputs else {}), **named}

@@ -18,7 +18,7 @@ def plan(
         ),
     ] = None,
 ) -> None:
-    """Show the steps that a run takes, with their contracts, guards, flops and memory.
+    """Show a run's steps, contracts, guards, flops and memory.
 
     Exits with 1, and writes nothing, if a required claim can be neither proved nor guarded.
     """
@@ -26,10 +26,10 @@ def plan(
         from opplanner.planner.plan import plan
         from opplanner.report.steps import render
 
-        announce("reading the graph")
+        announce("Reading the graph")
         graph = source.load()
-        announce("planning")
-        planned = plan(graph)
+        announce("Planning")
+        planned = plan(graph, backend="reference")  # the same steps, and nothing to compile
         text = render(planned)
     if output:
         planned.save(output)

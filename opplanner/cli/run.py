@@ -7,6 +7,7 @@ import typer
 
 from opplanner.cli.flags import Backend, Cpu, Input, Inputs, Threads, read_inputs
 from opplanner.cli.source import Source
+from opplanner.cli.split import Dim, Rows, Scheduler, run_split
 from opplanner.cli.streams import emit, phases
 
 
@@ -26,26 +27,33 @@ def run(
     unchecked: Annotated[
         bool, typer.Option("--unchecked", help="No guards: NaN and infinity pass, and integers wrap.")
     ] = False,
+    split: Dim = None,
+    chunk: Rows = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """Run a graph, with a guard on whatever is not proved.
 
     Exits with 1, and writes nothing, if an input is outside the domain or a guard fires.
     """
     with phases() as announce:
-        from opplanner.formats.tensors import write_tensors
+        from opplanner.formats.tensors import check_writable, write_tensors
         from opplanner.planner.plan import plan
 
-        announce("reading the graph")
+        announce("Reading the graph")
         graph = source.load()
-        arrays = read_inputs(graph, inputs, input)
-        announce("planning")
+        if output:
+            check_writable(output, graph.outputs)
+        announce("Planning")
         planned = plan(graph, backend=backend, threads=threads, cpu=cpu, checked=not unchecked)
-        announce("running")
-        results = planned.run(arrays)
+    if (split, chunk, scheduler) != (None, None, None):
+        run_split(planned, inputs, input, output, split, chunk, scheduler)
+        return
+    with phases() as announce:
+        announce("Running")
+        results = planned.run(read_inputs(graph, inputs, input))
     if output:
         write_tensors(output, results)
     else:
         from opplanner.report.tensors import summary
 
-        scales = {name: planned.program.scales.get(value, 1) for name, value in graph.outputs.items()}
-        emit(summary(results, scales))
+        emit(summary(results, planned.program.scales))

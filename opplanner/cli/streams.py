@@ -54,5 +54,5 @@ def _progress() -> Iterator[Callable[..., None]]:
     with progress.Progress(
         *columns, console=Console(stderr=True), transient=True, redirect_stdout=False
     ) as bar:
-        task = bar.add_task("starting", total=None)
+        task = bar.add_task("Starting", total=None)
         yield lambda **fields: bar.update(task, **fields)

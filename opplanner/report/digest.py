@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -22,6 +23,9 @@ class KindRow:
     kind: str
     counts: Counter[Status]
     evidence: str  # the weakest behind its proofs
+
+    def cells(self, statuses: Sequence[Status]) -> list[str]:
+        return [f"{self.counts[status]:,}" if self.counts[status] else "-" for status in statuses]
 
 
 @dataclass(frozen=True)
@@ -108,13 +112,18 @@ class Digest:
         return " ".join(domain_flags(self.report.suggested_domain or {}))
 
     @property
+    def kept(self) -> list[str]:
+        """The nodes to leave in f32, where that is news."""
+        return (self.report.keep_f32 or []) if self.findings else []
+
+    @property
     def keep_flags(self) -> str:
-        return " ".join(repeated("--keep-f32", self.report.keep_f32 or ()))
+        return " ".join(repeated("--keep-f32", self.kept))
 
     @property
     def block_list(self) -> str:
         """`keep_f32` as an argument of ONNX Runtime's `convert_float_to_float16`."""
-        names = (json.dumps(name) if name.isascii() else ascii(name) for name in self.report.keep_f32 or ())
+        names = (json.dumps(name) if name.isascii() else ascii(name) for name in self.kept)
         return f"node_block_list=[{', '.join(names)}]"
 
 

@@ -29,10 +29,7 @@ def render(report: Report) -> str:
 
 def _counts(screen: Screen, digest: Digest) -> None:
     if statuses := digest.statuses:
-        rows = (
-            [row.kind, *(f"{row.counts[s]:,}" if row.counts[s] else "-" for s in statuses), row.evidence]
-            for row in digest.kinds
-        )
+        rows = ([row.kind, *row.cells(statuses), row.evidence] for row in digest.kinds)
         screen.line()
         screen.table(["kind", *statuses, "evidence"], rows, numeric=statuses)
 
@@ -73,14 +70,14 @@ def _list(screen: Screen, title: str, lines: Sequence[str]) -> None:
 
 def _rest(screen: Screen, items: Sequence[object]) -> None:
     if len(items) > _SHOWN:
-        screen.line((f"  ... and {len(items) - _SHOWN:,} more: --format html or json lists all.", "dim"))
+        screen.line((f"  ... and {len(items) - _SHOWN:,} more: --format json lists all.", "dim"))
 
 
 def _suggestions(screen: Screen, digest: Digest) -> None:
     if digest.suggested_flags:
         screen.heading("Everything is proved in this domain (--write-spec FILE saves it):")
         screen.line(f"  {digest.suggested_flags}")
-    if kept := digest.report.keep_f32:
+    if kept := digest.kept:
         screen.heading(f"Everything is proved with {counted(len(kept), 'node')} left in f32:")
         screen.line(f"  {digest.keep_flags}")
         screen.line(("For ONNX Runtime's float16 converter:", "bold"))

@@ -1,0 +1,102 @@
+"""The report as GitHub Flavored Markdown, short enough for a comment on a pull request."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
+
+from opplanner.planner.verdicts import Obligation, Report
+from opplanner.report.digest import SCOPE, Digest
+from opplanner.report.wording import counted, visible
+
+_SHOWN = 20
+# Backslashes would not do for the rest: a forge finds mentions, links and emoji in the rendered text.
+_HARMLESS_WORD = re.compile(r"(?!.*www\.)(?:[^\W_]|[-+=/%,;.?'\"()±×≤≥−])*:?", re.IGNORECASE)
+
+
+def render(report: Report) -> str:
+    return "\n\n".join(_blocks(Digest(report)))
+
+
+def _blocks(digest: Digest) -> Iterator[str]:
+    report, statuses = digest.report, digest.statuses
+    precision = f" in {digest.precision}" if digest.precision else ""
+    yield f"## {report.verdict.capitalize()}: {_code(report.graph)}{precision}"
+    yield f"{digest.headline.capitalize()}."
+    yield f"**Domain:** {' '.join(map(_code, digest.domain)) or 'any finite input, of any size'}"
+    if digest.claims:
+        yield f"**Claims:** {' '.join(map(_code, digest.claims))}"
+    if statuses:
+        counts = ([_prose(row.kind), *row.cells(statuses), row.evidence] for row in digest.kinds)
+        yield _table(["kind", *statuses, "evidence"], counts, numeric=statuses)
+    yield from _section("Needs attention", [_finding(finding) for finding in digest.findings])
+
+    outputs = digest.outputs
+    rows = (
+        [_code(row.name), _code(row.type), row.range, _prose(row.error), _code(row.sources)]
+        for row in outputs[:_SHOWN]
+    )
+    yield "### Outputs"
+    yield _table(["output", "type", "range", "error", "most of it from"], rows)
+    yield from _rest(outputs)
+
+    waived = [f"- {_code(o.id)}: {_prose(o.waiver or '')}" for o in digest.by_status["waived"]]
+    yield from _section("Waived", waived)
+    yield from _section("Notes", [f"- Note: {_prose(note)}" for note in report.notes])
+    if digest.suggested_flags:
+        yield "### Everything is proved in this domain"
+        yield _fenced(digest.suggested_flags)
+    if digest.kept:
+        yield f"### Everything is proved with {counted(len(digest.kept), 'node')} left in f32"
+        yield _fenced(digest.keep_flags)
+        yield "For ONNX Runtime's float16 converter:"
+        yield _fenced(digest.block_list)
+    yield f"_{SCOPE}_"
+
+
+def _finding(finding: Obligation) -> str:
+    place = f" in {_code(finding.place)}" if finding.place else ""
+    lines = [f"- **{finding.status}** {_code(finding.id)}{place}: {_prose(finding.message)}"]
+    if finding.fix:
+        lines.append(f"  - Fix: {_prose(finding.fix)}")
+    if finding.witness:
+        lines.append(f"  - Witness: {_code(finding.witness)}")
+    return "\n".join(lines)
+
+
+def _section(title: str, items: list[str]) -> Iterator[str]:
+    if items:
+        yield f"### {title}"
+        yield "\n".join(items[:_SHOWN])
+        yield from _rest(items)
+
+
+def _rest(items: Sequence[object]) -> Iterator[str]:
+    if len(items) > _SHOWN:
+        yield f"And {len(items) - _SHOWN:,} more: `--format json` lists all."
+
+
+def _table(titles: list[str], rows: Iterable[list[str]], numeric: Sequence[str] = ()) -> str:
+    rule = ["--:" if title in numeric else "---" for title in titles]
+    escaped = ((cell.replace("|", "\\|") for cell in row) for row in (titles, rule, *rows))
+    return "\n".join(f"| {' | '.join(row)} |" for row in escaped)
+
+
+def _prose(text: str) -> str:
+    """Words that could be read as markup become code."""
+    runs = groupby(visible(text).split(), lambda word: bool(_HARMLESS_WORD.fullmatch(word)))
+    return " ".join(" ".join(words) if harmless else _code(" ".join(words)) for harmless, words in runs)
+
+
+def _code(text: str) -> str:
+    text = visible(text)
+    ticks, pad = _more_backticks_than(text), " " if "`" in text else ""
+    return f"{ticks}{pad}{text}{pad}{ticks}" if text else ""
+
+
+def _fenced(text: str) -> str:
+    fence = "``" + _more_backticks_than(text)
+    return f"{fence}text\n{visible(text)}\n{fence}"
+
+
+def _more_backticks_than(text: str) -> str:
+    return "`" + max(re.findall("`+", text), default="")

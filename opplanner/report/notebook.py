@@ -1,0 +1,28 @@
+"""Graphs and reports in a notebook: HTML without scripts, whose style reaches nothing around it."""
+
+from opplanner.ops.graph import Graph
+from opplanner.ops.order import in_order
+from opplanner.planner.verdicts import Report
+from opplanner.report.drawing import Box, Diagram
+from opplanner.report.html import fill, report_context
+from opplanner.report.wording import interval, tensor_type
+
+
+def report_html(report: Report) -> str:
+    return fill("notebook_report.jinja", **report_context(report))
+
+
+def graph_html(graph: Graph) -> str:
+    makers = {value: node.name for node in graph.nodes.values() for value in node.outputs if value}
+    nodes = in_order(list(graph.nodes.values()), {*graph.inputs, *graph.constants}, makers)
+    inputs = [
+        Box(name, tensor_type(x.dtype, x.shape, x.scale), "input", tip=interval(x.range) if x.range else "")
+        for name, x in graph.inputs.items()
+    ]
+    boxes = [
+        Box(node.name, node.operator.name, "plain", [makers.get(value, value) for value in node.inputs])
+        for node in nodes
+    ]
+    outputs = {name: makers.get(value, value) for name, value in graph.outputs.items()}
+    diagram = Diagram(inputs + boxes)
+    return fill("notebook_graph.jinja", graph=graph, inputs=inputs, outputs=outputs, diagram=diagram)

@@ -1,0 +1,93 @@
+"""The report as a SARIF 2.1.0 log, with one result for each obligation that is not proved."""
+
+import os
+import re
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from opplanner.planner.verdicts import Obligation, Report
+from opplanner.report.codes import explanations
+from opplanner.report.data import strict_json
+from opplanner.report.digest import SCOPE, Digest
+from opplanner.report.wording import visible
+
+_SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
+# SARIF's own word for unknown, `kind: open`, allows no level, and viewers would hide the result.
+_LEVELS = {"refuted": "error", "unknown": "warning", "waived": "note"}
+
+
+def render(report: Report, file: Path) -> str:
+    """`file` holds the graph, and stands in as the place of a node that has no line."""
+    digest = Digest(report)
+    shown = digest.findings + digest.by_status["waived"]
+    kinds = list(dict.fromkeys(obligation.kind for obligation in shown))
+    driver = {"name": "opplanner", "version": version("opplanner"), "rules": list(map(_rule, kinds))}
+    notes = [{"level": "note", "message": _message(note)} for note in report.notes]
+    run = {
+        "tool": {"driver": driver},
+        "invocations": [{"executionSuccessful": True, "toolExecutionNotifications": notes}],
+        "results": [_result(obligation, kinds.index(obligation.kind), file) for obligation in shown],
+        "properties": {
+            "verdict": report.verdict,
+            "scope": SCOPE,
+            "domain": digest.domain,
+            "obligations": {status: len(group) for status, group in digest.by_status.items()},
+            "suggestedDomain": report.suggested_domain,
+            "keepF32": report.keep_f32,
+        },
+    }
+    return strict_json({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]})
+
+
+def _rule(kind: str) -> dict[str, Any]:
+    if not (explanation := explanations().get(kind)):  # a user's contract may bring its own code
+        return {"id": kind}
+    return {
+        "id": kind,
+        "shortDescription": _message(explanation.summary),
+        "fullDescription": _message(explanation.meaning),
+        "help": _message(explanation.fix),
+    }
+
+
+def _result(obligation: Obligation, rule: int, file: Path) -> dict[str, Any]:
+    fix = f" Fix: {obligation.fix}" if obligation.fix else ""
+    place = re.fullmatch(r"(.+):(\d+)", obligation.place or "", re.DOTALL)
+    physical = {"artifactLocation": _artifact(Path(place[1]) if place else file)}
+    location = {
+        "physicalLocation": physical | ({"region": {"startLine": int(place[2])}} if place else {}),
+        "logicalLocations": [{"name": visible(obligation.node)}],
+    }
+    result = {
+        "ruleId": obligation.kind,
+        "ruleIndex": rule,
+        "level": _LEVELS[obligation.status],
+        "message": _message(f"{obligation.id} is {obligation.status}: {obligation.message}{fix}"),
+        "locations": [location],
+        "partialFingerprints": {"obligationId/v1": obligation.id},
+    }
+    if obligation.witness:
+        witness = {
+            "description": _message("A failing input."),
+            "artifactLocation": _artifact(Path(obligation.witness)),
+        }
+        result["attachments"] = [witness]
+    if obligation.status == "waived":
+        result["suppressions"] = [{"kind": "external", "justification": visible(obligation.waiver)}]
+    return result
+
+
+def _artifact(path: Path) -> dict[str, str]:
+    """Relative to the current folder if the file is in it: that is how a forge finds it."""
+    path = Path(os.path.abspath(path))
+    if path.is_relative_to(Path.cwd()):
+        return {"uri": quote(os.fsencode(path.relative_to(Path.cwd()).as_posix()))}
+    return {"uri": path.as_uri()}
+
+
+def _message(text: str) -> dict[str, str]:
+    """Braces would be placeholders, and `[a](b)` a link (sections 3.11.5 and 3.11.6 of the standard)."""
+    text = visible(text).replace("{", "{{").replace("}", "}}")
+    return {"text": re.sub(r"[\\\[\]]", r"\\\g<0>", text) if "](" in text else text}
