@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from opplanner.cli.check import check
+from opplanner.cli.compare import compare
 from opplanner.cli.conform import conform
 from opplanner.cli.explain import explain
 from opplanner.cli.failures import failures_reported
@@ -61,5 +62,5 @@ def _register(command: Callable[..., None]) -> None:
     app.command()(invoke)
 
 
-for _command in (check, run, plan, ops, conform, explain, schema):
+for _command in (check, run, plan, compare, ops, conform, explain, schema):
     _register(_command)

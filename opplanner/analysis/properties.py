@@ -1,0 +1,128 @@
+"""Judges the claims that no guard can test: determinism, exactness, error bounds and batch invariance."""
+
+import math
+from collections.abc import Sequence
+
+from opplanner.analysis.dependence import Mixed, dependence
+from opplanner.analysis.findings import Finding
+from opplanner.analysis.ranges import Ranges
+from opplanner.analysis.roundoff.bounds import analysed, contributors, proved_error
+from opplanner.analysis.roundoff.forward import Forward
+from opplanner.ir import Program, Property, Var
+
+KINDS = {
+    "deterministic": "not-deterministic",
+    "exact": "not-exact",
+    "error": "error-bound",
+    "batch_invariant": "batch-dependence",
+}
+
+
+def judge(program: Program, ranges: Ranges) -> list[Finding]:
+    """One finding for each of the program's properties. A lost claim is laid at the node that lost it."""
+    findings: dict[Property, Finding] = {}
+    by_dim: dict[str, list[Property]] = {}
+    for claim in program.properties:
+        if claim.kind == "batch_invariant":
+            by_dim.setdefault(claim.dim, []).append(claim)
+        elif claim.kind == "deterministic":
+            # Any operator, a user's too, is made of primitives, and each of them has one result.
+            findings[claim] = _proved(claim, "each primitive has one result, in a fixed order")
+        else:
+            findings[claim] = _accuracy(program, analysed(program, ranges), claim)
+    for dim, claims in by_dim.items():
+        findings |= _invariance(program, ranges, dim, claims)
+    return [findings[claim] for claim in program.properties]
+
+
+def _proved(claim: Property, reason: str) -> Finding:
+    return Finding(KINDS[claim.kind], claim.node, claim, True, f"{claim.text} holds: {reason}.")
+
+
+def _lost(program: Program, claim: Property, node: str, reason: str, fix: str) -> Finding:
+    needer = program.nodes.get(claim.node)
+    needed = needer is not None and claim.value in needer.inputs
+    subject = (
+        f"{claim.node} requires {claim.text} of {claim.value}" if needed else f"{claim.text} is required"
+    )
+    return Finding(KINDS[claim.kind], node, claim, False, f"{subject}, but {reason}.", fix)
+
+
+def _named(program: Program, node: str) -> str:
+    return f"{node} ({program.nodes[node].operator.name})" if node in program.nodes else node
+
+
+def _invariance(
+    program: Program, ranges: Ranges, dim: str, claims: Sequence[Property]
+) -> dict[Property, Finding]:
+    findings = {}
+    for claim, state in zip(claims, dependence(program, ranges, dim, [x.var for x in claims]), strict=True):
+        if not isinstance(state, Mixed) or program.bounds.range_of(dim)[1] <= 1:
+            findings[claim] = _proved(claim, f"no step lets one row along {dim} see another")
+            continue
+        reason = f"{_named(program, state.var.node)} {state.reason}"
+        fix = f"Make this node work on each row by itself, or run one row at a time with --dim {dim}=1..1."
+        findings[claim] = _lost(program, claim, state.var.node, reason, fix)
+    return findings
+
+
+def _accuracy(program: Program, forward: Forward, claim: Property) -> Finding:
+    error, account = proved_error(forward, claim.var), forward.accounts[claim.var]
+    bound = error / claim.scale
+    if not error:
+        return _proved(claim, "nothing on the way rounds")
+    if claim.kind == "error" and bound <= claim.bound:
+        return _proved(claim, f"the error is at most {bound:.3g}")
+    if claim.kind == "exact" and account.first:
+        return _lost(
+            program, claim, forward.node_of(account.first), *_inexact(program, forward, account.first)
+        )
+    if error < math.inf:
+        parts = contributors(forward, claim.var)
+        node = parts[0][0] if parts else claim.node
+        most = ", ".join(f"{part / claim.scale:.2g} from {_named(program, name)}" for name, part in parts[:3])
+        fix = f"Narrow the inputs' ranges, give {node} more precision, or require error({claim.value}) <= "
+        return _lost(
+            program, claim, node, f"the proved bound is {bound:.3g}: {most}", f"{fix}{_above(bound)}."
+        )
+    if forward.values[claim.var].tainted or account.lost is None:
+        source = _first_tainted(forward, claim.var)
+        reason = f"{_named(program, source.node)} may overflow or be undefined, which leaves no bound"
+        return _lost(program, claim, source.node, reason, "Narrow the inputs' ranges until it cannot.")
+    return _lost(program, claim, forward.node_of(account.lost), *_unbounded(program, forward, account.lost))
+
+
+def _inexact(program: Program, forward: Forward, var: Var) -> tuple[str, str]:
+    name = _named(program, forward.node_of(var))
+    if var not in forward.approximations:
+        reason = f"{name} rounds to {var.dtype}, by up to {forward.values[var].rounding.absolute:.3g}"
+        return f"{reason} (scale 1)", "Require error(...) <= e instead, or compute in scaled i64."
+    units, scale = forward.promised[var], forward.approximations[var].scale
+    reason = (
+        f"{name} is Approximate: within {units:.3g} stored units of the true value. "
+        f"Divide by the scale {scale} for real values, which are within {units / scale:.3g}"
+    )
+    return reason, "Require error(...) <= e instead, or use an operator that is Exact."
+
+
+def _unbounded(program: Program, forward: Forward, var: Var) -> tuple[str, str]:
+    name = _named(program, forward.node_of(var))
+    found = forward.approximations.get(var)
+    if found and not found.terms.evidence.proves:
+        reason = (
+            f"the bound of {name}, {forward.promised[var]:.3g} stored units, is only {found.terms.evidence}"
+        )
+        return reason, "Build this step from shipped operators, or waive the claim."
+    reason = f"no bound is left after {name}, whose operands' errors are too large for their ranges"
+    return reason, "Narrow the inputs' ranges, keep divisors away from 0, or measure with opplanner compare."
+
+
+def _first_tainted(forward: Forward, var: Var) -> Var:
+    while earlier := [x for x in var.operands if forward.values[x].tainted]:
+        var = earlier[0]
+    return var
+
+
+def _above(bound: float) -> str:
+    """Two digits that are at least `bound`."""
+    return f"{bound * 1.05:.2g}"

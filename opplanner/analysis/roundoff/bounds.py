@@ -1,0 +1,91 @@
+"""The bound of a value in real units, and the nodes that it is owed to."""
+
+from __future__ import annotations
+
+import heapq
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from weakref import WeakKeyDictionary
+
+from opplanner.analysis.ranges import Ranges
+from opplanner.analysis.roundoff.forward import Forward
+from opplanner.ir import Program, Var
+
+_MAX_CONTRIBUTORS = 10
+_TRACED_STEPS = 1_000_000  # shared among the outputs
+
+_ANALYSED: WeakKeyDictionary[Program, Forward] = WeakKeyDictionary()
+
+
+@dataclass(frozen=True)
+class ErrorBound:
+    """In real units, which are stored units over the scale."""
+
+    bound: float | None  # None where none is proved, or where it says less than the value's range does
+    contributors: list[tuple[str, float]]  # nodes, and their parts of the bound, largest first
+    local: Mapping[str, float]  # what each node of the program adds when its inputs are exact
+
+
+def error_bounds(program: Program, ranges: Ranges) -> dict[str, ErrorBound]:
+    """How far each output can be from real arithmetic on the same inputs and stored constants."""
+    forward = analysed(program, ranges)
+    local = _local_bounds(program, forward)
+    bounds = {}
+    for name, var in program.outputs.items():
+        value, scale = forward.values[var], program.scales.get(name, 1)
+        error = proved_error(forward, var)
+        if error == math.inf or (value.lo < value.hi and error > max(value.hi - value.lo, value.size) * 1.01):
+            bounds[name] = ErrorBound(None, [], local)
+        else:
+            parts = contributors(forward, var, _TRACED_STEPS // len(program.outputs))
+            bounds[name] = ErrorBound(error / scale, [(node, part / scale) for node, part in parts], local)
+    return bounds
+
+
+def analysed(program: Program, ranges: Ranges) -> Forward:
+    """The pass over the outputs and the subjects of claims, made once for a program."""
+    if program not in _ANALYSED:
+        roots = {*program.outputs.values(), *(claim.var for claim in program.properties)}
+        _ANALYSED[program] = Forward(program, ranges, roots)
+    return _ANALYSED[program]
+
+
+def proved_error(forward: Forward, var: Var) -> float:
+    """In stored units; infinite where a hazard can reach the value."""
+    value = forward.values[var]
+    return math.inf if value.tainted or value.overflowed else value.error
+
+
+def contributors(forward: Forward, root: Var, steps: int = _TRACED_STEPS) -> list[tuple[str, float]]:
+    """Hands the bound back through the values that it came from. The parts are estimates that add up to it."""
+    owed = {root: forward.values[root].error}
+    by_node: defaultdict[str, float] = defaultdict(float)
+    queue = [(-root.index, root)]
+    while queue and steps:
+        _, var = heapq.heappop(queue)
+        amount, account = owed.pop(var), forward.accounts[var]
+        total = sum(weight for _, weight in (*account.own, *account.inherited))
+        for source, weight in account.own if total else ():
+            by_node[forward.node_of(source)] += amount * (weight / total)
+        for source, weight in account.inherited if total else ():
+            if source not in owed:
+                heapq.heappush(queue, (-source.index, source))
+            owed[source] = owed.get(source, 0.0) + amount * (weight / total)
+        steps -= 1
+    ranked = sorted(by_node.items(), key=lambda item: -item[1])
+    return [(node, part) for node, part in ranked[:_MAX_CONTRIBUTORS] if part > 1e-290]
+
+
+def _local_bounds(program: Program, forward: Forward) -> dict[str, float]:
+    local = {}
+    for node in program.nodes.values():
+        errors = [
+            forward.local[var].absolute / program.scales.get(name, 1) if var.node == node.name else 0.0
+            for name in node.outputs
+            if (var := program.values.get(name)) in forward.local
+        ]
+        if errors and max(errors) < math.inf:
+            local[node.name] = max(errors)
+    return local

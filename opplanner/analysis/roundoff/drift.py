@@ -1,0 +1,148 @@
+"""How far a computed value can lie from the real one, and what else the rules need to know of it."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from opplanner.ir import DType, Var
+
+# The rules compute in f64 themselves. These cover their own rounding and underflow.
+SLACK = 1 + 2.0**-40
+_DUST = 1e-300
+
+
+class Drift(NamedTuple):
+    """|computed − real| ≤ min(absolute, floor + root·√|computed| + relative·|computed|).
+
+    It speaks of the finite, untainted elements. The root term carries an absolute error through a square,
+    a mean and a square root without loss, which is what a standard deviation needs.
+    """
+
+    absolute: float
+    floor: float
+    root: float = 0.0
+    relative: float = 0.0
+
+    def at(self, size: float) -> float:
+        """The bound for computed values up to `size`."""
+        return min(self.absolute, self.floor + self.root * math.sqrt(size) + self.relative * size)
+
+    def floor_up_to(self, size: float) -> float:
+        """The floor, with the root term folded into it."""
+        return self.floor + self.root * math.sqrt(size)
+
+    def scaled(self, factor: float) -> Drift:
+        return Drift(self.absolute * factor, self.floor * factor, self.root * factor, self.relative * factor)
+
+    def padded(self) -> Drift:
+        absolute, floor, root, relative = self.scaled(SLACK)
+        return Drift(absolute + _DUST, floor + _DUST, root, relative)
+
+    def within(self, absolute: float) -> Drift:
+        """This, given a second absolute bound."""
+        if self.absolute <= absolute:
+            return self
+        return flat(absolute) if self.floor >= absolute else self._replace(absolute=absolute)
+
+
+def flat(absolute: float) -> Drift:
+    return Drift(absolute, absolute)
+
+
+EXACT = flat(0.0)
+FLIP = flat(1.0)
+UNBOUNDED = flat(math.inf)
+
+
+class Rounding(NamedTuple):
+    """What one primitive adds: |computed − p| ≤ min(absolute, floor + relative·|p|) for its unrounded p."""
+
+    absolute: float
+    floor: float = 0.0
+    relative: float = 0.0
+
+    def after(self, carried: Drift) -> Drift:
+        """The drift of the result, from the drift of p."""
+        if not self.absolute:
+            return carried
+        if self.relative >= 0.5:
+            return flat((carried.absolute + self.absolute) * SLACK)
+        growth = SLACK / (1 - self.relative)  # |p| ≤ growth·(|computed| + floor)
+        relative = (carried.relative + self.relative) * growth
+        floor = carried.floor + self.floor * (1 + relative) + carried.root * growth * math.sqrt(self.floor)
+        absolute = (carried.absolute + self.absolute) * SLACK if carried.absolute else self.absolute
+        return Drift(absolute, floor * SLACK, carried.root * growth, relative)
+
+
+NO_ROUNDING = Rounding(0.0)
+
+
+@dataclass(slots=True)
+class Value:
+    """A tensor as the rules see it. The range and the grid are those of its finite, untainted elements."""
+
+    var: Var
+    lo: float
+    hi: float
+    finite: bool  # no untainted element is NaN or infinite
+    tainted: bool  # some element may be
+    quantum: float = 0.0  # a power of two that divides every element
+    span: float = math.inf  # bounds the odd part of every element: 1 for powers of two
+    drift: Drift = EXACT
+    rounding: Rounding = NO_ROUNDING
+    never_negative: bool = False  # of the real value, by the way it is made
+    overflowed: bool = False  # an infinite element may stand for a real one of its sign, beyond 1e38
+    false_nan: bool = False  # rounding may have made a NaN where the real value is a number
+
+    @property
+    def size(self) -> float:
+        return max(-self.lo, self.hi)
+
+    @property
+    def least(self) -> float:
+        """The smallest magnitude."""
+        return max(self.lo, -self.hi, 0.0)
+
+    @property
+    def least_nonzero(self) -> float:
+        return max(self.lo, -self.hi, self.quantum)
+
+    @property
+    def error(self) -> float:
+        return self.drift.absolute
+
+    @property
+    def relative_error(self) -> float:
+        """Bounds |computed − real| / |computed| wherever the computed value is not zero."""
+        return self.drift.at(self.least_nonzero) / self.least_nonzero
+
+    @property
+    def keeps_sign(self) -> bool:
+        return not self.error or (self.least > 0 and self.relative_error < 1)
+
+    @property
+    def real_is_nonnegative(self) -> bool:
+        return self.never_negative or (self.lo >= 0 and self.keeps_sign)
+
+
+def unit_roundoff(dtype: DType) -> float:
+    return 2.0**-dtype.precision
+
+
+def spacing(size: float, dtype: DType) -> float:
+    """The distance between neighbouring floats in the binade of `size`."""
+    if not 0 < size < math.inf:
+        return size or dtype.smallest_subnormal
+    return max(math.ldexp(1.0, math.frexp(size)[1] - dtype.precision), dtype.smallest_subnormal)
+
+
+def underflow(dtype: DType) -> float:
+    """The most that rounding to a subnormal loses. For f64, half its smallest value is no float."""
+    return dtype.smallest_subnormal / 2 or dtype.smallest_subnormal
+
+
+def half_ulp(size: float, dtype: DType) -> float:
+    """The most that rounding to nearest moves a real number up to `size`. A power of two does not move."""
+    return max(spacing(math.nextafter(size, 0), dtype) / 2, underflow(dtype))

@@ -1,0 +1,99 @@
+"""How an error in the argument passes through the true exp, log, tanh, erf, sigmoid, sin, cos and pow."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from opplanner.analysis.roundoff.drift import UNBOUNDED, Drift, Value, flat
+from opplanner.analysis.roundoff.pointwise import Rule, root, square, unrounded_size
+from opplanner.ir import Prim
+
+_EXP_OF_ANYTHING_FINITE = 700.0
+
+
+def _exp(out: Value, x: Value) -> Drift:
+    """The error is at most exp(x)·expm1(error of x)."""
+    floor, relative = x.drift.floor_up_to(x.size), x.drift.relative
+    # Below −reach the result underflows, and a large error in x no longer matters.
+    reach = max(-math.log(out.var.dtype.smallest_subnormal), x.hi)
+    if x.lo >= -reach or relative > 0.5:
+        shift, tail = x.error, 0.0
+    else:
+        shift, tail = min(x.error, floor + relative * reach), math.exp(floor - reach * (1 - relative))
+    if shift > _EXP_OF_ANYTHING_FINITE:
+        return UNBOUNDED
+    absolute = unrounded_size(out) * math.expm1(shift) + tail
+    if x.hi <= 0 and relative <= 0.5:
+        absolute = min(absolute, math.exp(floor) * (floor + relative / (math.e * (1 - relative))))
+    return Drift(absolute, tail, 0.0, math.expm1(shift))
+
+
+def _log_shift(x: Value) -> float:
+    """Bounds |log|computed| − log|real||."""
+    return -math.log1p(-x.relative_error) if x.relative_error <= 0.9 else math.inf
+
+
+class _Curve(NamedTuple):
+    """A function that saturates: its slope falls with |x|."""
+
+    slope: Callable[[float], float]
+    peak: float  # of |x|·slope(x)
+
+
+def _bell(x: float) -> float:
+    return math.exp(-x) / (1 + math.exp(-x)) ** 2
+
+
+_CURVES = {
+    Prim.SIGMOID: _Curve(_bell, 0.224),
+    Prim.TANH: _Curve(lambda x: 4 * _bell(2 * x), 0.448),
+    Prim.ERF: _Curve(lambda x: 2 / math.sqrt(math.pi) * math.exp(-x * x), 0.484),
+}
+
+
+def _saturating(out: Value, x: Value) -> Drift:
+    curve = _CURVES[out.var.prim]
+    floor, relative = x.drift.floor_up_to(x.size), x.drift.relative
+    absolute = curve.slope(min(max(x.least * (1 - 2**-40) - x.error, 0.0), 20.0)) * x.error * (1 + 2**-40)
+    if relative > 0.5:
+        return flat(absolute)
+    floor, relative = floor * curve.slope(0.0), relative / (1 - relative)
+    absolute = min(absolute, floor + relative * curve.peak)
+    if out.var.prim is not Prim.SIGMOID:
+        return Drift(absolute, floor, 0.0, relative)  # concave, so x·slope(x) ≤ f(x)
+    return Drift(absolute, 0.0, 0.0, math.expm1(x.error)) if x.error < 1e-2 else flat(absolute)
+
+
+def _power(out: Value, base: Value, exponent: Value) -> Drift:
+    if not (base.finite and exponent.finite):
+        return UNBOUNDED
+    fixed = not exponent.error and exponent.lo == exponent.hi
+    if fixed and exponent.hi in (0.5, 2):
+        return square(out, base) if exponent.hi == 2 else root(out, base)
+    if fixed and exponent.hi >= 1 and (base.real_is_nonnegative or exponent.quantum >= 1):
+        return _rising_power(base, exponent.hi)
+    if not base.keeps_sign or (exponent.error and base.lo <= 0):
+        return UNBOUNDED
+    shift = (exponent.size + exponent.error) * _log_shift(base)
+    if exponent.error:
+        shift += exponent.error * max(abs(math.log(base.lo)), abs(math.log(base.hi)))
+    return Drift(unrounded_size(out) * math.expm1(shift), 0.0, 0.0, math.expm1(shift))
+
+
+def _rising_power(base: Value, power: float) -> Drift:
+    slope = power * math.pow((base.size + base.error) * (1 + 2**-50), power - 1)
+    if base.drift.relative * power > 0.5:
+        return flat(slope * base.error)
+    relative = math.expm1(power * math.log1p(base.drift.relative))
+    floor = base.drift.floor_up_to(base.size)
+    reach = (base.size * (1 + base.drift.relative) + floor) * (1 + 2**-50)
+    return Drift(slope * base.error, power * math.pow(reach, power - 1) * floor, 0.0, relative)
+
+
+RULES: dict[Prim, Rule] = {
+    **dict.fromkeys(_CURVES, _saturating),
+    **dict.fromkeys((Prim.SIN, Prim.COS), lambda out, x: flat(x.error)),
+    Prim.EXP: _exp,
+    Prim.LOG: lambda out, x: flat(_log_shift(x)),
+    Prim.POW: _power,
+}

@@ -1,0 +1,185 @@
+"""How errors in the operands pass through the arithmetic, choosing and stepping primitives.
+
+A rule takes the result and its operands, of which at least one is inexact and none is unbounded. It gives
+the drift of the result before its own rounding. docs/error-bounds.md has the inequalities.
+"""
+
+import math
+from collections.abc import Callable
+from typing import TypeAlias
+
+from opplanner.analysis.roundoff.drift import EXACT, FLIP, UNBOUNDED, Drift, Value, flat, unit_roundoff
+from opplanner.ir import DType, Prim
+
+Rule: TypeAlias = Callable[..., Drift]
+
+
+def unrounded_size(out: Value) -> float:
+    return out.size + out.rounding.absolute
+
+
+def same(out: Value, x: Value) -> Drift:
+    return x.drift
+
+
+def any_of(out: Value, *parts: Value) -> Drift:
+    """Each element of the result is an element of one of the parts."""
+    return Drift(*map(max, EXACT, *(x.drift for x in parts)))
+
+
+def extreme(out: Value, *parts: Value) -> Drift:
+    """The real winner may be another element. Its bound holds for ours if x ± bound(x) grows with x."""
+    drift = any_of(out, *parts)
+    if drift.relative > 1:
+        return flat(drift.absolute)
+    if out.var.prim in (Prim.MAX, Prim.REDUCE_MAX) and all(x.lo >= 0 for x in parts):
+        return drift
+    return Drift(drift.absolute, max(x.drift.floor_up_to(x.size) for x in parts), 0.0, drift.relative)
+
+
+def _add(out: Value, a: Value, b: Value) -> Drift:
+    absolute = a.error + b.error
+    lo, hi = (b.lo, b.hi) if out.var.prim is Prim.ADD else (-b.hi, -b.lo)
+    x, y = a.drift, b.drift
+    if (a.lo >= 0 and lo >= 0) or (a.hi <= 0 and hi <= 0):
+        return Drift(absolute, x.floor + y.floor, math.hypot(x.root, y.root), max(x.relative, y.relative))
+    large, small = (a, b) if a.size >= b.size else (b, a)
+    # |large| ≤ |result| + |small|
+    _, floor, root, relative = large.drift
+    floor += root * math.sqrt(small.size) + relative * small.size + small.error
+    return Drift(absolute, floor, root, relative) if 4 * floor <= absolute else flat(absolute)
+
+
+def square(out: Value, x: Value) -> Drift:
+    floor, relative = x.drift.floor_up_to(x.size), x.drift.relative
+    absolute = x.error * (2 * x.size + x.error)
+    return Drift(absolute, floor * floor, 2 * floor * (1 + relative), relative * (2 + relative))
+
+
+def _multiply(out: Value, a: Value, b: Value) -> Drift:
+    if a.var is b.var:
+        return square(out, a)
+    if not ((a.finite or b.keeps_sign) and (b.finite or a.keeps_sign)):
+        return UNBOUNDED
+    x, y = a.drift, b.drift
+    floor_a, floor_b = x.floor_up_to(a.size), y.floor_up_to(b.size)
+    both = floor_a * floor_b + x.relative * a.size * floor_b + y.relative * b.size * floor_a
+    return Drift(
+        b.size * a.error + a.size * b.error + a.error * b.error,
+        b.size * x.floor + a.size * y.floor + both,
+        math.sqrt(b.size) * x.root + math.sqrt(a.size) * y.root,
+        x.relative + y.relative + x.relative * y.relative,
+    )
+
+
+def _quotient(a: Value, b: Value, size: float) -> Drift:
+    """With p = a / b as computed, the error is (error of a − p·error of b) / the real b."""
+    shift, least = b.relative_error, b.least_nonzero
+    if shift > 0.9:
+        return UNBOUNDED
+    absolute, floor, root, relative = a.drift
+    carried = Drift(absolute / least + size * shift, floor / least, root / math.sqrt(least), relative + shift)
+    return carried.scaled(1 / (1 - shift))
+
+
+def _divide(out: Value, a: Value, b: Value) -> Drift:
+    if out.var.dtype.is_float:
+        return _quotient(a, b, unrounded_size(out))
+    return _stepped(_quotient(a, b, out.size + 1).absolute)
+
+
+def root(out: Value, x: Value) -> Drift:
+    if not x.real_is_nonnegative:
+        return UNBOUNDED
+    # The error is e / (√computed + √real), and also at most √e.
+    share = 1 / (1 + math.sqrt(max(1 - x.relative_error * (1 + 2**-50), 0.0)))
+
+    def through(error: float) -> float:
+        return min(math.sqrt(error), share * error / math.sqrt(x.least)) if x.least else math.sqrt(error)
+
+    return Drift(through(x.error), through(x.drift.floor) + share * x.drift.root, 0, share * x.drift.relative)
+
+
+def _stepped(error: float) -> Drift:
+    """Two numbers this far apart are rounded to whole numbers."""
+    return flat(math.floor(error * (1 + 2**-40)) + 1.0) if error < math.inf else UNBOUNDED
+
+
+def _to_whole(out: Value, x: Value) -> Drift:
+    step = {Prim.FLOOR: math.floor, Prim.CEIL: math.ceil, Prim.ROUND: round}.get(out.var.prim, math.trunc)
+    lo, hi = real_range(x)
+    return EXACT if hi - lo < 2 and step(lo) == step(hi) else _stepped(x.error)
+
+
+def _cast(out: Value, x: Value) -> Drift:
+    if out.var.dtype is DType.BOOL:
+        return EXACT if x.keeps_sign else FLIP
+    if out.var.dtype.is_float or not (x.var.dtype.is_float or out.var.excused):
+        return x.drift
+    return _to_whole(out, x) if x.var.dtype.is_float else UNBOUNDED
+
+
+def _compare(out: Value, a: Value, b: Value) -> Drift:
+    (a_lo, a_hi), (b_lo, b_hi) = real_range(a), real_range(b)
+    return EXACT if a_hi < b_lo or b_hi < a_lo else FLIP
+
+
+def _select(out: Value, condition: Value, a: Value, b: Value) -> Drift:
+    if not condition.error:
+        return a.drift if condition.lo else any_of(out, a, b) if condition.hi else b.drift
+    if not (a.finite and b.finite):
+        return UNBOUNDED
+    return flat(max(a.hi - b.lo, b.hi - a.lo) + max(a.error, b.error))
+
+
+def _remainder(out: Value, a: Value, b: Value) -> Drift:
+    """Both remainders are smaller than their divisors."""
+    return flat(2 * b.size + b.error) if b.keeps_sign and b.finite else UNBOUNDED
+
+
+def _logic(out: Value, *operands: Value) -> Drift:
+    return FLIP if out.var.dtype is DType.BOOL else UNBOUNDED
+
+
+def _shift(out: Value, x: Value, amount: Value) -> Drift:
+    if amount.error:
+        return UNBOUNDED
+    bits = out.var.dtype.bits - 1
+    if out.var.prim is Prim.SHIFT_LEFT:
+        return flat(x.error * 2.0 ** min(max(amount.hi, 0), bits))
+    return _stepped(x.error / 2.0 ** min(max(amount.lo, 0), bits))
+
+
+def _gather(out: Value, data: Value, *indices: Value) -> Drift:
+    """A real index may be no index at all."""
+    return UNBOUNDED if any(index.error for index in indices) else data.drift
+
+
+def real_range(x: Value) -> tuple[float, float]:
+    """Encloses the computed and the real values."""
+    if not x.error:
+        return x.lo, x.hi
+    margin = x.error + 4 * unit_roundoff(DType.F64) * (x.size + x.error)
+    return x.lo - margin, x.hi + margin
+
+
+RULES: dict[Prim, Rule] = {
+    **dict.fromkeys((Prim.NEG, Prim.ABS, Prim.RESHAPE, Prim.TRANSPOSE, Prim.BROADCAST), same),
+    **dict.fromkeys((Prim.SLICE, Prim.WINDOW), same),
+    **dict.fromkeys((Prim.MIN, Prim.MAX, Prim.REDUCE_MIN, Prim.REDUCE_MAX), extreme),
+    **dict.fromkeys((Prim.ADD, Prim.SUB), _add),
+    **dict.fromkeys((Prim.DIV, Prim.FLOOR_DIV), _divide),
+    **dict.fromkeys((Prim.REM, Prim.FLOOR_MOD), _remainder),
+    **dict.fromkeys((Prim.FLOOR, Prim.CEIL, Prim.ROUND), _to_whole),
+    **dict.fromkeys((Prim.EQ, Prim.LT, Prim.LE), _compare),
+    **dict.fromkeys((Prim.AND, Prim.OR, Prim.XOR, Prim.NOT), _logic),
+    **dict.fromkeys((Prim.SHIFT_LEFT, Prim.SHIFT_RIGHT), _shift),
+    Prim.MUL: _multiply,
+    Prim.SQRT: root,
+    Prim.ISQRT: lambda out, x: _stepped(root(out, x).absolute),
+    Prim.IS_NAN: lambda out, x: FLIP if x.false_nan else EXACT,
+    Prim.SELECT: _select,
+    Prim.CAST: _cast,
+    Prim.CONCAT: any_of,
+    Prim.GATHER: _gather,
+}

@@ -1,0 +1,289 @@
+"""Evaluates a program as real arithmetic would: in f64, and on request with a radius that holds the truth."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from opplanner.analysis.roundoff import intervals
+from opplanner.analysis.roundoff.intervals import Interval
+from opplanner.analysis.roundoff.meaning import Approximation, approximations, rounded_constants
+from opplanner.ir import Array, DType, Prim, Program, Var, faults_of
+from opplanner.ir.primitives import POINTWISE
+from opplanner.ir.program import needed_for
+from opplanner.ir.views import MOVES, move
+from opplanner.reference.hazards import fault_in, hazards_in
+from opplanner.reference.values import compute
+
+_ROUNDING = 2.0**-52
+_ORACLE = 2.0**-44  # what an oracle's own f64 arithmetic is allowed
+_DUST = 1e-300
+_NOTHING = np.zeros(())
+
+
+class Real(NamedTuple):
+    """Integers and bools keep their dtype for as long as they are exact. All else is f64."""
+
+    center: Array
+    radius: Array = _NOTHING
+
+    @staticmethod
+    def stored(array: Array) -> Real:
+        return Real(np.asarray(array, np.float64 if DType.of(array).is_float else None))
+
+    @property
+    def is_whole(self) -> bool:
+        return self.center.dtype != np.float64
+
+    def as_float(self) -> Real:
+        if not self.is_whole:
+            return self
+        center = self.center.astype(np.float64)
+        lossy = self.center.dtype.itemsize == 8
+        return Real(
+            center, np.where(np.abs(center) < 2**53, 0, np.abs(center) * _ROUNDING) if lossy else _NOTHING
+        )
+
+    def interval(self) -> Interval:
+        reach = np.where(
+            self.radius == 0, 0.0, (self.radius + np.abs(self.center) * _ROUNDING) * (1 + _ORACLE)
+        )
+        return Interval(self.center - reach, self.center + reach)
+
+
+class RealEvaluator:
+    def __init__(self, program: Program, roots: Sequence[Var], *, enclose: bool) -> None:
+        self._enclose = enclose
+        self._approximations = approximations(program)
+        self._rounded = rounded_constants(program)
+        given = [x for found in self._approximations.values() for x in found.inputs if x]
+        self.steps = needed_for([*roots, *(x for x in given if not x.operands)])
+        self._last_reader = {x: var for var in self.steps for x in self._reads(var)}
+
+    def run(self, inputs: Mapping[str, Array], sizes: Mapping[str, int]) -> Iterator[tuple[Var, Real]]:
+        """Each of `steps` in turn. The caller silences NumPy's warnings."""
+        values: dict[Var, Real] = {}
+        for var in self.steps:
+            operands = [values[x] for x in var.operands]
+            value = (
+                Real.stored(inputs[var.name]) if var.prim is Prim.INPUT else self._value(var, operands, sizes)
+            )
+            if var in self._approximations:
+                value = _by_oracle(self._approximations[var], value, values)
+            values[var] = value if self._enclose else Real(value.center)
+            yield var, values[var]
+            for x in self._reads(var):
+                if self._last_reader[x] is var:
+                    values.pop(x, None)
+
+    def _reads(self, var: Var) -> list[Var]:
+        found = self._approximations.get(var)
+        return [*var.operands, *(filter(None, found.inputs) if found else ())]
+
+    def _value(self, var: Var, operands: Sequence[Real], sizes: Mapping[str, int]) -> Real:
+        if not operands:
+            value = Real.stored(compute(var, [], sizes, np.matmul))
+            unsure = var in self._rounded
+            return Real(value.center, np.abs(value.center) * 2.0**-var.dtype.precision) if unsure else value
+        if not var.dtype.is_float and all(x.is_whole for x in operands):
+            given = [x.center for x in operands]
+            if not (faults_of(var) and fault_in(var, given)):
+                result = np.asarray(compute(var, given, sizes, np.matmul))
+                if not any(hazards_in(var, given, result)):
+                    return Real(result)
+        operands = [x.as_float() for x in operands]
+        if var.prim in MOVES:
+            value = _moved(var, operands, sizes)
+        elif var.prim in POINTWISE:
+            value = pointwise(var, operands, self._enclose)
+        else:
+            value = _summed(var, operands, self._enclose)
+        value = Real(
+            np.asarray(value.center, np.float64), np.where(np.isnan(value.radius), np.inf, value.radius)
+        )
+        return value if var.dtype.is_float else _whole_again(value, var.dtype)
+
+
+def _whole_again(value: Real, dtype: DType) -> Real:
+    center = value.center
+    fits = (
+        (center == np.floor(center))
+        & (max(dtype.lowest, -(2**53)) <= center)
+        & (center <= min(dtype.highest, 2**53))
+    )
+    return Real(center.astype(dtype.numpy)) if fits.all() and not value.radius.any() else value
+
+
+def _by_oracle(found: Approximation, by_primitives: Real, values: Mapping[Var, Real]) -> Real:
+    if not all(x is None or x in values for x in found.inputs) or not by_primitives.center.size:
+        return Real(by_primitives.as_float().center, np.full((), np.inf))
+    given = [x and values[x] for x in found.inputs]
+    arguments = [
+        x and (x.center if scale == 1 else x.center / scale)
+        for x, scale in zip(given, found.input_scales, strict=True)
+    ]
+    operator = found.node.operator
+    results = operator.invoke(operator.oracle, arguments, found.node.attributes)
+    center = np.asarray(results[found.place] if isinstance(results, tuple | list) else results, np.float64)
+    center = center.reshape(by_primitives.center.shape) * found.scale
+    first, *others = (x.as_float() for x in given if x)
+    finite = np.where(np.isfinite(first.center), np.abs(first.center), 0.0)
+    gain = found.gain if np.isfinite(found.gain) else np.inf if first.radius.any() else found.scale
+    radius = (np.abs(center) + found.scale) * _ORACLE + gain * (first.radius + finite * _ROUNDING * 4).max(
+        initial=0
+    )
+    if any(x.radius.any() for x in others):
+        radius = radius + np.inf
+    if found.result.prim is Prim.CONSTANT:  # a stored constant of the same value is this very tensor
+        radius = radius + np.abs(center - by_primitives.center)
+    return Real(center, radius)
+
+
+def _moved(var: Var, operands: Sequence[Real], sizes: Mapping[str, int]) -> Real:
+    data, indices = (operands[:1], operands[1:]) if var.prim is Prim.GATHER else (operands, [])
+    places = [
+        np.clip(np.nan_to_num(x.center), -size, size - 1).astype(np.int64)
+        for x, size in zip(indices, data[0].center.shape, strict=False)
+    ]
+    center = move(var, [*(x.center for x in data), *places], sizes)
+    if any(x.radius.any() or (x.center != place).any() for x, place in zip(indices, places, strict=True)):
+        return Real(center, np.full((), np.inf))
+    if not any(x.radius.any() for x in data):
+        return Real(center)
+    return Real(
+        center, move(var, [*(np.broadcast_to(x.radius, x.center.shape) for x in data), *places], sizes)
+    )
+
+
+_CENTERS: dict[Prim, Callable[..., Array]] = {
+    Prim.ADD: np.add,
+    Prim.SUB: np.subtract,
+    Prim.MUL: np.multiply,
+    Prim.DIV: np.divide,
+    Prim.REM: np.fmod,
+    Prim.FLOOR_DIV: np.divide,
+    Prim.FLOOR_MOD: np.mod,
+    Prim.NEG: np.negative,
+    Prim.ABS: np.abs,
+    Prim.MIN: np.minimum,
+    Prim.MAX: np.maximum,
+    Prim.SQRT: np.sqrt,
+    Prim.ISQRT: np.sqrt,
+    Prim.FLOOR: np.floor,
+    Prim.CEIL: np.ceil,
+    Prim.ROUND: np.rint,
+    Prim.EXP: np.exp,
+    Prim.LOG: np.log,
+    Prim.TANH: np.tanh,
+    Prim.ERF: intervals.erf,
+    Prim.SIGMOID: intervals.sigmoid,
+    Prim.SIN: np.sin,
+    Prim.COS: np.cos,
+    Prim.POW: np.power,
+    Prim.SHIFT_LEFT: lambda x, amount: x * np.exp2(np.clip(amount, 0, 63)),
+    Prim.SHIFT_RIGHT: lambda x, amount: np.floor(x / np.exp2(np.clip(amount, 0, 63))),
+    Prim.AND: np.minimum,
+    Prim.OR: np.maximum,
+    Prim.XOR: np.not_equal,
+    Prim.NOT: np.logical_not,
+    Prim.EQ: np.equal,
+    Prim.LT: np.less,
+    Prim.LE: np.less_equal,
+    Prim.IS_NAN: np.isnan,
+    Prim.SELECT: np.where,
+    Prim.CAST: np.asarray,
+}
+_ENCLOSURES = intervals.VALUES | {
+    Prim.FLOOR_DIV: intervals.VALUES[Prim.DIV],
+    Prim.ISQRT: intervals.VALUES[Prim.SQRT],
+}
+_BITWISE = (Prim.AND, Prim.OR, Prim.XOR, Prim.NOT)
+
+
+def pointwise(var: Var, operands: Sequence[Real], enclose: bool) -> Real:
+    prim, finish = var.prim, _finishing_step(var)
+    center = np.asarray(_CENTERS[prim](*(x.center for x in operands)), np.float64)
+    if prim in _BITWISE and var.dtype is not DType.BOOL:
+        return Real(center * np.nan, np.full((), np.inf))  # a real number has no bits
+    if not enclose:
+        return Real(finish(center))
+    exact = reduce(np.logical_and, (x.radius == 0 for x in operands))
+    if prim not in _ENCLOSURES:
+        return Real(center, np.where(exact, 0.0, np.inf))
+    around = _ENCLOSURES[prim](*(x.interval() for x in operands))
+    settled = exact & _is_exact(prim, center, [x.center for x in operands])
+    if prim in (Prim.ADD, Prim.SUB):
+        sure = [np.isinf(x.center) & (x.radius == 0) for x in operands]
+        settled = settled | (
+            (sure[0] | sure[1]) & np.isinf(center) & (operands[0].radius + operands[1].radius < np.inf)
+        )
+    if prim is Prim.CAST and var.dtype is DType.BOOL:
+        around = abs(around)
+    lo, hi = (finish(np.where(settled, center, end)) for end in (around.lo, around.hi))
+    center = finish(center)
+    radius = np.maximum(hi - center, center - lo) * (1 + _ORACLE)
+    return Real(center, np.where((lo == center) & (hi == center), 0.0, radius))
+
+
+def _finishing_step(var: Var) -> Callable[[Array], Array]:
+    """What makes the result whole. It never falls as its argument rises (for a bool, as its size does)."""
+    if var.prim in (Prim.FLOOR_DIV, Prim.ISQRT):
+        return np.floor
+    if var.prim is Prim.CAST and var.dtype is DType.BOOL:
+        return lambda x: np.sign(np.abs(x))
+    from_float = var.prim is Prim.CAST and var.operands[0].dtype.is_float
+    if var.dtype.is_integer and from_float and var.excused:
+        return lambda x: np.clip(np.trunc(x), float(var.dtype.lowest), float(var.dtype.highest))
+    return np.trunc if var.dtype.is_integer and (from_float or var.prim is Prim.DIV) else np.asarray
+
+
+def _is_exact(prim: Prim, result: Array, operands: Sequence[Array]) -> Array:
+    """Whether f64 has computed this without rounding. The product of two f32 values is an f64."""
+
+    def short(x: Array) -> Array:
+        return np.asarray(x.astype(np.float32) == x)
+
+    if prim in (Prim.ADD, Prim.SUB):
+        a, b = operands[0], operands[1] if prim is Prim.ADD else -operands[1]
+        return np.asarray((result - a == b) & (result - b == a))
+    if prim is Prim.MUL:
+        return short(operands[0]) & short(operands[1])
+    if prim in (Prim.DIV, Prim.FLOOR_DIV):
+        return np.asarray(short(result) & short(operands[1]) & (result * operands[1] == operands[0]))
+    return np.zeros((), bool)
+
+
+def _summed(var: Var, operands: Sequence[Real], enclose: bool) -> Real:
+    x, axis = operands[0], var.axis
+    if var.prim is Prim.MATMUL:
+        center = x.center @ operands[1].center
+        if not enclose:
+            return Real(center)
+        (a, da), (b, db) = ((np.abs(y.center), np.broadcast_to(y.radius, y.center.shape)) for y in operands)
+        slack = (a.shape[-1] + 4) * _ROUNDING
+        return Real(center, ((a * slack + da) @ (b + db) + a @ db) * (1 + slack) + _DUST)
+    count = x.center.shape[axis]
+    size, radius, slack = np.abs(x.center), np.broadcast_to(x.radius, x.center.shape), (count + 4) * _ROUNDING
+    if var.prim in (Prim.REDUCE_MAX, Prim.REDUCE_MIN):
+        pick, start = (np.max, -np.inf) if var.prim is Prim.REDUCE_MAX else (np.min, np.inf)
+        return Real(
+            pick(x.center, axis, keepdims=True, initial=start), radius.max(axis, keepdims=True, initial=0)
+        )
+    if var.prim is Prim.REDUCE_PROD:
+        center, upper = (y.prod(axis, keepdims=True) for y in (x.center, size + radius))
+        underflow = np.maximum(size + radius, 1).prod(axis, keepdims=True) * _DUST
+        return Real(center, upper * (1 + 4 * slack) - np.abs(center) + underflow)
+    if var.prim is Prim.REDUCE_M2:
+        distance = x.center - x.center.sum(axis, keepdims=True) / max(count, 1)
+        center = np.square(distance).sum(axis, keepdims=True)
+        moved = np.sqrt(count) * (radius + size * slack).max(axis, keepdims=True, initial=0) * 2
+        return Real(center, moved * (2 * np.sqrt(center) + moved) + center * slack + _DUST)
+
+    def add_up(y: Array) -> Array:
+        return np.asarray(y.cumsum(axis) if var.prim is Prim.CUMSUM else y.sum(axis, keepdims=True))
+
+    whole = (x.center == np.floor(x.center)).all() and size.sum() < 2**53
+    return Real(add_up(x.center), add_up(radius if whole else radius + size * slack) * (1 + slack))
