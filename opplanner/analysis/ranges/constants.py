@@ -1,0 +1,158 @@
+"""The values of sources, and what is computed from weights: kept for as long as their array lives."""
+
+import hashlib
+import math
+import weakref
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from opplanner.analysis.ranges.moves import joined
+from opplanner.analysis.ranges.symbolic import between
+from opplanner.analysis.ranges.value import (
+    INF,
+    MAX_CHANNELS,
+    NAN,
+    NEG_INF,
+    NOTHING,
+    POS_INF,
+    SPECIAL,
+    Value,
+    by_channel,
+    full,
+    meet,
+    only,
+    point,
+    span,
+)
+from opplanner.arithmetic import arrays
+from opplanner.ir import Array, Prim, Range, Var, faults_of
+from opplanner.ir.primitives import ELEMENTARY, POINTWISE, VIEWS
+from opplanner.ir.views import MOVES, move
+from opplanner.shapes import Bounds, evaluate_shape
+
+T = TypeVar("T")
+
+_SCANNED = 1 << 17  # elements up to which a constant is also searched for its gap
+_MAX_STEPS = 24
+_KEPT_PER_ARRAY = 16
+_COMPUTABLE = (POINTWISE - ELEMENTARY) | VIEWS | {Prim.CONCAT, Prim.CONSTANT}
+_results: dict[int, dict[Hashable, Any]] = {}
+
+
+def remembered(array: Array, key: Hashable, compute: Callable[[], T]) -> T:
+    """`compute()`, which must not refer to `array` in its result. An array that can change has no memory."""
+    owner: Any = array
+    while isinstance(owner, np.ndarray):
+        if owner.flags.writeable:
+            return compute()
+        owner = owner.base
+    if id(array) not in _results:
+        _results[id(array)] = {}
+        weakref.finalize(array, _results.pop, id(array), None)
+    kept = _results[id(array)]
+    result: T = kept.pop(key) if key in kept else compute()
+    kept[key] = result
+    if len(kept) > _KEPT_PER_ARRAY:
+        kept.pop(next(iter(kept)), None)
+    return result
+
+
+def digest(array: Array) -> Hashable:
+    return array.dtype, array.shape, hashlib.blake2b(array.tobytes()).digest()
+
+
+def of_input(var: Var, declared: Range) -> Value:
+    if not var.dtype.is_float:
+        return span(int(declared.lo), int(declared.hi), whole=True)
+    lo, hi = max(float(declared.lo), var.dtype.lowest), min(float(declared.hi), var.dtype.highest)
+    return span(lo, hi, flags=0 if declared.finite else SPECIAL)
+
+
+def of_sizes(var: Var, bounds: Bounds) -> Value:
+    parts = [between(size, size, bounds) for size in var.array.flat]
+    return meet(joined(parts, bounds), full(var.dtype))
+
+
+def of_array(array: Array, is_float: bool) -> Value:
+    if array.size <= 1:
+        return point((float if is_float else int)(array.item())) if array.size else NOTHING
+    if not is_float:
+        return span(int(array.min()), int(array.max()), not array.all(), whole=True)
+    return remembered(array, "value", lambda: _of_floats(array)) if array.size > 256 else _of_floats(array)
+
+
+def _of_floats(array: Array) -> Value:
+    leading = next(n for n in range(array.ndim + 1) if math.prod(array.shape[n:]) <= MAX_CHANNELS)
+    axes, flags = tuple(range(leading)), 0
+    if array.itemsize == 2:
+        array = array.astype(np.float32)
+    lo, hi = (pick(array, axes, keepdims=True).astype(np.float64) for pick in (np.min, np.max))
+    if not (np.isfinite(lo).all() and np.isfinite(hi).all()):
+        found = {NAN: np.isnan, NEG_INF: np.isneginf, POS_INF: np.isposinf}
+        flags = sum(flag for flag, test in found.items() if test(array).any())
+        array = array[np.isfinite(array)]
+        if not array.size:
+            return only(flags)
+        lo, hi = array.min(), array.max()
+    value = by_channel(lo, hi)._replace(flags=flags)
+    if array.size > _SCANNED:
+        return value
+    gap = float(np.abs(array[array != 0]).min(initial=INF))
+    return meet(value, span(-INF, INF, not array.all(), gap, bool((array == np.floor(array)).all()), flags))
+
+
+class Weights:
+    """A constant tensor that is quick to compute from one stored array: by views, casts or dequantising."""
+
+    def __init__(self, steps: list[Var]) -> None:
+        self.steps = steps
+        self.source = max((var.array for var in steps if var.prim is Prim.CONSTANT), key=np.size)
+
+    @classmethod
+    def of(cls, var: Var) -> "Weights | None":
+        steps, pending = {var}, [var]
+        while pending and var.is_constant:
+            step = pending.pop()
+            if step.prim not in _COMPUTABLE or faults_of(step) or len(steps) > _MAX_STEPS:
+                return None
+            pending += [operand for operand in step.operands if operand not in steps]
+            steps.update(step.operands)
+        if not var.is_constant:
+            return None
+        weights = cls(sorted(steps, key=lambda step: step.index))
+        largest = max(math.prod(evaluate_shape(step.shape, {})) for step in steps)
+        return weights if largest <= 4 * weights.source.size else None
+
+    def array(self) -> Array:
+        computed: dict[Var, Array] = {}
+        for var in self.steps:
+            operands = [computed[operand] for operand in var.operands]
+            if var.prim is Prim.CONSTANT:
+                computed[var] = var.array
+            elif var.prim in MOVES:
+                computed[var] = move(var, operands, {})
+            elif var.prim is not Prim.CAST:
+                computed[var] = arrays.apply(var.prim, *operands)
+            elif var.dtype.is_float:
+                computed[var] = operands[0].astype(var.dtype.numpy)
+            else:
+                computed[var] = arrays.cast(operands[0], var.dtype)
+        return computed[self.steps[-1]]
+
+    def derive(self, key: Hashable, compute: Callable[[Array], T]) -> T:
+        """`compute(self.array())`, which `key` must identify."""
+        numbers = {var: number for number, var in enumerate(self.steps)}
+        recipe = tuple(
+            (None if var.data is self.source else digest(var.array))
+            if var.prim is Prim.CONSTANT
+            else (*fields_of(var), *map(numbers.get, var.operands))
+            for var in self.steps
+        )
+        return remembered(self.source, (recipe, key), lambda: compute(self.array()))
+
+
+def fields_of(var: Var) -> tuple[Hashable, ...]:
+    """All that decides what a primitive computes from its operands."""
+    return var.prim, var.dtype, var.shape, var.axis, var.perm, var.start, var.step, var.dilation

@@ -1,0 +1,300 @@
+"""Says, in the user's names, why something is not proved and how to mend it."""
+
+import shlex
+from collections.abc import Iterator
+from functools import cached_property
+
+from opplanner.analysis.ranges.elementary import LAST_FINITE_EXP
+from opplanner.analysis.ranges.knowledge import Knowledge
+from opplanner.analysis.ranges.moves import index_fits
+from opplanner.analysis.ranges.symbolic import ends_of
+from opplanner.analysis.ranges.value import INFINITE, NAN, NEG_INF, POS_INF, Value, full
+from opplanner.ir import Check, DType, Hazard, Prim, Program, Var
+from opplanner.ir.primitives import VIEWS
+from opplanner.shapes import symbols_of
+
+_MAX_ORIGINS = 3
+_NEARBY = 32
+_WORDS = {
+    Prim.ADD: "sum",
+    Prim.SUB: "difference",
+    Prim.MUL: "product",
+    Prim.DIV: "quotient",
+    Prim.FLOOR_DIV: "quotient",
+    Prim.REM: "remainder",
+    Prim.NEG: "negation",
+    Prim.ABS: "magnitude",
+    Prim.POW: "power",
+    Prim.MATMUL: "matrix product",
+    Prim.REDUCE_SUM: "sum",
+    Prim.REDUCE_PROD: "product",
+    Prim.REDUCE_M2: "variance",
+    Prim.CUMSUM: "running sum",
+    Prim.SHIFT_LEFT: "shift",
+    Prim.SQRT: "square root",
+    Prim.ISQRT: "square root",
+}
+_DOMAINS = {Prim.LOG: "above 0", Prim.SIN: "finite", Prim.COS: "finite"}
+
+
+def shown(number: float, dtype: DType) -> str:
+    """With the fewest digits that tell it from its neighbours."""
+    if not dtype.is_float:
+        return str(number)
+    return str((dtype.numpy.type if dtype is DType.F64 else DType.F32.numpy.type)(number)).removesuffix(".0")
+
+
+def _in_expression(name: str) -> str:
+    return name if name.isidentifier() else f"`{name}`"
+
+
+class Explainer:
+    def __init__(self, program: Program, known: Knowledge) -> None:
+        self.program, self.known = program, known
+
+    @cached_property
+    def _names(self) -> dict[Var, str]:
+        return {var: name for name, var in reversed(list(self.program.values.items()))}
+
+    @cached_property
+    def _origins(self) -> dict[Var, tuple[str, ...]]:
+        """A few of the inputs that each value comes from."""
+        origins: dict[Var, tuple[str, ...]] = {}
+        for var in self.program.vars:
+            names = (name for operand in var.operands for name in origins[operand])
+            origins[var] = (
+                (var.name,) if var.prim is Prim.INPUT else tuple(dict.fromkeys(names))[:_MAX_ORIGINS]
+            )
+        return origins
+
+    def hazard(self, var: Var, kind: Hazard) -> tuple[str, str]:
+        """A message and a fix."""
+        word, culprits = _WORDS.get(var.prim, str(var.prim)), list(dict.fromkeys(var.operands))
+        match kind:
+            case Hazard.DIVISION_BY_ZERO:
+                culprits = [var.operands[var.prim is not Prim.POW]]
+                what = (
+                    "The base of a negative power may be 0"
+                    if var.prim is Prim.POW
+                    else "The divisor may be 0"
+                )
+                fix = self._away_from_zero(culprits[0])
+            case Hazard.INVALID_DOMAIN:
+                culprits = culprits[:1]
+                what = f"The operand of {'the ' * (var.prim in _WORDS)}{word} must be {_DOMAINS.get(var.prim, 'at least 0')}"
+                fix = self._into_domain(var, culprits[0])
+            case Hazard.INVALID_OPERATION:
+                what, fix = f"The {word} may make NaN from infinite operands", self._without_infinity(var)
+            case Hazard.INDEX_OUT_OF_RANGE:
+                return self._index(var)
+            case Hazard.CAST_OUT_OF_RANGE:
+                ends = f"[{var.dtype.lowest}, {var.dtype.highest}]"
+                what = f"The value may not fit {var.dtype}, which holds {ends}"
+                fix = f"Clip it before the cast, or cast to a wider dtype{self._or_narrow(var)}."
+            case _:
+                what = f"The {'result' if var.prim is Prim.CAST else word} may overflow {var.dtype}"
+                what += f", which ends at {shown(var.dtype.highest, var.dtype)}"
+                fix = self._smaller(var)
+        return self._message(what, culprits), fix
+
+    def check(self, check: Check) -> str:
+        if not isinstance(check.condition, Var):
+            sizes = self._sizes(check.condition.symbols())
+            return (
+                f"{check.message}, and {check.condition} is not proved for {sizes}."
+                if sizes
+                else f"{check.message}."
+            )
+        return self._message(
+            f"{check.message}, which is not proved", [check.subject] if check.subject else []
+        )
+
+    def _message(self, what: str, culprits: list[Var]) -> str:
+        if not culprits:
+            return f"{what}."
+        text = f"{what}: {' and '.join(f'{self._name(var)} {self._range(var)}' for var in culprits)}"
+        named = {self._input(var) for var in culprits}
+        inputs = dict.fromkeys(name for var in culprits for name in self._origins[var] if name not in named)
+        sources = [f"{name} {self._declared(name)}" for name in list(inputs)[:_MAX_ORIGINS]]
+        return f"{text}, from {' and '.join(sources)}." if sources else f"{text}."
+
+    def _plain(self, var: Var) -> Var:
+        """Without the views and casts that were put around it."""
+        for _ in range(_NEARBY):
+            if var.prim in VIEWS or var.prim is Prim.CAST:
+                var = var.operands[0]
+        return var
+
+    def _name(self, var: Var) -> str:
+        for _ in range(_NEARBY):
+            if var not in self._names and (var.prim in VIEWS or var.prim is Prim.CAST):
+                var = var.operands[0]
+        if var in self._names:
+            return self._names[var]
+        return "a constant" if var.is_constant else f"the {_WORDS.get(var.prim, 'value')} inside {var.node}"
+
+    def _input(self, var: Var) -> str:
+        return self._plain(var).name
+
+    def _range(self, var: Var) -> str:
+        value = self.known.values[var]
+        extras = [
+            text for flag, text in ((NEG_INF, "-inf"), (POS_INF, "inf"), (NAN, "NaN")) if value.flags & flag
+        ]
+        if not value.has_finite:
+            return f"is {' or '.join(extras) or 'never finite'}"
+        lo, hi = (shown(end, var.dtype) for end in value[:2])
+        return " or ".join(
+            [f"is {lo}" if lo == hi else f"lies in [{lo}, {hi}]", *(f"is {x}" for x in extras)]
+        )
+
+    def _is_undeclared(self, name: str) -> bool:
+        declared, dtype = self.program.ranges[name], self.program.inputs[name].dtype
+        return dtype is not DType.BOOL and (declared.lo, declared.hi) == full(dtype)[:2]
+
+    def _declared(self, name: str) -> str:
+        if self._is_undeclared(name):
+            return "(no range declared)"
+        declared, dtype = self.program.ranges[name], self.program.inputs[name].dtype
+        return f"in [{shown(declared.lo, dtype)}, {shown(declared.hi, dtype)}]"
+
+    def _sizes(self, names: set[str]) -> str:
+        bounds = self.program.bounds
+        return " and ".join(
+            "{} in [{}, {}]".format(name, *bounds.range_of(name)) if name in bounds.ranges else f"any {name}"
+            for name in sorted(names)
+        )
+
+    def _nearby(self, var: Var) -> Iterator[Var]:
+        found = [var]
+        for near in found:
+            yield near
+            if len(found) < _NEARBY:
+                found += [operand for operand in near.operands if operand not in found]
+
+    def _operator(self, var: Var) -> str:
+        node = self.program.nodes.get(self._plain(var).node)
+        return str(node.operator.name) if node else ""
+
+    def _or_narrow(self, var: Var) -> str:
+        """The end of a fix: the flag that narrows an input, preferably one that has no range yet."""
+        names = sorted(self._origins[var], key=lambda name: not self._is_undeclared(name))
+        if not names:
+            return ""
+        verb = "declare" if self._is_undeclared(names[0]) else "narrow"
+        return f", or {verb} the range of {names[0]} with --range {shlex.quote(f'{names[0]}=LO..HI')}"
+
+    def _lost_floor(self, var: Var) -> str:
+        """The fix where a small constant was meant to keep `var` from 0, and rounding has undone that."""
+        values = self.known.values
+        for near in self._nearby(var):
+            if not near.is_constant or not near.dtype.is_float or not near.operands:
+                continue
+            before, after = values[near.operands[-1]], values[near]
+            if near.prim is Prim.CAST and after.is_only(0) and before.largest:
+                return (
+                    f"{self._name(near.operands[0])} is {shown(before.hi, DType.F32)}, which {near.dtype} rounds to 0. "
+                    f"Use a floor of at least {_least_normal(near.dtype):.1e}, or keep the nodes that add and use it "
+                    f"in f32, starting with --keep-f32 {shlex.quote(near.node)}."
+                )
+            if near.prim is Prim.SUB and before.largest and after.is_only(values[near.operands[0]].hi):
+                step = after.largest * 2.0 ** (1 - near.dtype.precision)
+                return (
+                    f"{self._name(near.operands[1])} is {shown(before.hi, near.dtype)}, which is lost when it is taken "
+                    f"from {shown(after.hi, near.dtype)} in {near.dtype}. Use a margin of at least {step:.1e}."
+                )
+        return ""
+
+    def _floor(self, var: Var) -> str:
+        """Survives the narrowest dtype that `var` passes through."""
+        dtypes = [near.dtype for near in self._nearby(var) if near.dtype.is_float]
+        return "1" if not var.dtype.is_float else "1e-4" if DType.F16 in dtypes else "1e-12"
+
+    def _away_from_zero(self, var: Var) -> str:
+        if fix := self._lost_floor(var):
+            return fix
+        value, plain, name = self.known.values[var], self._plain(var), self._name(var)
+        if plain.prim is Prim.REDUCE_SUM:
+            summed = plain.operands[0]
+            source = self._plain(summed)
+            if source.prim is Prim.INPUT and source.shape[: plain.axis + 1] == summed.shape[: plain.axis + 1]:
+                least = "1" if self.known.values[summed].whole else self._floor(var)
+                assumption = shlex.quote(f"sum({_in_expression(source.name)}, axis={plain.axis}) >= {least}")
+                return f"Add --assume {assumption}, or divide by max({name}, {least})."
+            if source.prim is Prim.EXP:
+                return (
+                    "Subtract the row's maximum before exp, as softmax does, so that the sum is at least 1."
+                )
+        if plain.prim is Prim.INPUT:
+            operand = _in_expression(plain.name) if value.lo >= 0 else f"abs({_in_expression(plain.name)})"
+            return f"Add --assume {shlex.quote(f'{operand} >= {self._floor(var)}')}{self._or_narrow(var)}."
+        if value.lo >= 0:
+            return f"Give {name} a floor, as in max({name}, {self._floor(var)}){self._or_narrow(var)}."
+        return f"Select the case away with where(abs({name}) >= {self._floor(var)}, ..., 0){self._or_narrow(var)}."
+
+    def _into_domain(self, var: Var, operand: Var) -> str:
+        name, maker = self._name(operand), self._operator(operand)
+        if var.prim in (Prim.SIN, Prim.COS):
+            return self._without_infinity(var)
+        if var.prim is not Prim.LOG:
+            plain = self._plain(operand)
+            if plain.prim is Prim.SUB and any(self._plain(x).prim is Prim.MUL for x in plain.operands):
+                return (
+                    f"Rounding can make a difference such as mean(x²) − mean(x)² negative. Take a variance from the "
+                    f"distances to the mean (reduce_variance), or use max({name}, 0)."
+                )
+            return f"Use max({name}, 0){self._or_narrow(var)}."
+        if maker == "softmax":
+            return "A softmax underflows to 0: use log_softmax in place of log of softmax."
+        if maker == "sigmoid":
+            return "A sigmoid underflows to 0: use -softplus(-x) in place of log(sigmoid(x))."
+        floor = f"Give {name} a floor, as in max({name}, {self._floor(operand)}){self._or_narrow(var)}."
+        return self._lost_floor(operand) or floor
+
+    def _without_infinity(self, var: Var) -> str:
+        for near in self._nearby(var):
+            if near.prim is Prim.INPUT and self.known.values[near].flags & INFINITE:
+                return f"Declare {near.name} finite, or select its infinite elements away with where."
+        return (
+            "Use a large finite number in place of the infinity, assume that every row keeps an element "
+            "(as in --assume 'sum(mask, axis=1) >= 1'), or drop the NaN with where(is_nan(y), 0, y)."
+        )
+
+    def _smaller(self, var: Var) -> str:
+        operand, narrow = var.operands[0], self._or_narrow(var)
+        if var.prim is Prim.CAST and var.dtype.is_half:
+            return f"Keep this node in f32 with --keep-f32 {shlex.quote(var.node)}, or scale it down{narrow}."
+        if var.prim is Prim.EXP:
+            top = shown(LAST_FINITE_EXP, var.dtype) if var.dtype is DType.F32 else "709.78"
+            return (
+                f"Keep {self._name(operand)} at most {top}: subtract its maximum first, or use softmax, softplus "
+                f"or reduce_log_sum_exp{narrow}."
+            )
+        if var.prim is Prim.DIV and var.dtype.is_float and self.known.values[var.operands[1]].smallest < 1:
+            return self._away_from_zero(var.operands[1])
+        unbounded = sorted(set().union(*map(symbols_of, operand.shape)) - self.program.bounds.ranges.keys())
+        if unbounded and var.prim in (Prim.REDUCE_SUM, Prim.REDUCE_PROD, Prim.CUMSUM, Prim.MATMUL):
+            return f"Bound the length with --dim {shlex.quote(f'{unbounded[-1]}=1..N')}{narrow}."
+        return f"Clip or scale down {self._name(operand)}{narrow}."
+
+    def _index(self, var: Var) -> tuple[str, str]:
+        bounds, values = self.program.bounds, self.known.values
+        pairs = zip(var.operands[1:], var.operands[0].shape, strict=False)
+        index, size = next(pair for pair in pairs if not index_fits(values[pair[0]], pair[1], bounds))
+        what = f"The index may be outside an axis of {self._name(var.operands[0])} that has size {size}"
+        if (name := self._input(index)) and isinstance(size, int):
+            fix = f"Declare --range {shlex.quote(f'{name}=0..{size - 1}')}."
+        elif names := sorted(_size_names(values[index]) | symbols_of(size)):
+            what += f", for {self._sizes(set(names))}"
+            fix = f"Narrow {' or '.join(names)} with --dim, or clip the index to [0, {size - 1}]{self._or_narrow(index)}."
+        else:
+            fix = f"Clip the index to [0, {size - 1}]{self._or_narrow(index)}."
+        return self._message(what, [index]), fix
+
+
+def _size_names(value: Value) -> set[str]:
+    return set().union(*map(symbols_of, ends_of(value)))
+
+
+def _least_normal(dtype: DType) -> float:
+    return float(dtype.smallest_subnormal * 2 ** (dtype.precision - 1))

@@ -1,0 +1,70 @@
+"""What the float primitives give where an operand is infinite."""
+
+import math
+from collections.abc import Callable, Sequence
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from opplanner.analysis.ranges.elementary import RISING
+from opplanner.analysis.ranges.step import Step
+from opplanner.analysis.ranges.value import (
+    EQUAL,
+    INF,
+    NAN,
+    NEG_INF,
+    POS_INF,
+    Value,
+    only,
+    point,
+    span,
+)
+from opplanner.ir import Hazard, Prim
+
+_IEEE: dict[Prim, Callable[..., Any]] = {
+    **RISING,
+    Prim.ADD: np.add,
+    Prim.SUB: np.subtract,
+    Prim.MUL: np.multiply,
+    Prim.DIV: np.divide,
+    Prim.REM: np.fmod,
+    Prim.NEG: np.negative,
+    Prim.ABS: np.abs,
+    Prim.MIN: np.minimum,
+    Prim.MAX: np.maximum,
+    Prim.SQRT: np.sqrt,
+    Prim.SIN: np.sin,
+    Prim.COS: np.cos,
+    **dict.fromkeys((Prim.FLOOR, Prim.CEIL, Prim.ROUND), np.positive),
+}
+# Beside these infinities, a finite operand comes through unchanged.
+_TRANSPARENT = {Prim.MIN: (POS_INF, POS_INF), Prim.MAX: (NEG_INF, NEG_INF), Prim.REM: (0, NEG_INF | POS_INF)}
+
+
+def at_infinity(step: Step, operands: Sequence[Value]) -> None:
+    """Only the sign of the other operand matters, so a few of its elements stand for all."""
+    prim = step.var.prim
+    if prim is Prim.POW:
+        step.also(span(0.0, 1.0, gap=1.0, flags=POS_INF | operands[0].flags & NEG_INF))
+        return
+    for numbers in product(*map(_stand_ins, operands)):
+        if INF not in map(abs, numbers) or (step.order == EQUAL and numbers[0] != numbers[1]):
+            continue
+        result = float(_IEEE[prim](*numbers))
+        if not math.isnan(result):
+            step.also(point(result))
+        elif len(numbers) == 1:
+            step.hazard(Hazard.INVALID_DOMAIN, only(NAN))
+        else:
+            step.hazard(Hazard.INVALID_OPERATION, only(NAN))
+            if prim is Prim.REM and numbers[1] == 0:
+                step.hazard(Hazard.DIVISION_BY_ZERO, only(NAN))
+    for flags, infinite, other in zip(_TRANSPARENT.get(prim, ()), operands, operands[::-1], strict=False):
+        if infinite.flags & flags:
+            step.also(Value(*other[:5]))
+
+
+def _stand_ins(a: Value) -> list[float]:
+    numbers = [a.lo, a.hi] * a.has_finite + [0.0, -0.0] * a.zero
+    return numbers + [-INF] * bool(a.flags & NEG_INF) + [INF] * bool(a.flags & POS_INF)

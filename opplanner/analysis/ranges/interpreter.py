@@ -1,0 +1,261 @@
+"""Finds the value of every `Var`, in one pass from the inputs."""
+
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from itertools import product
+
+from opplanner.analysis.ranges import (
+    balls,
+    checks,
+    constants,
+    logic,
+    matmul,
+    members,
+    moves,
+    pointwise,
+    quotients,
+    reductions,
+)
+from opplanner.analysis.ranges.cases import Case, Subdivision
+from opplanner.analysis.ranges.knowledge import Knowledge
+from opplanner.analysis.ranges.narrowing import Constraints, narrowed
+from opplanner.analysis.ranges.order import order_between
+from opplanner.analysis.ranges.step import Result, Step
+from opplanner.analysis.ranges.symbolic import between
+from opplanner.analysis.ranges.terms import Terms
+from opplanner.analysis.ranges.value import (
+    ANYTHING,
+    FALSE,
+    NOTHING,
+    SPECIAL,
+    TAINTS,
+    TRUE,
+    Value,
+    constrained,
+    join,
+    meet,
+    only,
+)
+from opplanner.ir import Check, DType, Prim, Program, Role, Var, faults_of
+from opplanner.ir.primitives import COMPARISONS, POINTWISE
+from opplanner.ir.program import needed_for
+
+_CHANNEL_BUDGET = 1 << 23  # channels kept for one program: past it, later values have only their hull
+_USES_ORDER = COMPARISONS | {Prim.SUB, Prim.DIV}
+_TRUSTED_EVIDENCE = ("axiom", "exhaustive", "derived")
+
+
+def interpret(program: Program) -> "Interpreter":
+    """Assumptions come first, and twice: the second time, what they say is known from the inputs on."""
+    assumed = needed_for(
+        check.condition
+        for check in program.checks
+        if check.role is Role.ASSUMPTION and isinstance(check.condition, Var)
+    )
+    scout = Interpreter(program, {}, (Role.ASSUMPTION,))
+    scout.run(assumed)
+    interpreter = Interpreter(program, scout.assumed, tuple(_ON_CHECK))
+    interpreter.contradicted = scout.contradicted
+    interpreter.run(dict.fromkeys((*assumed, *program.vars)))
+    for check in program.checks:
+        if check.role is Role.CLAIM and isinstance(check.condition, Var):
+            interpreter.judge(check, check.condition)
+    # Whether a hazard reaches a requirement must not be decided by assuming that requirement.
+    interpreter.known.constraints.clear()
+    return interpreter
+
+
+class Interpreter:
+    def __init__(self, program: Program, assumed: Mapping[Var, Value], roles: Sequence[Role]) -> None:
+        self.program = program
+        self.known = Knowledge(program.bounds, Terms(program.bounds))
+        self.subdivision = Subdivision(self.known)
+        self.assumed = dict(assumed)
+        self.proved: set[Check] = set()
+        self.contradicted: list[Check] = []  # assumptions that no input can meet
+        self._channels = 0
+        self._checks: dict[Var, list[Check]] = {}
+        self._unjudged: dict[str, set[Check]] = {}  # requirements, by node
+        for role, check in product(roles, program.checks):
+            if isinstance(check.condition, Var) and check.role is role:
+                self._checks.setdefault(check.condition, []).append(check)
+                if check.role is Role.REQUIREMENT:
+                    self._unjudged.setdefault(check.node, set()).add(check)
+
+    def run(self, variables: Iterable[Var]) -> None:
+        for var in variables:
+            self._evaluate(var)
+            for check in self._checks.get(var, ()):
+                _ON_CHECK[check.role](self, check, var)
+
+    def _evaluate(self, var: Var) -> None:
+        known = self.known
+        operands = [known.value(operand) for operand in var.operands]
+        step = Step(var, known.bounds)
+        value, hazards = RULES[var.prim](self, step, operands)
+        if 0 in var.shape:
+            value, hazards = NOTHING, hazards if faults_of(var) else {}
+        if var in self.assumed:
+            value = constrained(value, self.assumed[var], var.dtype)
+        if value.channels and not (operands and value.channels is operands[0].channels):
+            self._channels += value.channels[0].size
+            value = value.plain() if self._channels > _CHANNEL_BUDGET else value
+        known.values[var] = value
+        known.terms.add(var, operands, value)
+        known.values[var] = known.value(var)
+        if step.was_excused and not var.dtype.is_float:
+            known.wrapping.add(var)
+        members.note_extreme(known, var)
+        if hazards:
+            known.hazards[var] = hazards
+            if var.prim in POINTWISE:
+                self._subdivide(var)
+
+    def _subdivide(self, var: Var) -> None:
+        known = self.known
+        if found := self.subdivision.run(
+            known.terms.own(var), lambda result: set(result.hazards), Constraints()
+        ):
+            known.values[var] = meet(known.values[var], found[0])
+            known.hazards[var] = {
+                kind: taint for kind, taint in known.hazards[var].items() if kind in found[1]
+            }
+
+    def _pointwise(self, step: Step, operands: list[Value]) -> Result:
+        known, var = self.known, step.var
+        if var.prim in _USES_ORDER:
+            step.order = order_between(known, *known.terms.operands(known.terms.own(var)))
+        elif var.prim is Prim.MUL:
+            step.order = known.stated_order(*(known.terms.keys[operand] for operand in var.operands))
+        limit = quotients.limit_of(known, var) if var.prim in (Prim.MUL, Prim.DIV) else None
+        if var.prim is Prim.SELECT:
+            operands = self._taken(var, operands)
+        result = pointwise.apply(step, operands, limit)
+        ball = limit.ball if limit and not any(x.flags & SPECIAL for x in operands) else None
+        if ball is None and (operands[-1].ball or operands[-2:][0].ball):
+            ball = balls.carried(var, operands)
+        if ball is not result.value.ball:
+            return Result(result.value._replace(ball=ball), result.hazards)
+        return result
+
+    def _taken(self, var: Var, operands: list[Value]) -> list[Value]:
+        """A SELECT's operands, with each branch evaluated under its condition."""
+        known = self.known
+        condition, *branches = known.terms.operands(known.terms.own(var))
+        taken = []
+        for branch, value, truth in zip(branches, operands[1:], (TRUE, FALSE), strict=True):
+            if not meet(operands[0], truth).has_finite:
+                value = NOTHING
+            elif not branch.var.is_constant:
+                given = narrowed(known, [(condition, truth)])
+                value = NOTHING if given is None else meet(value, Case(known, given).result(branch).value)
+            taken.append(value)
+        if operands[0].flags:
+            # A tainted condition can take either branch, whatever its operands say.
+            taken = [
+                join(x, only(whole.flags & TAINTS)) for x, whole in zip(taken, operands[1:], strict=True)
+            ]
+        known.branch_flags[var] = [value.flags for value in taken]
+        return [operands[0], *taken]
+
+    def _reduction(self, step: Step, operands: list[Value]) -> Result:
+        (a,), prim = operands, step.var.prim
+        helps = prim in (Prim.REDUCE_MAX, Prim.REDUCE_MIN) or (
+            prim is Prim.REDUCE_SUM and not a.lo < 0 < a.hi
+        )
+        return reductions.apply(step, a, members.members_of(self.known, step.var) if helps else ())
+
+    def _slice(self, step: Step, operands: list[Value]) -> Result:
+        """A slice of a table of indices, or of coordinates that were joined, is narrower than the whole."""
+        var, known = step.var, self.known
+        (a,), source = operands, var.operands[0]
+        if not var.dtype.is_float:
+            first, last = moves.extent(var, known.bounds)
+            if source.prim is Prim.CONCAT and source.axis == var.axis:
+                parts = [known.value(part) for part in moves.parts_within(source, first, last, known.bounds)]
+                a = meet(a, moves.joined(parts, known.bounds))
+            elif source.prim is Prim.CONSTANT:
+                rows = source.array[(slice(None),) * var.axis + (slice(first, last + 1),)]
+                a = meet(a, constants.of_array(rows, is_float=False))
+        return moves.view(step, a)
+
+    def judge(self, check: Check, condition: Var) -> None:
+        def may_fail(result: Result) -> set[Hashable]:
+            return {check} if result.value.zero else set()
+
+        known, place = self.known, self.known.terms.own(condition)
+        if not known.value(condition).zero or self.subdivision.run(place, may_fail, Constraints()):
+            self.proved.add(check)
+
+    def _require(self, check: Check, condition: Var) -> None:
+        """Proved or guarded, it holds in every run that returns. Only what comes after it may lean on that."""
+        self.judge(check, condition)
+        self._unjudged[check.node].discard(check)
+        if check not in self.proved:
+            for var, value in checks.consequences(self.known, condition) or ():
+                checks.constrain_term(self.known, var, value)
+
+    def _assume(self, check: Check, condition: Var) -> None:
+        known = self.known
+        if known.values[condition].flags & TAINTS:
+            return
+        found = checks.consequences(known, condition, is_assumed=True)
+        if found is None and check not in self.contradicted:
+            self.contradicted.append(check)
+        for var, value in found or ():
+            checks.constrain_term(known, var, value)
+            self.assumed[var] = meet(self.assumed.get(var, value), value)
+
+    def _provide(self, check: Check, condition: Var) -> None:
+        known, node, subject = self.known, self.program.nodes.get(check.node), check.subject
+        if (
+            not node
+            or not subject
+            or check.evidence not in _TRUSTED_EVIDENCE
+            or self._unjudged.get(check.node)
+        ):
+            return
+        inputs = [self.program.values[name] for name in node.inputs if name]
+        if any(var.dtype.is_float and known.values.get(var, ANYTHING).flags for var in inputs):
+            return
+        for var, value in checks.consequences(known, condition, stops=(subject,)) or ():
+            if var is subject or var.dtype is DType.BOOL:
+                if not known.values[var].flags & TAINTS:
+                    checks.constrain_term(known, var, value)
+                untainted = value._replace(flags=value.flags | TAINTS)
+                known.values[var] = constrained(known.values[var], untainted, var.dtype)
+
+
+def _source(interpreter: Interpreter, step: Step, operands: list[Value]) -> Result:
+    var = step.var
+    if var.prim is Prim.INPUT:
+        return Result(constants.of_input(var, interpreter.program.ranges[var.name]), {})
+    if var.prim is Prim.SIZES:
+        return Result(constants.of_sizes(var, step.bounds), {})
+    if var.prim is Prim.IOTA:
+        return Result(between(0, var.shape[0] - 1, step.bounds), {})
+    return Result(constants.of_array(var.array, var.dtype.is_float), {})
+
+
+Rule = Callable[[Interpreter, Step, list[Value]], Result]
+
+
+def _local(rule: Callable[..., Result]) -> Rule:
+    return lambda interpreter, step, operands: rule(step, *operands)
+
+
+RULES: dict[Prim, Rule] = {
+    **dict.fromkeys((Prim.INPUT, Prim.SIZES, Prim.IOTA, Prim.CONSTANT), _source),
+    **dict.fromkeys((*pointwise.FINITE_RULES, *logic.RULES), Interpreter._pointwise),
+    **dict.fromkeys(reductions.RULES, Interpreter._reduction),
+    **dict.fromkeys((Prim.RESHAPE, Prim.TRANSPOSE, Prim.BROADCAST, Prim.WINDOW), _local(moves.view)),
+    Prim.SLICE: Interpreter._slice,
+    Prim.CONCAT: _local(moves.concat),
+    Prim.GATHER: _local(moves.gather),
+    Prim.MATMUL: _local(matmul.apply),
+}
+# In this order where checks share a condition. Claims wait for the end, as nothing leans on them.
+_ON_CHECK = {
+    Role.ASSUMPTION: Interpreter._assume,
+    Role.REQUIREMENT: Interpreter._require,
+    Role.FACT: Interpreter._provide,
+}

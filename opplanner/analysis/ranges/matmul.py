@@ -1,0 +1,218 @@
+"""The rule for MATMUL. Several estimates are intersected: from boxes, from the real weights and from balls."""
+
+import math
+import operator
+from collections.abc import Iterator
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from opplanner.analysis.ranges.balls import mass, reach
+from opplanner.analysis.ranges.constants import Weights, digest
+from opplanner.analysis.ranges.pointwise import corner_ends
+from opplanner.analysis.ranges.step import Result, Step, overflows
+from opplanner.analysis.ranges.value import (
+    INF,
+    INFINITE,
+    MAX_CHANNELS,
+    NAN,
+    NOTHING,
+    Ball,
+    Ends,
+    Value,
+    by_channel,
+    meet,
+    only,
+    point,
+    rounded,
+    span,
+    tiny,
+    widened,
+)
+from opplanner.ir import Array, Hazard, Prim, Var
+
+_TILE = 512
+_MAX_PRODUCTS = 1 << 18
+
+
+class _Estimate(NamedTuple):
+    lo: Ends
+    hi: Ends
+    size: Ends  # bounds the sum of the terms' magnitudes, and so every partial sum
+
+
+def chain_error(length: int) -> float:
+    """A chain of fma from 0 is off by at most this share of Σ|terms|, underflow aside."""
+    # No step errs by more than its own term, as the sum so far is a candidate for the rounded result.
+    share = length * 2.0**-24 * (1 + 2.0**-20)
+    return share / (1 - share) if share < 0.5 else 1.0
+
+
+def apply(step: Step, a: Value, b: Value) -> Result:
+    dtype, flags = step.dtype, a.flags | b.flags
+    least, most = step.lengths(step.var.operands[0].shape[-1])
+    if not least:
+        step.also(point(0.0 if dtype.is_float else 0))
+    result, overflow = NOTHING, 0
+    if most and a.has_finite and b.has_finite:
+        if dtype.is_float:
+            result, overflow = _of_floats(step, a, b, max(least, 1), most)
+        else:
+            result = _of_integers(step, a, b, max(least, 1), most)
+    if overflow:
+        step.hazard(Hazard.FLOAT_OVERFLOW, only(overflow))
+    if flags & INFINITE:
+        natural = a.low >= 0 <= b.low
+        step.also(only(flags & INFINITE if natural else INFINITE))
+        if not natural or (a.flags & INFINITE and b.zero) or (b.flags & INFINITE and a.zero):
+            step.hazard(Hazard.INVALID_OPERATION, only(NAN))
+    if flags & NAN:
+        step.also(only(NAN))
+    return step.finish(result, flags)
+
+
+def _of_integers(step: Step, a: Value, b: Value, least: int, most: int) -> Value:
+    sums = [x * y * n for x in (a.lo, a.hi) for y in (b.lo, b.hi) for n in (least, most)]
+    lo, hi = min(sums), max(sums)
+    for estimate in _from_weights(step.var, a, b, (most + 8) * 2.0**-50):
+        lo, hi = max(lo, math.ceil(np.min(estimate.lo))), min(hi, math.floor(np.max(estimate.hi)))
+    return span(lo, hi, whole=True)
+
+
+def _of_floats(step: Step, a: Value, b: Value, least: int, most: int) -> tuple[Value, int]:
+    var, dtype, error = step.var, step.dtype, chain_error(most)
+    estimates = [*_from_weights(var, a, b, error)] or [_from_boxes(a, b, least, most, error)]
+    estimates = [_Estimate(*(_ranked(part, len(var.shape)) for part in one)) for one in estimates]
+    estimates += _from_balls(var, a, b, most, error)
+    lo, hi, size = -INF, INF, INF
+    for estimate in map(_few, estimates):
+        if math.prod(np.broadcast_shapes(np.shape(lo), np.shape(estimate.lo))) > MAX_CHANNELS:
+            estimate = _Estimate(np.min(estimate.lo), np.max(estimate.hi), estimate.size)
+        lo, hi = np.maximum(lo, estimate.lo), np.minimum(hi, estimate.hi)
+        size = min(size, float(np.max(estimate.size)))
+    lo, hi = widened(lo, hi, 2.0**-40, 0.0 if a.whole and b.whole else most * tiny(dtype))
+    products = [x * y for x in (a.lo, a.hi) for y in (b.lo, b.hi)]
+    # Terms of one sign: the chain never turns back, so it gets at least as far as one of them.
+    limit = span(min(products) if min(products) >= 0 else -INF, max(products) if max(products) <= 0 else INF)
+    top = rounded(size * (1 + 2.0**-40), dtype)
+    overflow = overflows(max(-top, limit.lo), min(top, limit.hi))
+    lo, hi = (
+        np.clip(rounded(np.clip(end, limit.lo, limit.hi), dtype), dtype.lowest, dtype.highest)
+        for end in (lo, hi)
+    )
+    return meet(by_channel(lo, hi), span(-INF, INF, whole=a.whole and b.whole)), overflow
+
+
+def _few(estimate: _Estimate) -> _Estimate:
+    lo, hi = np.broadcast_arrays(estimate.lo, estimate.hi)
+    for axis in range(lo.ndim):
+        if lo.size > MAX_CHANNELS:
+            lo, hi = lo.min(axis, keepdims=True), hi.max(axis, keepdims=True)
+    return _Estimate(lo, hi, estimate.size)
+
+
+def _ranked(ends: Ends, rank: int) -> Array:
+    return np.reshape(ends, (1,) * (rank - np.ndim(ends)) + np.shape(ends))
+
+
+def _from_boxes(a: Value, b: Value, least: int, most: int, error: float) -> _Estimate:
+    if np.size(a.ends[0]) * np.size(b.ends[0]) > _MAX_PRODUCTS:
+        shapes = (*_ranked(a.ends[0], 2).shape, 1), np.expand_dims(_ranked(b.ends[0], 2), -3).shape
+        if math.prod(np.broadcast_shapes(*shapes)) > _MAX_PRODUCTS:
+            a = a.plain()
+    left, right = [_ranked(x, 2)[..., None] for x in a.ends], [_ranked(x, 2)[..., None, :, :] for x in b.ends]
+    lo, hi = widened(*corner_ends(operator.mul, left, right), error)
+    size = reach(lo, hi)
+    if lo.shape[-2] > 1:
+        return _Estimate(lo.sum(-2), hi.sum(-2), size.sum(-2))
+    lo, hi = lo[..., 0, :], hi[..., 0, :]
+    return _Estimate(np.minimum(lo * least, lo * most), np.maximum(hi * least, hi * most), size * most)
+
+
+def _sides(a: Value, b: Value) -> Iterator[tuple[Value, Value, bool]]:
+    """Each operand with the other, and whether it is the right one."""
+    yield a, b, False
+    yield b, a, True
+
+
+def _as_left(ends: Ends, rank: int, is_right: bool) -> Array:
+    """Turns the right operand into a left one, as (AB)ᵀ = BᵀAᵀ, and the result back."""
+    return _ranked(ends, rank).swapaxes(-1, -2) if is_right else _ranked(ends, rank)
+
+
+def _from_weights(var: Var, a: Value, b: Value, error: float) -> Iterator[_Estimate]:
+    rank = len(var.shape)
+    for x, other, is_right in _sides(a, b):
+        source = var.operands[not is_right]
+        source = source.operands[0] if source.prim is Prim.BROADCAST else source
+        length, weights = var.operands[0].shape[-1], Weights.of(source)
+        if other.flags or weights is None or source.shape[-1 if is_right else -2] != length:
+            continue
+        ball = x.ball if x.ball and len(var.operands[is_right].shape) - 1 - is_right in x.ball.axes else None
+        rows = _rows(x, ball, rank, is_right, error)
+        if rows.size * math.prod(source.shape[:-2]) > _MAX_PRODUCTS * 4:  # type: ignore[operator]
+            rows = _rows(x.plain(), None, rank, is_right, error)
+
+        def estimates(array: Array, rows: Array = rows, is_right: bool = is_right) -> list[_Estimate]:
+            found = _against(rows, _as_left(array, 2, is_right), error)
+            return [_few(_Estimate(*(_as_left(part, rank, is_right) for part in one))) for one in found]
+
+        yield from weights.derive((digest(rows), is_right, error), estimates)
+        return
+
+
+def _rows(x: Value, ball: Ball | None, rank: int, is_right: bool, error: float) -> Array:
+    """lo, hi and magnitude of the box, then of the ball's offset, then its squared scale: one row each."""
+    parts = []
+    for ends in [x.ends, *([ball[3:]] if ball else [])]:
+        lo, hi = widened(*(_as_left(end, rank, is_right) for end in ends), error)
+        lo, hi = lo.min(-2, keepdims=True), hi.max(-2, keepdims=True)
+        parts += [lo, hi, reach(lo, hi)]
+    if ball:
+        parts.append(np.maximum(_as_left(ball.scale, rank, is_right).max(-2, keepdims=True), 1e-60) ** 2)
+    return np.concatenate(np.broadcast_arrays(*parts), -2)
+
+
+def _against(rows: Array, weights: Array, error: float) -> list[_Estimate]:
+    length, width = weights.shape[-2:]
+    rows = np.broadcast_to(rows, (*rows.shape[:-1], length))
+    batch = np.broadcast_shapes(rows.shape[:-2], weights.shape[:-2])
+    ups, downs = np.zeros((2, *batch, rows.shape[-2], width))
+    squares = np.zeros((*batch, 1, width))
+    has_ball = rows.shape[-2] > 3
+    for k, n in product(range(0, length, _TILE), range(0, width, _TILE)):
+        tile, part = weights[..., k : k + _TILE, n : n + _TILE].astype(np.float64), rows[..., k : k + _TILE]
+        positive = np.maximum(tile, 0)
+        ups[..., n : n + _TILE] += part @ positive
+        downs[..., n : n + _TILE] += part @ np.subtract(tile, positive, out=positive)
+        if has_ball:
+            squares[..., n : n + _TILE] += part[..., -1:, :] @ np.square(tile, out=tile)
+
+    def box(first: int, radius: Ends) -> _Estimate:
+        lo, hi, size = (np.s_[..., row : row + 1, :] for row in range(first, first + 3))
+        return _Estimate(
+            ups[lo] + downs[hi] - radius, ups[hi] + downs[lo] + radius, ups[size] - downs[size] + radius
+        )
+
+    return [box(0, 0.0), *([box(3, np.sqrt(squares) * (1 + error))] if has_ball else [])]
+
+
+def _from_balls(var: Var, a: Value, b: Value, most: int, error: float) -> Iterator[_Estimate]:
+    rank, radii = len(var.shape), []
+    for x, other, is_right in _sides(a, b):
+        axis = len(var.operands[is_right].shape) - 1 - is_right
+        if not x.ball or axis not in x.ball.axes:
+            continue
+        offset = float(np.max(reach(x.ball.lo, x.ball.hi)))
+        radii.append(float(np.max(x.ball.scale)) + math.sqrt(most) * offset)
+        # Weights that add up to at most `total` keep the result in that multiple of the hull of `other` and 0.
+        total = mass(x, axis, most) * (1 + error)
+        lo, hi = (_as_left(end, rank, is_right) for end in other.ends)
+        lo, hi = np.minimum(lo.min(-2, keepdims=True), 0), np.maximum(hi.max(-2, keepdims=True), 0)
+        size = reach(lo, hi)
+        parts = (lo, hi, size) if x.lo >= 0 else (-size, size, size)
+        yield _Estimate(*(_as_left(part * total, rank, is_right) for part in parts))
+    if len(radii) == 2:
+        size = radii[0] * radii[1] * (1 + error)
+        yield _Estimate(-size, size, size)

@@ -1,0 +1,91 @@
+"""Finds what some element of every row must be: the 0 of x − max(x), or the 1 of a mask that is not empty."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from opplanner.analysis.ranges.cases import Case
+from opplanner.analysis.ranges.constants import remembered
+from opplanner.analysis.ranges.knowledge import Knowledge
+from opplanner.analysis.ranges.narrowing import Constraints
+from opplanner.analysis.ranges.order import row_axes
+from opplanner.analysis.ranges.terms import Key, Row
+from opplanner.analysis.ranges.value import (
+    FALSE,
+    INF,
+    NAN,
+    NEG_INF,
+    POS_INF,
+    TAINT,
+    TAINTS,
+    TRUE,
+    Value,
+    span,
+)
+from opplanner.ir import Array, Prim, Var
+
+_SEARCHED = 24
+_MAX_MEMBERS = 4
+# What these give for the element that is its row's extreme.
+_AT_EXTREME = {Prim.SUB: span(0.0, 0.0, flags=NAN | TAINTS), Prim.EQ: TRUE, Prim.LE: TRUE, Prim.LT: FALSE}
+
+
+def note(known: Knowledge, key: Key, labels: list[int | None], value: Value) -> None:
+    """Record that each row of a term, along these of its labels, has an element in `value`."""
+    if axes := frozenset(axis for axis, label in enumerate(key[1]) if label in labels):
+        noted = known.members.setdefault(key[0], [])
+        if len(noted) < _MAX_MEMBERS:
+            noted.append((axes, value._replace(flags=value.flags | TAINT)))
+
+
+def note_extreme(known: Knowledge, var: Var) -> None:
+    """Of a pointwise `var` that sets elements against the maximum or minimum of their own row."""
+    if var.prim not in _AT_EXTREME or known.terms.keys[var][0] in known.members:
+        return
+    terms = known.terms
+    operands = terms.operands(terms.own(var))
+    for x, other in (operands, operands[::-1]):
+        extreme = terms.resolved(other)
+        if extreme.var.prim not in (Prim.REDUCE_MAX, Prim.REDUCE_MIN):
+            continue
+        if var.prim in (Prim.EQ, Prim.LE) and known.value(x.var).flags & (NAN | TAINTS):
+            continue
+        if labels := row_axes(known, x, extreme):
+            note(known, terms.keys[var], labels, _AT_EXTREME[var.prim])
+
+
+def members_of(known: Knowledge, var: Var) -> list[Value]:
+    """For a reduction: values that each hold some element of every row that has any."""
+    row = known.terms.row(known.terms.own(var))
+    found = zip(range(_MAX_MEMBERS), _anchors(known, row), strict=False)
+    return [Case(known, Constraints({key: value})).result(row.member).value for _, (key, value) in found]
+
+
+def _anchors(known: Knowledge, row: Row) -> Iterator[tuple[Key, Value]]:
+    """Terms in the formula of the row's elements that have a known member along the row."""
+    terms = known.terms
+    formula = [terms.resolved(row.member)]
+    for place in formula:
+        var, key = place.var, terms.key(place)
+        along = {axis for axis, label in enumerate(key[1]) if label in row.sizes}
+        if not along:
+            continue
+        yield from ((key, value) for axes, value in known.members.get(key[0], ()) if axes <= along)
+        if var.prim is Prim.IOTA:
+            yield key, FALSE
+        elif var.prim is Prim.CONSTANT and not known.value(var).flags & NAN:
+            axes = tuple(axis for axis, label in enumerate(place.labels) if label in row.sizes)
+            yield from ((key, value) for value in _of_constant(var.array, axes))
+        if len(formula) < _SEARCHED:
+            formula += [x for x in map(terms.resolved, terms.operands(place)) if x not in formula]
+
+
+def _of_constant(array: Array, axes: tuple[int, ...]) -> list[Value]:
+    def compute() -> list[Value]:
+        top, bottom = np.max(array, axes).min().item(), np.min(array, axes).max().item()
+        return [
+            span(top, INF, flags=POS_INF | NEG_INF * (top == -INF)),
+            span(-INF, bottom, flags=NEG_INF | POS_INF * (bottom == INF)),
+        ]
+
+    return remembered(array, axes, compute) if array.size else []

@@ -1,0 +1,257 @@
+"""Works back from what a result is known to be, to what its operands must have been."""
+
+import math
+from collections.abc import Container, Iterable, Sequence
+from dataclasses import dataclass, field
+
+from opplanner.analysis.ranges.knowledge import Knowledge
+from opplanner.analysis.ranges.logic import TRUE_WHEN
+from opplanner.analysis.ranges.terms import Key, Place
+from opplanner.analysis.ranges.value import (
+    ANY_ORDER,
+    ANYTHING,
+    EQUAL,
+    FALSE,
+    GREATER,
+    INF,
+    INFINITE,
+    LESS,
+    NAN,
+    NAN_TAINT,
+    NEG_INF,
+    NOTHING,
+    POS_INF,
+    SPECIAL,
+    TAINT,
+    TAINTS,
+    TRUE,
+    Value,
+    constrained,
+    join,
+    meet,
+    mirrored,
+    negated,
+    neighbour,
+    only,
+    span,
+)
+from opplanner.ir import DType, Prim, Var
+from opplanner.ir.primitives import VIEWS
+
+_NUMBER = Value(-INF, INF, flags=INFINITE)
+_NONZERO = Value(-INF, INF, False, flags=SPECIAL)
+_MAX_NESTED_CHOICES = 4
+
+
+@dataclass
+class Constraints:
+    """What holds of some elements, whether they are tainted or not."""
+
+    values: dict[Key, Value] = field(default_factory=dict)
+    orders: dict[tuple[Key, Key], int] = field(default_factory=dict)
+    places: list[Place] = field(default_factory=list)  # through which `values` were found
+
+    def copy(self) -> "Constraints":
+        return Constraints(dict(self.values), dict(self.orders), list(self.places))
+
+
+def narrowed(
+    known: Knowledge,
+    wishes: Iterable[tuple[Place, Value]],
+    stops: Container[Var] = (),
+    thorough: bool = False,
+) -> Constraints | None:
+    """What follows if each element is untainted and lies in its value. None if that cannot be.
+
+    Unless `thorough`, the search is short, and ends where it tells nothing new.
+    """
+    search = _Narrowing(known, 4096 if thorough else 64, stops, thorough)
+    return search.run(list(wishes), Constraints(), _MAX_NESTED_CHOICES)
+
+
+@dataclass
+class _Narrowing:
+    known: Knowledge
+    steps: int
+    stops: Container[Var]
+    thorough: bool
+
+    def run(self, pending: list[tuple[Place, Value]], found: Constraints, choices: int) -> Constraints | None:
+        terms, reader = self.known.terms, None
+        while pending and self.steps > 0:
+            self.steps -= 1
+            place, wanted = pending.pop()
+            var, before = place.var, self._current(place, found)
+            value = constrained(before, wanted, var.dtype)
+            value = value._replace(flags=value.flags & SPECIAL)
+            if not value.is_possible:
+                return None
+            tighter = value[:5] != before[:5] or value.flags != before.flags & SPECIAL
+            if tighter or (value.floor, value.ceiling) != (before.floor, before.ceiling) or self.thorough:
+                self._record(place, value, found)
+            elif var.dtype is not DType.BOOL and terms.key(place) != reader:
+                continue
+            operands, reader = terms.operands(place), terms.key(place)
+            if not operands or var in self.stops or var in self.known.wrapping:
+                continue
+            if var.prim is Prim.IS_NAN:
+                pending += self._nan_test(operands[0], value, found)
+            elif (
+                var.prim in (Prim.AND, Prim.OR)
+                and value.is_only(var.prim is Prim.OR)
+                and var.dtype is DType.BOOL
+            ):
+                cases = (
+                    (self.run([(x, value)], found.copy(), choices - 1) for x in operands)
+                    if choices
+                    else [found]
+                )
+                if not (possible := [case for case in cases if case is not None]):
+                    return None
+                found = _common(possible[0], possible[-1])
+            else:
+                values = [self._current(operand, found) for operand in operands]
+                if var.prim in TRUE_WHEN and value.lo == value.hi:
+                    self._record_order(operands, _order_shown(var, value), found)
+                pending += zip(operands, _inverse(var, value, values), strict=False)
+        return found
+
+    def _current(self, place: Place, found: Constraints) -> Value:
+        value = self.known.value(place.var).plain()
+        earlier = found.values.get(self.known.terms.key(place))
+        return value if earlier is None else constrained(value, earlier, place.var.dtype)
+
+    def _record(self, place: Place, value: Value, found: Constraints) -> None:
+        # An equal element elsewhere may be tainted, but not as a NaN unless this one can be NaN.
+        value = value._replace(flags=value.flags | TAINT | (NAN_TAINT if value.flags & NAN else 0))
+        key = self.known.terms.key(place)
+        found.values[key] = meet(found.values.get(key, ANYTHING), value)
+        found.places.append(place)
+
+    def _record_order(self, operands: Sequence[Place], order: int, found: Constraints) -> None:
+        if not any(operand.var.is_constant for operand in operands):
+            a, b = map(self.known.terms.key, operands)
+            found.orders[a, b] = found.orders.get((a, b), ANY_ORDER) & order
+            found.orders[b, a] = mirrored(found.orders[a, b])
+
+    def _nan_test(self, operand: Place, result: Value, found: Constraints) -> list[tuple[Place, Value]]:
+        """IS_NAN clears taint, so its operand need not be untainted, and then says nothing of what is upstream."""
+        if result.lo != result.hi:
+            return []
+        wanted = only(NAN) if result.lo else _NUMBER
+        if not self.known.value(operand.var).flags & TAINTS:
+            return [(operand, wanted)]
+        self._record(operand, wanted, found)
+        return []
+
+
+def _common(a: Constraints, b: Constraints) -> Constraints:
+    """What holds in either case."""
+    if a is b:
+        return a
+    values = {key: join(value, b.values[key]) for key, value in a.values.items() if key in b.values}
+    orders = {pair: order | b.orders[pair] for pair, order in a.orders.items() if pair in b.orders}
+    return Constraints(values, orders, list(dict.fromkeys(a.places + b.places)))
+
+
+def _order_shown(var: Var, result: Value) -> int:
+    return TRUE_WHEN[var.prim] ^ (0 if result.lo else ANY_ORDER)
+
+
+def _inverse(var: Var, result: Value, operands: Sequence[Value]) -> list[Value]:
+    prim, dtype, a, b = var.prim, var.operands[-1].dtype, operands[0], operands[-1]
+    if prim in VIEWS:
+        return [result]
+    if prim is Prim.CAST:
+        return _before_cast(var, result, a)
+    if var.dtype is DType.BOOL:
+        if result.lo != result.hi:
+            return []
+        if prim in TRUE_WHEN:
+            order, has_nan = _order_shown(var, result), not result.lo
+            return [_compared(a, order, b, dtype, has_nan), _compared(b, mirrored(order), a, dtype, has_nan)]
+        if prim is Prim.NOT:
+            return [FALSE if result.lo else TRUE]
+        return [result, result] if prim in (Prim.AND, Prim.OR) else []
+    if prim is Prim.NEG:
+        return [negated(result)]
+    if prim is Prim.ABS:
+        return [join(Value(*result[:6]), negated(result))]
+    if result.flags & NAN:
+        return []
+    if prim is Prim.MIN:
+        return [span(result.low, INF, flags=POS_INF | result.flags & NEG_INF)] * 2
+    if prim is Prim.MAX:
+        return [span(-INF, result.high, flags=NEG_INF | result.flags & POS_INF)] * 2
+    return _before_arithmetic(var, result, a, b)
+
+
+def _compared(a: Value, order: int, b: Value, dtype: DType, has_nan: bool) -> Value:
+    """Where `a` lies if it compares to `b` in `order` or, with `has_nan`, one of them is NaN."""
+    if has_nan and b.flags & NAN:
+        return ANYTHING
+    wanted = NOTHING
+    if b.has_number:
+        if order & LESS and b.high > -INF:
+            wanted = span(-INF, neighbour(b.high, -1, dtype), flags=NEG_INF)
+        if order & EQUAL:
+            wanted = join(wanted, Value(*b[:5], b.flags & INFINITE))
+        wanted = meet(wanted, a)
+        if order & GREATER and b.low < INF:
+            wanted = join(wanted, meet(span(neighbour(b.low, 1, dtype), INF, flags=POS_INF), a))
+    strict = not order & EQUAL
+    return wanted._replace(
+        flags=wanted.flags | NAN * has_nan,
+        floor=None if order & LESS or b.floor is None else b.floor + strict,
+        ceiling=None if order & GREATER or b.ceiling is None else b.ceiling - strict,
+    )
+
+
+def _unrounded(result: Value, dtype: DType) -> tuple[float, float]:
+    """Ends of the exact results that round into `result`."""
+    if not dtype.is_float:
+        return result.lo, result.hi
+    return neighbour(result.low, -1, dtype), neighbour(result.high, 1, dtype)
+
+
+def _before_cast(var: Var, result: Value, a: Value) -> list[Value]:
+    source, dtype = var.operands[0].dtype, var.dtype
+    if dtype is DType.BOOL:
+        return [] if result.lo != result.hi else [_NONZERO if result.lo else span(0, 0)]
+    if dtype.holds(source) or not (dtype.is_float or source.is_float):
+        return [result]
+    if not dtype.is_float:
+        return [span(result.lo - 1, result.hi + 1, result.zero)]
+    gap = max(neighbour(result.gap, -1, dtype), 0) if not result.zero else 0
+    return [span(*_unrounded(result, dtype), result.zero, gap, flags=result.flags)]
+
+
+def _before_arithmetic(var: Var, result: Value, a: Value, b: Value) -> list[Value]:
+    prim, dtype = var.prim, var.dtype
+    lo, hi = _unrounded(result, dtype)
+    flags = INFINITE if result.flags else 0
+    if prim is Prim.SQRT:
+        return [span(max(lo, 0.0) * max(lo, 0.0), hi * hi, result.zero, flags=flags)]
+    if prim is Prim.MUL and var.operands[0] is var.operands[1] and dtype.is_float:
+        top = math.sqrt(max(hi, 0.0))
+        return [span(-top, top, result.zero, math.sqrt(max(lo, 0.0)), flags=flags)]
+    wanted = [ANYTHING, ANYTHING]
+    for position, other in enumerate((b, a)):
+        if other.flags & SPECIAL or not other.has_finite:
+            continue
+        if prim in (Prim.ADD, Prim.SUB):
+            # A sum never underflows, so one that is not negative was not negative before it was rounded.
+            exact = span(0.0 if result.low == 0 < -lo else lo, 0.0 if result.high == 0 < hi else hi)
+            exact = negated(exact) if prim is Prim.SUB and position else exact
+            other = negated(other) if prim is Prim.SUB else other
+            wanted[position] = span(exact.lo - other.hi, exact.hi - other.lo, flags=flags)
+        elif (
+            dtype.is_float
+            and (other.lo > 0 or other.hi < 0)
+            and (prim is Prim.MUL or (prim, position) == (Prim.DIV, 0))
+        ):
+            ends = [x / y if prim is Prim.MUL else x * y for x in (lo, hi) for y in (other.lo, other.hi)]
+            wanted[position] = span(min(ends), max(ends), result.zero, flags=flags)
+        elif prim is Prim.MUL and not result.zero:
+            wanted[position] = _NONZERO
+    return wanted if prim in (Prim.ADD, Prim.SUB, Prim.MUL, Prim.DIV) else []

@@ -1,0 +1,117 @@
+"""Shows that one element is at most another from how they were computed, as in x ≤ max(x)."""
+
+from opplanner.analysis.ranges.knowledge import Knowledge
+from opplanner.analysis.ranges.terms import Place, matching
+from opplanner.analysis.ranges.value import EQUAL, GREATER, LESS
+from opplanner.ir import Prim
+
+_STEPS = 12
+# Only these can stand in a structural order to something else.
+_ORDERED = frozenset(
+    {
+        Prim.MIN,
+        Prim.MAX,
+        Prim.REDUCE_MIN,
+        Prim.REDUCE_MAX,
+        Prim.REDUCE_SUM,
+        Prim.CAST,
+        Prim.ADD,
+        Prim.SUB,
+        Prim.ABS,
+    }
+)
+
+
+def order_between(known: Knowledge, a: Place, b: Place) -> int:
+    """How the two can compare, where both are untainted and neither is NaN."""
+    order = known.stated_order(known.terms.key(a), known.terms.key(b))
+    if order == EQUAL or a.var.is_constant or b.var.is_constant:
+        return order
+    if at_most(known, a, b):
+        order &= ~GREATER
+    elif at_most(known, b, a):
+        order &= ~LESS
+    return order
+
+
+def at_most(known: Knowledge, a: Place, b: Place) -> bool:
+    return _Search(known).at_most(a, b)
+
+
+def row_axes(known: Knowledge, x: Place, reduction: Place) -> list[int | None] | None:
+    """Where `x` is one of the elements that `reduction` takes in: the labels of `x` that its row runs along."""
+    member, sizes = known.terms.row(reduction)
+    found = matching(known.terms.key(member), known.terms.key(x), sizes)
+    if found is None or not known.is_never_empty(*(sizes[label] for label in sizes if label not in found)):
+        return None
+    return list(found.values())
+
+
+class _Search:
+    def __init__(self, known: Knowledge) -> None:
+        self.known, self.steps = known, _STEPS
+
+    def at_most(self, a: Place, b: Place) -> bool:
+        known, terms = self.known, self.known.terms
+        self.steps -= 1
+        if self.steps < 0:
+            return False
+        if not known.stated_order(terms.key(a), terms.key(b)) & GREATER:
+            return True
+        if known.values[a.var].high <= known.values[b.var].low:
+            return True
+        a, b = terms.resolved(a), terms.resolved(b)
+        if a.var in known.wrapping or b.var in known.wrapping:
+            return False
+        if a.var.prim is b.var.prim and a.var.dtype is b.var.dtype and self._monotone(a, b):
+            return True
+        return (b.var.prim in _ORDERED and self._beyond(a, b, 1)) or (
+            a.var.prim in _ORDERED and self._beyond(b, a, -1)
+        )
+
+    def _monotone(self, a: Place, b: Place) -> bool:
+        """The same rounded operation, on operands that are in order."""
+        xs, ys = self.known.terms.operands(a), self.known.terms.operands(b)
+        if a.var.prim is Prim.CAST:
+            return a.var.dtype.is_float and self.at_most(xs[0], ys[0])
+        if a.var.prim is Prim.ADD:
+            return self.at_most(xs[1], ys[1]) and self.at_most(xs[0], ys[0])
+        return a.var.prim is Prim.SUB and self.at_most(ys[1], xs[1]) and self.at_most(xs[0], ys[0])
+
+    def _beyond(self, x: Place, y: Place, side: int) -> bool:
+        """Whether `y` is at least `x` (for side 1), or at most `x` (for -1), by what `y` is."""
+        known, prim = self.known, y.var.prim
+        outer, inner = (Prim.MAX, Prim.MIN)[::side]
+        operands = known.terms.operands(y)
+
+        def holds(operand: Place) -> bool:
+            return self.at_most(*(x, operand)[::side])
+
+        def pushes(operand: Place, direction: int) -> bool:
+            value = known.value(operand.var)
+            return bool(value.low >= 0 if direction > 0 else value.high <= 0)
+
+        if prim is outer or (prim is Prim.ABS and side > 0):
+            return any(map(holds, operands))
+        if prim is inner:
+            return all(map(holds, operands))
+        if prim is Prim.ADD:
+            return any(pushes(q, side) and holds(p) for p, q in (operands, operands[::-1]))
+        if prim is Prim.SUB:
+            return pushes(operands[1], -side) and holds(operands[0])
+        if prim is Prim.CAST:
+            # Rounding is monotone, and leaves `x` as it is.
+            exact = y.var.dtype.is_float and y.var.dtype.holds(known.terms.narrowest(x.var))
+            return exact and holds(operands[0])
+        if prim is (Prim.REDUCE_MAX if side > 0 else Prim.REDUCE_MIN):
+            return row_axes(known, x, y) is not None or (side > 0 and self._spans(x, y))
+        if prim is Prim.REDUCE_SUM and pushes(Place(y.var.operands[0], ()), side):
+            return row_axes(known, x, y) is not None
+        return False
+
+    def _spans(self, least: Place, most: Place) -> bool:
+        """Whether these are the minimum and the maximum of one row."""
+        if least.var.prim is not Prim.REDUCE_MIN:
+            return False
+        member, sizes = self.known.terms.row(least)
+        return self.known.is_never_empty(*sizes.values()) and row_axes(self.known, member, most) is not None

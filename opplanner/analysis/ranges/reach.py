@@ -1,0 +1,140 @@
+"""Works back from the sinks, to find the hazards whose taint can reach one.
+
+The taint of an element gets through a SELECT only under its condition. So each tensor gets a few alternatives,
+each a set of conditions, and an element's taint counts only if all the conditions of one of them hold.
+"""
+
+from collections.abc import Hashable, Iterable, Iterator
+from functools import reduce
+from typing import TypeAlias
+
+from opplanner.analysis.ranges.axes import shared_axes
+from opplanner.analysis.ranges.cases import Case, Subdivision
+from opplanner.analysis.ranges.knowledge import Knowledge
+from opplanner.analysis.ranges.narrowing import Constraints, narrowed
+from opplanner.analysis.ranges.step import Result, keeps_nan
+from opplanner.analysis.ranges.terms import Place
+from opplanner.analysis.ranges.value import FALSE, NAN_TAINT, TAINT, TAINTS, TRUE
+from opplanner.ir import DType, Hazard, Prim, Program, Var, hazards_of
+from opplanner.ir.primitives import POINTWISE
+from opplanner.ir.program import needed_for
+
+Condition: TypeAlias = tuple[Place, bool]
+Demand: TypeAlias = tuple[frozenset[Condition], ...]
+
+_ALWAYS: Demand = (frozenset(),)
+_MAX_ALTERNATIVES = 4
+_MAX_CONDITIONS = 8
+
+
+def harmful_hazards(program: Program, known: Knowledge, subdivision: Subdivision) -> set[tuple[Var, Hazard]]:
+    """The faults that can happen, and the hazards that can happen and count."""
+    harmful = {
+        (var, kind) for var, found in known.hazards.items() for kind, taint in found.items() if not taint
+    }
+    demands = {(sink, bit): _ALWAYS for sink in program.sinks() for bit in (TAINT, NAN_TAINT)}
+    tests = []
+    for var in reversed(program.vars):
+        for bit in (TAINT, NAN_TAINT) if known.values[var].flags & TAINTS else ():
+            if known.values[var].flags & bit and (demand := demands.pop((var, bit), None)):
+                tests += [var] * (var.prim is Prim.IS_NAN)
+                harmful.update((var, kind) for kind in _counting(known, subdivision, var, bit, demand))
+                for target, passed in _passed_back(known, var, bit, demand):
+                    demands[target] = _merged(demands[target], passed) if target in demands else passed
+    return harmful.union(_outlasting(known, tests))
+
+
+def _counting(known: Knowledge, subdivision: Subdivision, var: Var, bit: int, demand: Demand) -> set[Hazard]:
+    def troubles(result: Result) -> set[Hashable]:
+        return {kind for kind, taint in result.hazards.items() if taint & bit}
+
+    possible = {kind for kind, taint in known.hazards.get(var, {}).items() if taint & bit}
+    if not possible or demand == _ALWAYS:
+        return possible
+    left, place = set(), known.terms.own(var)
+    for conditions in demand:
+        given = _given(known, _in_order(conditions))
+        if given is not None and (found := troubles(Case(known, given).result(place))):
+            pieces = subdivision.run(place, troubles, given)
+            left |= pieces[1] if pieces else found
+    return possible & left
+
+
+def _given(known: Knowledge, conditions: list[Condition]) -> Constraints | None:
+    """What follows from those conditions that are untainted, if only because the others hold."""
+    given: Constraints | None = Constraints()
+    usable: list[Condition] = []
+    while given is not None:
+        case = Case(known, given)
+        more = [x for x in conditions if x not in usable and not case.result(x[0]).value.flags]
+        if not more:
+            break
+        usable += more
+        given = narrowed(known, [(x, TRUE if truth else FALSE) for x, truth in usable])
+    return given
+
+
+def _outlasting(known: Knowledge, tests: list[Var]) -> Iterator[tuple[Var, Hazard]]:
+    """A NaN that has become a number can set off further hazards, whose taint outlasts its own at these IS_NANs."""
+    hiding: set[Var] = set()
+    for var in needed_for(tests):
+        if known.values[var].flags & TAINT and any(
+            x in hiding or (known.values[x].flags & NAN_TAINT and not keeps_nan(var)) for x in var.operands
+        ):
+            hiding.add(var)
+    return ((var, kind) for var in hiding for kind in hazards_of(var))
+
+
+def _passed_back(
+    known: Knowledge, var: Var, bit: int, demand: Demand
+) -> Iterator[tuple[tuple[Var, int], Demand]]:
+    hides_nan = bit == TAINT and not keeps_nan(var) and var.prim is not Prim.IS_NAN
+    for position, operand in enumerate(var.operands[:1] if var.prim is Prim.GATHER else var.operands):
+        flags, passed = known.values[operand].flags, demand
+        if not flags & TAINTS:
+            continue
+        if var.prim is Prim.SELECT and position:
+            flags = known.branch_flags[var][position - 1]
+            added = _conjuncts(known, known.terms.own(var.operands[0]), position == 1)
+            passed = tuple(frozenset([*added, *_in_order(old)][:_MAX_CONDITIONS]) for old in demand)
+        elif var.prim not in POINTWISE and demand != _ALWAYS:
+            axes = shared_axes(var, position)
+            passed = _merged((), [frozenset(_moved(conditions, axes)) for conditions in demand])
+        if flags & bit:
+            yield (operand, bit), passed
+        if flags & NAN_TAINT and hides_nan:
+            yield (operand, NAN_TAINT), passed
+
+
+def _in_order(conditions: frozenset[Condition]) -> list[Condition]:
+    """The same in every process, unlike the order of a set."""
+    return sorted(
+        conditions, key=lambda condition: (condition[0].var.index, str(condition[0].labels), condition[1])
+    )
+
+
+def _conjuncts(known: Knowledge, condition: Place, truth: bool) -> list[Condition]:
+    """Apart, some of them may get through a broadcast that the whole would not."""
+    found, pending = [], [(condition, truth)]
+    for _ in range(2 * _MAX_CONDITIONS):
+        if pending:
+            place, truth = pending.pop()
+            base = known.terms.resolved(place)
+            place = base if base.var.dtype is DType.BOOL else place
+            if place.var.prim in (Prim.NOT, Prim.AND if truth else Prim.OR):
+                pending += [(x, truth != (place.var.prim is Prim.NOT)) for x in known.terms.operands(place)]
+            else:
+                found.append((place, truth))
+    return found
+
+
+def _moved(conditions: Iterable[Condition], axes: dict[int, int]) -> Iterator[Condition]:
+    for place, truth in conditions:
+        if all(label is None or label in axes for label in place.labels):
+            yield Place(place.var, tuple(None if x is None else axes[x] for x in place.labels)), truth
+
+
+def _merged(a: Demand, b: Iterable[frozenset[Condition]]) -> Demand:
+    alternatives = dict.fromkeys((*a, *b))
+    weakest = tuple(x for x in alternatives if not any(other < x for other in alternatives))
+    return weakest if len(weakest) <= _MAX_ALTERNATIVES else (reduce(frozenset.intersection, weakest),)

@@ -1,0 +1,174 @@
+"""Rules for reductions and running sums."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+
+from opplanner.analysis.ranges.balls import mass
+from opplanner.analysis.ranges.moves import collapsed_ends
+from opplanner.analysis.ranges.step import Result, Step, overflows
+from opplanner.analysis.ranges.symbolic import between, ends_of
+from opplanner.analysis.ranges.value import (
+    INF,
+    INFINITE,
+    NAN,
+    NEG_INF,
+    NOTHING,
+    POS_INF,
+    Value,
+    by_channel,
+    meet,
+    negated,
+    only,
+    point,
+    span,
+    tiny,
+    widened,
+)
+from opplanner.ir import DType, Hazard, Prim
+
+SUM_ERROR = 2.0**-44  # no term of a sum is rounded more than 300 times, however long it is
+_EXACT = 2**53
+
+
+def apply(step: Step, a: Value, members: Sequence[Value] = ()) -> Result:
+    """Each of `members` holds some element of every row that has any."""
+    var = step.var
+    least, most = step.lengths(var.operands[0].shape[var.axis])
+    if var.prim is Prim.CUMSUM:
+        least = 1
+    elif not least:
+        step.also(point(_identity(var.prim, var.dtype)))
+    result = RULES[var.prim](step, a, max(least, 1), most, members) if most else NOTHING
+    if a.flags & NAN:
+        step.also(only(NAN))
+    return step.finish(result, a.flags)
+
+
+def _identity(prim: Prim, dtype: DType) -> float:
+    if prim is Prim.REDUCE_MAX:
+        return -INF if dtype.is_float else dtype.lowest
+    if prim is Prim.REDUCE_MIN:
+        return INF if dtype.is_float else dtype.highest
+    return (float if dtype.is_float else int)(prim is Prim.REDUCE_PROD)
+
+
+def is_exact_sum(a: Value, length: int) -> bool:
+    return bool(a.whole and a.largest * length <= _EXACT)
+
+
+def _sum(step: Step, a: Value, least: int, most: int, members: Sequence[Value]) -> Value:
+    var, lo, hi = step.var, INF, -INF
+    if a.has_finite:
+        lo, hi = min(a.lo * least, a.lo * most), max(a.hi * least, a.hi * most)
+    if not var.dtype.is_float:
+        total = span(lo, hi, whole=True)
+        if a.has_finite:
+            (floor, ceiling), length = ends_of(a), var.operands[0].shape[var.axis]
+            rising, falling = a.hi >= 0 and step.bounds.le(0, ceiling), a.lo <= 0 and step.bounds.le(floor, 0)
+            ends = floor * length if falling else None, ceiling * length if rising else None
+            total = meet(total, between(*ends, step.bounds))
+    else:
+        error = SUM_ERROR + (most * 2.0**-52 if var.prim is Prim.CUMSUM else 0)
+        error = 0 if most == 1 or is_exact_sum(a, most) else error
+        total = span(*map(float, widened(lo, hi, error)), whole=a.whole) if a.has_finite else NOTHING
+        overflow = overflows(total.lo, total.hi)
+        if most > 1 and (a.flags | overflow) & INFINITE == INFINITE:
+            _clash(step, overflow)
+        step.also(only(a.flags & INFINITE))
+        if a.has_finite and not overflow and (a.channels or a.ball):
+            total = meet(total, _sum_by_channel(step, a, least, most, max(error, SUM_ERROR)))
+    for side in (lambda x: x, negated):
+        if side(a).lo >= 0:
+            # Terms of one sign: rounding is monotone, so the sum is at least each of them.
+            terms = [a, *members] if var.prim is Prim.REDUCE_SUM else [a]
+            for term in map(side, terms):
+                total = meet(total, side(span(term.lo, INF, term.zero, a.gap)))
+    return total
+
+
+def _sum_by_channel(step: Step, a: Value, least: int, most: int, error: float) -> Value:
+    var = step.var
+    lo, hi = widened(*a.ends, error)
+    if np.ndim(lo) and lo.shape[var.axis] > 1:
+        add = np.cumsum if var.prim is Prim.CUMSUM else partial(np.sum, keepdims=True)
+        lo, hi = widened(lo, hi, lo.shape[var.axis] * 2.0**-52)
+        lo, hi = add(lo, var.axis), add(hi, var.axis)
+    else:
+        lo, hi = np.minimum(lo * least, lo * most), np.maximum(hi * least, hi * most)
+    top = mass(a, var.axis, most) * (1 + error)
+    return meet(by_channel(lo, hi), span(-top, top))
+
+
+def _clash(step: Step, overflow: int) -> None:
+    """Infinite partial results meet and make NaN."""
+    step.hazard(Hazard.INVALID_OPERATION, only(NAN))
+    if overflow:
+        step.hazard(Hazard.FLOAT_OVERFLOW, only(NAN))
+
+
+def _product(step: Step, a: Value, least: int, most: int, members: Sequence[Value]) -> Value:
+    if most == 1:
+        return Value(*a[:5], a.flags & INFINITE)
+    if not step.dtype.is_float:
+        if not a.has_finite:
+            return NOTHING
+        # A 65th power of 2 is past every dtype already.
+        top = a.largest ** min(most, 65)
+        return span(a.lo ** min(least, 65) if a.lo >= 0 else -top, top, a.zero, whole=True)
+    result, overflow, bottom = NOTHING, 0, 0.0
+    if a.has_finite:
+        drift = math.exp((most + 16) * 2.0**-51)
+        top = float(np.power(a.largest, most if a.largest > 1 else least)) * drift + most * tiny(step.dtype)
+        top = min(top, 1.0) if a.largest <= 1 else top
+        bottom = float(np.power(a.smallest, least if a.smallest > 1 else most)) / drift
+        bottom = min(bottom, step.dtype.highest) if bottom > 1e-300 else 0.0
+        result = span(bottom if a.lo >= 0 else -top, top, not bottom, bottom, a.whole)
+        overflow = overflows(result.lo, result.hi)
+    if a.flags & INFINITE:
+        step.also(only(POS_INF if a.low >= 0 else INFINITE))
+    if a.has_finite and not bottom and (overflow or a.flags & INFINITE):
+        _clash(step, overflow)
+    return result
+
+
+def _extreme(
+    side: Callable[[Value], Value], step: Step, a: Value, least: int, most: int, members: Sequence[Value]
+) -> Value:
+    """The maximum of `side` of the elements."""
+    result = Value(*a[:5], a.flags & INFINITE, floor=a.floor, ceiling=a.ceiling)
+    if a.channels:
+        result = meet(result, by_channel(*collapsed_ends(a, step.var.axis))._replace(flags=INFINITE))
+    for member in members:
+        beyond = span(side(member).low, INF, flags=POS_INF | side(member).flags & NEG_INF)
+        end = {"floor": member.floor} if step.var.prim is Prim.REDUCE_MAX else {"ceiling": member.ceiling}
+        result = meet(result, side(beyond)._replace(**end))  # type: ignore[arg-type]
+    return result
+
+
+def squared_spread(a: Value) -> float:
+    """Bounds what one element adds to REDUCE_M2."""
+    distance = (a.hi / 2 - a.lo / 2) + a.largest * 2.0**-40
+    return float(distance * distance * (1 + 2.0**-40) + 64 * tiny(DType.F64))
+
+
+def _squared_deviations(step: Step, a: Value, least: int, most: int, members: Sequence[Value]) -> Value:
+    result = span(0.0, most * squared_spread(a)) if a.has_finite else NOTHING
+    overflow = overflows(result.lo, result.hi)
+    if overflow or a.flags & INFINITE:
+        _clash(step, overflow)
+    if a.flags & INFINITE:
+        step.also(only(POS_INF))
+    return result
+
+
+RULES: dict[Prim, Callable[[Step, Value, int, int, Sequence[Value]], Value]] = {
+    Prim.REDUCE_SUM: _sum,
+    Prim.CUMSUM: _sum,
+    Prim.REDUCE_PROD: _product,
+    Prim.REDUCE_MAX: partial(_extreme, lambda x: x),
+    Prim.REDUCE_MIN: partial(_extreme, negated),
+    Prim.REDUCE_M2: _squared_deviations,
+}

@@ -1,0 +1,98 @@
+"""One application of a rule: collects what can go wrong, and turns an unbounded result into a `Value`."""
+
+from typing import NamedTuple
+
+from opplanner.analysis.ranges.value import (
+    ANY_ORDER,
+    INF,
+    NAN,
+    NAN_TAINT,
+    NEG_INF,
+    NOTHING,
+    POS_INF,
+    TAINT,
+    TAINTS,
+    Value,
+    full,
+    join,
+    meet,
+    only,
+    point,
+)
+from opplanner.ir import Hazard, Prim, Var
+from opplanner.shapes import MAX_ELEMENTS, Bounds, Size
+
+
+class Result(NamedTuple):
+    value: Value
+    hazards: dict[Hazard, int]  # that can happen, with the taint bits of each; a fault has none
+
+
+def keeps_nan(var: Var) -> bool:
+    """Whether a NaN that this primitive takes in always gives NaN. Otherwise its taint may hide in a number."""
+    return var.dtype.is_float and var.prim is not Prim.POW
+
+
+def inherited_taint(var: Var, flags: int) -> int:
+    flags &= TAINTS
+    return flags if not flags or keeps_nan(var) else TAINT
+
+
+class Step:
+    __slots__ = ("besides", "bounds", "dtype", "hazards", "order", "var", "was_excused")
+
+    def __init__(self, var: Var, bounds: Bounds, order: int = ANY_ORDER) -> None:
+        self.var, self.dtype, self.bounds = var, var.dtype, bounds
+        self.order = order  # of the two operands
+        self.hazards: dict[Hazard, int] = {}
+        self.besides = NOTHING
+        self.was_excused = False  # whether an excused hazard can happen
+
+    def lengths(self, size: Size) -> tuple[int, int]:
+        """The least and the greatest length of an axis."""
+        lo, hi = self.bounds.interval(size)
+        return max(lo, 0), max(min(hi, MAX_ELEMENTS), 0)
+
+    def also(self, value: Value) -> None:
+        """Add results that are no hazard, and that no limit on the finite operands' result applies to."""
+        self.besides = join(self.besides, value)
+
+    def hazard(self, kind: Hazard, made: Value) -> None:
+        if kind in self.var.excused:
+            self.also(made)
+            self.was_excused = True
+            return
+        taint = (NAN_TAINT if made.flags & NAN else 0) | (TAINT if made.has_number else 0)
+        self.hazards[kind] = self.hazards.get(kind, 0) | taint
+        self.also(only(taint))
+
+    def fault(self, kind: Hazard) -> None:
+        self.hazards[kind] = 0
+
+    def finish(self, result: Value, operand_flags: int) -> Result:
+        """`result` is rounded or exact, and may reach past the dtype: there it overflows."""
+        dtype = self.dtype
+        if result.lo <= result.hi and (result.lo < dtype.lowest or result.hi > dtype.highest):
+            self._overflow(result)
+            result = meet(result, full(dtype)._replace(flags=result.flags))
+        if taint := inherited_taint(self.var, operand_flags):
+            self.also(only(taint))
+        return Result(result if self.besides is NOTHING else join(result, self.besides), self.hazards)
+
+    def _overflow(self, result: Value) -> None:
+        dtype = self.dtype
+        below, above = result.lo < dtype.lowest, result.hi > dtype.highest
+        if dtype.is_float:
+            self.hazard(Hazard.FLOAT_OVERFLOW, only(below * NEG_INF | above * POS_INF))
+        elif self.var.prim is not Prim.CAST:
+            self.hazard(Hazard.INTEGER_OVERFLOW, full(dtype))
+        elif not self.var.operands[0].dtype.is_float:
+            self.hazard(Hazard.CAST_OUT_OF_RANGE, full(dtype))
+        else:
+            for end in [dtype.lowest] * below + [dtype.highest] * above:
+                self.hazard(Hazard.CAST_OUT_OF_RANGE, point(end))
+
+
+def overflows(lo: float, hi: float) -> int:
+    """The infinities among these ends, as flags."""
+    return (lo == -INF) * NEG_INF | (hi == INF) * POS_INF
