@@ -38,13 +38,16 @@ class NeedsValue(Exception):
 
 
 class Builder:
-    def __init__(self, bounds: Bounds | None = None, resolver: Resolver | None = None) -> None:
+    def __init__(
+        self, bounds: Bounds | None = None, resolver: Resolver | None = None, after: int = 0
+    ) -> None:
+        """To build on the vars of another builder, pass the last one's index as `after`."""
         self.bounds = bounds or Bounds()
         self.checks: list[Check] = []
         self.node = ""
         self._resolver = resolver
         self._excused: frozenset[str] = frozenset()
-        self._count = 0
+        self._count = after
         self._shared: dict[Hashable, Var] = {}
         self._shapes: set[Shape] = set()
         self._essential: set[SizeCondition] = set()

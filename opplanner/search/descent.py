@@ -1,5 +1,6 @@
 """Moves inputs, a few elements at a time, towards the failure of one obligation."""
 
+import itertools
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -9,11 +10,15 @@ from opplanner.ir.program import needed_for
 from opplanner.search.candidates import Inputs
 from opplanner.search.margins import Margin
 from opplanner.search.ordinals import ordinal_ends
+from opplanner.search.slopes import Slopes
 from opplanner.search.trials import Trials
 
 _ELEMENTS_A_ROUND = 6
 _CORNERS_A_ROUND = 256
 _STRIDE = 4
+_GRADIENT_STEPS = 12
+_GRADIENT_COST = 4  # in replays
+_REACHES = (1, 0.3, 0.05, 0.005)  # shares of the way to the corner that a gradient points at
 
 
 class Descent:
@@ -33,13 +38,18 @@ class Descent:
         self._inputs: Inputs = {}
         self._distances = np.array(np.inf)
         self._best = np.inf
+        self._lead = np.array(0)
 
     def run(self, start: Inputs) -> None:
         """Until the target is refuted, a round gains nothing, or the share of the budget is spent."""
         self._inputs, self._best = start, np.inf
         self._improves(start)
+        slopes = Slopes(self._trials.program, self._margin.lead)
         while self._goes_on():
             before = self._best
+            for _ in range(_GRADIENT_STEPS if slopes else 0):
+                if not self._goes_on() or not any(map(self._improves, self._gradient_moves(slopes))):
+                    break
             for name in self._names:
                 self._line_search(name, np.ones(self._slots[name].shape, bool))
             for name in self._names:
@@ -63,7 +73,22 @@ class Descent:
         if not distances.min(initial=np.inf) < self._best:
             return False
         self._inputs, self._distances, self._best = inputs, distances, distances.min()
+        self._lead = values[self._margin.lead]
         return True
+
+    def _gradient_moves(self, slopes: Slopes) -> Iterator[Inputs]:
+        if self._distances.shape != self._lead.shape or self._best == np.inf:
+            return
+        element = np.arange(self._lead.size).reshape(self._lead.shape) == self._distances.argmin()
+        self._trials.spent += _GRADIENT_COST * self._trials.candidates.sizes.cost(self._sizes)
+        gradients = slopes.of(element, self._inputs, self._sizes)
+        for reach, sign in itertools.product(_REACHES, (1, -1)):
+            moved = dict(self._inputs)
+            for name, slope in gradients.items():
+                slot, x = self._slots[name], np.nan_to_num(self._inputs[name].astype(np.float64))
+                corner = np.where(slope == 0, x, np.where(sign * slope > 0, slot.allowed.hi, slot.allowed.lo))
+                moved[name] = slot.near(x * (1 - reach) + corner * reach)
+            yield moved
 
     def _line_search(self, name: str, mask: Array) -> None:
         """Steps through the floats in order, so that it can land on a single one."""

@@ -38,7 +38,7 @@ def nodes_of(
 ) -> tuple[NodeSummary, ...]:
     program = assessment.program
     makers = {value: node.name for node in program.nodes.values() for value in node.outputs if value}
-    local = {node: amount for error in errors.values() for node, amount in error.local.items()}
+    local = next((error.local for error in errors.values()), {})
     summaries = []
     for node in program.nodes.values():
         var = program.values[next(filter(None, node.outputs))]

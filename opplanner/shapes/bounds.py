@@ -42,7 +42,8 @@ class Bounds:
     def narrowed(self, ranges: Mapping[str, tuple[int, int]]) -> Bounds:
         """The same knowledge, with some sizes in ranges that lie inside their own."""
         bounds = Bounds({**self.ranges, **ranges})
-        bounds.element_counts, bounds._caps, bounds._equal = self.element_counts, self._caps, self._equal
+        bounds.element_counts = set(self.element_counts)
+        bounds._caps, bounds._equal = dict(self._caps), dict(self._equal)
         return bounds
 
     def note_tensor(self, count: Size) -> None:
