@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from opplanner.ir import DType
 from opplanner.native.evaluation import Cursor
-from opplanner.native.function import Cell, Function, Index
+from opplanner.native.function import Cell, Function, Index, Pointer
 from opplanner.schedule.terms import Op, Term
 from opplanner.schedule.views import View
 from opplanner.shapes import Size
@@ -72,6 +72,14 @@ class Views:
             strides = (strides[first_axis + axis] for strides in self._strides)
             cursors = [cursor + coordinate * stride for cursor, stride in zip(cursors, strides, strict=True)]
         return cursors
+
+    def next_row(self, cursors: Sequence[Cursor], axis: int) -> dict[int, Pointer]:
+        """Where the contiguous views are after one step along `axis`."""
+        return {
+            slot: cursor.start + strides[axis]
+            for slot, (cursor, strides) in enumerate(zip(cursors, self._strides, strict=True))
+            if cursor.step == 1 and isinstance(cursor.start, Pointer)
+        }
 
     @contextmanager
     def each_row(self, start: Index, stop: Index, sizes: Sequence[Index]) -> Iterator[list[Cursor]]:

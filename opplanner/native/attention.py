@@ -25,7 +25,8 @@ from opplanner.native.matmul_operands import (
     helpers,
 )
 from opplanner.native.matmul_tiles import Tile
-from opplanner.native.rows import RowCode, RowPlan
+from opplanner.native.row_plan import RowPlan
+from opplanner.native.rows import RowCode
 from opplanner.schedule.matmul import AttentionStep
 from opplanner.shapes import MAX_ELEMENTS, evaluate_shape
 

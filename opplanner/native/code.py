@@ -7,10 +7,11 @@ from typing import Any
 
 from llvmlite import ir
 
+from opplanner.native import matmul
 from opplanner.native.column_kernel import column_launch, merge_launches
 from opplanner.native.function import Function
 from opplanner.native.launch import Kernel, Launch, Machine
-from opplanner.native.row_kernel import row_launch
+from opplanner.native.row_kernel import row_launches
 from opplanner.native.target import Target
 from opplanner.schedule import Step
 from opplanner.schedule.loops import Loop
@@ -21,11 +22,10 @@ KERNEL_NAME = "kernel"
 
 def launches_of(step: Step, machine: Machine) -> list[Launch]:
     if not isinstance(step, Loop):
-        from opplanner.native import matmul
-
         return matmul.launches(step, machine)
-    first = column_launch if step.kind in (Kind.COLUMNS, Kind.SCAN) else row_launch
-    return [first(step, machine), *merge_launches(step, machine)]
+    is_across = step.kind in (Kind.COLUMNS, Kind.SCAN)
+    first = [column_launch(step, machine)] if is_across else row_launches(step, machine)
+    return [*first, *merge_launches(step, machine)]
 
 
 def kernels_of(launches: Iterable[Launch]) -> list[Kernel]:

@@ -44,6 +44,12 @@ def effects_of(terms: Sequence[Term]) -> list[int]:
     ]
 
 
+def _canonical(e: VectorEmitter, x: Vector) -> Vector:
+    """LLVM takes one NaN for as good as another and would drop the choice, so the constant is hidden."""
+    is_nan = e.apply(Prim.IS_NAN, e.cast(x, DType.F32) if x.dtype.is_half else x)
+    return e.apply(Prim.SELECT, is_nan, e.hidden(float("nan"), x.dtype), x)
+
+
 class Evaluation:
     """Pointwise terms and tests. `known` values may have one lane; lanes outside `mask` raise no flag."""
 
@@ -96,9 +102,7 @@ class Evaluation:
             case Op.EXP_NONPOSITIVE:
                 return exp_of_nonpositive(e, *operands)
             case Op.CANONICAL:
-                (x,) = operands
-                is_nan = e.apply(Prim.IS_NAN, e.cast(x, DType.F32) if x.dtype.is_half else x)
-                return e.apply(Prim.SELECT, is_nan, e.constant(float("nan"), x.dtype), x)
+                return _canonical(e, *operands)
             case Prim.CAST:
                 return e.cast(operands[0], term.dtype)
         assert isinstance(term.op, Prim)

@@ -134,6 +134,10 @@ class Function:
         at = self.entry.gep(self._arguments, [word(self._taken - 1)], source_etype=I64)
         return self.entry.load(at, typ=kind)
 
+    def opaque_zero(self) -> Index:
+        """A zero of which LLVM knows nothing: the top bit of the task's number."""
+        return Index(self.builder, self.entry.lshr(self.task.value, word(63)))
+
     def call(self, name: str, result: Any, *arguments: Any) -> Any:
         """Call an intrinsic, or a function of this module, by its full name."""
         signature = ir.FunctionType(result, [argument.type for argument in arguments])

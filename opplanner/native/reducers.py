@@ -8,7 +8,7 @@ from functools import partial, reduce
 
 from opplanner.ir import DType, Prim
 from opplanner.native import guards
-from opplanner.native.function import Cell, Index, Pointer
+from opplanner.native.function import Cell, Function, Index, Pointer
 from opplanner.native.vectors import SIGNED, UNSIGNED, Vector, VectorEmitter
 from opplanner.schedule.flow import identity_of
 from opplanner.schedule.loops import fields_of, tile_of
@@ -55,6 +55,14 @@ class Reducer:
             guards.flag(e, guards.went_wrong(e, step, result, [a, b]), bits=self.dtype.bits)
         return result
 
+    def add_by_fma(self, e: VectorEmitter, total: Vector, x: Vector) -> Vector:
+        """`combine`, with a float sum as x·1 + total, for where the adders are busy widening loads."""
+        target = e.function.target
+        if not (self.is_ordered and self.prim is not Prim.REDUCE_PROD and target.has_fma and target.is_x86):
+            return self.combine(e, total, x)
+        e = VectorEmitter(e.function, x.lanes)
+        return e.fma(x, e.hidden(1, x.dtype), total)
+
     def fold(self, e: VectorEmitter, x: Vector) -> Vector:
         while x.lanes > 1:
             x = self.combine(e, *e.pieces(x, x.lanes // 2))
@@ -100,18 +108,44 @@ def squared_distance(e: VectorEmitter, x: Vector, mean: Vector) -> Vector:
 class Accumulator:
     """The lanes of one reduction along a row. It takes vectors of its own width, or a multiple of it."""
 
-    def __init__(self, e: VectorEmitter, reducer: Reducer) -> None:
-        self._emitter, self._reducer = e, reducer
+    def __init__(self, e: VectorEmitter, reducer: Reducer, by_fma: bool = False) -> None:
+        self._emitter, self._reducer, self._by_fma = e, reducer, by_fma
         self._lanes = Cell(e.function, reducer.identity(e).value)
 
     def add(self, e: VectorEmitter, x: Vector, mask: Vector | None) -> None:
         reducer, lanes = self._reducer, Vector(self._lanes.get(), x.dtype)
         pieces = e.pieces(reducer.masked(e, x, mask), lanes.lanes)
         chain = [lanes, *pieces] if reducer.is_ordered else [*pieces, lanes]
-        self._lanes.set(reduce(partial(reducer.combine, e), chain).value)
+        self._lanes.set(
+            reduce(partial(reducer.add_by_fma if self._by_fma else reducer.combine, e), chain).value
+        )
 
     def result(self) -> Vector:
         return self._reducer.fold(self._emitter, Vector(self._lanes.get(), self._reducer.dtype))
+
+
+class Scanner:
+    """The running sum along a row."""
+
+    def __init__(self, function: Function, reducer: Reducer) -> None:
+        self._reducer = reducer
+        self._carry = Cell(function, reducer.identity(VectorEmitter(function, 1)).value)
+
+    def advance(self, e: VectorEmitter, x: Vector, mask: Vector | None) -> Vector:
+        reducer, carry = self._reducer, Vector(self._carry.get(), x.dtype)
+        x, totals = reducer.masked(e, x, mask), []
+        # Floats are added strictly in order. Integers are summed within a register by doubling.
+        lanes = 1 if x.dtype.is_float else e.function.target.vector_bits // x.dtype.bits
+        for piece in e.pieces(x, lanes):
+            e = VectorEmitter(e.function, piece.lanes)
+            for level in range(e.lanes.bit_length() - 1):
+                start = e.lanes - (1 << level)
+                moved = e.shuffle(reducer.identity(e), piece, range(start, start + e.lanes))
+                piece = reducer.combine(e, piece, moved)
+            totals.append(reducer.combine(e, e.splat(carry), piece))
+            carry = e.shuffle(totals[-1], totals[-1], [e.lanes - 1])
+        self._carry.set(carry.value)
+        return e.joined(totals)
 
 
 class Extreme:

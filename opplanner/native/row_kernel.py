@@ -1,85 +1,131 @@
-"""Kernels whose vectors lie along the last axis: pointwise work, gathers, and reductions of rows."""
+"""Kernels whose vectors lie along the last axis: pointwise work, gathers, reductions and scans of rows."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from opplanner.arithmetic.order import TILE
 from opplanner.ir.primitives import REDUCTIONS
 from opplanner.native.addressing import Slot, Views, fixed, slots_of, view_arguments
-from opplanner.native.function import Function
+from opplanner.native.evaluation import Cursor
+from opplanner.native.function import Function, Pointer
 from opplanner.native.launch import Launch, Machine, Work, divide_up, task_count
-from opplanner.native.rows import RowCode, RowPlan
+from opplanner.native.row_plan import RowPlan
+from opplanner.native.rows import Row, RowCode
+from opplanner.native.target import Target
 from opplanner.schedule.loops import Loop, fields_of, tile_of
 from opplanner.schedule.spaces import Kind
 from opplanner.schedule.terms import Term, weight_of
-from opplanner.schedule.views import count_of
-from opplanner.shapes import evaluate
+from opplanner.schedule.views import View, count_of
+from opplanner.shapes import MAX_ELEMENTS, Shape, Size, evaluate
 
-_LONGEST_PIECE = 16 * TILE
-_UNBOUNDED = 1 << 62
+_PREFETCH_BYTES = 1024
 
 
 @dataclass(frozen=True)
 class RowKernel:
-    """A task is a range of rows or, where rows are cut, one piece of one row."""
+    """A task is a range of rows."""
 
     terms: tuple[Term, ...]
     slots: tuple[Slot, ...]
     axes: int  # before the last
     length: int | None
     longest: int
-    is_cut: bool
 
     @cached_property
     def plan(self) -> RowPlan:
         return RowPlan(self.terms, [slot.step for slot in self.slots], self.longest)
 
+    def streams(self, target: Target) -> int:
+        is_end_of_row = self.length is None and any(
+            term.op in REDUCTIONS and term.slot >= 0 for term in self.terms
+        )
+        return self.plan.streams(target) if self.axes and not is_end_of_row else 1
+
     def emit(self, function: Function) -> None:
-        rows, rows_per_task, length, piece, pieces = (function.next_index() for _ in range(5))
+        rows, rows_per_task, length, pitch = (function.next_index() for _ in range(4))
         sizes = [function.next_index() for _ in range(self.axes)]
-        views, task = Views(function, self.slots, self.axes), function.task
-        if self.is_cut:
-            start, task = task % pieces * piece, task // pieces
-            length = (length - start).minimum(piece)
-            views.cursors = [cursor.ahead(start) for cursor in views.cursors]
-            for term in self.terms:
-                if term.op in REDUCTIONS:
-                    views.cursors[term.slot] += start // tile_of(term.op) * fields_of(term.op) * rows
-        known_length = length if self.is_cut or self.length is None else self.length
-        code = RowCode(function, self.plan, known_length, function.scratch, rows)
-        first = task * rows_per_task
-        with views.each_row(first, (first + rows_per_task).minimum(rows), sizes) as cursors:
-            code.run(cursors)
+        views = Views(function, self.slots, self.axes)
+        code = RowCode(function, self.plan, self.length or length, function.scratch, pitch)
+        first = function.task * rows_per_task
+        stop = (first + rows_per_task).minimum(rows)
+        if (streams := self.streams(function.target)) > 1:
+            # Streams far apart each get the CPU's own prefetching. The last row may be done twice.
+            apart = (stop - first + (streams - 1)) // streams
+            with function.loop(first, first + apart) as row:
+                numbers = [(row + apart * stream).minimum(stop - 1) for stream in range(streams)]
+                starts = [views.moved(views.cursors, number, sizes) for number in numbers]
+                code.run_together([Row(cursors, _further_on(cursors)) for cursors in starts])
+            return
+        with views.each_row(first, stop, sizes) as cursors:
+            # In a single pass memory is read steadily, and the CPU sees what comes next by itself.
+            looks_ahead = self.axes and len(self.plan.passes) > 1
+            code.run_together([Row(cursors, views.next_row(cursors, self.axes - 1) if looks_ahead else {})])
 
 
-def row_launch(step: Loop, machine: Machine) -> Launch:
-    axes = step.outer + step.along
-    has_vector_axis = bool(step.along if step.kind != Kind.POINTWISE else axes)
-    leading, length = (axes[:-1], axes[-1]) if has_vector_axis else (axes, 1)
-    vector_axis = len(leading) if has_vector_axis else None
-    longest = step.longest if step.kind != Kind.POINTWISE else fixed(length) or _UNBOUNDED
-    is_cut = step.kind == Kind.TILES or (step.kind == Kind.POINTWISE and longest > TILE)
-    # Lengths that make the same code should make equal kernels.
-    longest = _UNBOUNDED if longest > TILE else 1 << max(longest - 1, 0).bit_length()
-    slots = slots_of(step.terms, step.views, vector_axis)
-    kernel = RowKernel(step.terms, slots, len(leading), None if is_cut else fixed(length), longest, is_cut)
-    arguments = [*leading, *view_arguments(slots, step.views, vector_axis, range(len(leading)))]
-    weight = sum(weight_of(term.op) for term in step.terms)
+def _further_on(cursors: Sequence[Cursor]) -> dict[int, Pointer]:
+    return {
+        slot: cursor.start + _PREFETCH_BYTES * 8 // cursor.start.dtype.bits
+        for slot, cursor in enumerate(cursors)
+        if cursor.step == 1 and isinstance(cursor.start, Pointer)
+    }
+
+
+def row_launches(step: Loop, machine: Machine) -> list[Launch]:
+    shape, views = step.outer + step.along, step.views
+    if not (shape if step.kind == Kind.POINTWISE else step.along):
+        shape, views = (*shape, 1), tuple(view.with_axis() for view in views)
+    leading, length = shape[:-1], shape[-1]
+    longest = (fixed(length) or MAX_ELEMENTS) if step.kind == Kind.POINTWISE else step.longest
+    slots = slots_of(step.terms, views, -1)
+    if step.kind == Kind.ROWS or longest <= TILE:
+        # Lengths that make the same code should make equal kernels.
+        longest = MAX_ELEMENTS if longest > TILE else 1 << max(longest - 1, 0).bit_length()
+        kernel = RowKernel(step.terms, slots, len(leading), fixed(length), longest)
+        return [_launch(step, kernel, views, shape, machine)]
+
+    # Each whole tile becomes a row of its own, and a second launch takes what is left.
+    kernel = RowKernel(step.terms, slots, len(leading) + 1, None, TILE)
+    # A pointwise kernel serves both launches. A reduction has registers to spare only without a tail.
+    for_tiles = replace(kernel, length=TILE) if step.kind == Kind.TILES else kernel
+    jumps = [view.strides[-1] * TILE for view in views]
+    for term in step.terms:
+        if term.op in REDUCTIONS:
+            jumps[term.slot] = TILE // tile_of(term.op) * fields_of(term.op) * count_of(leading)
+    tiles, pairs = length // TILE, list(zip(views, jumps, strict=True))
+    whole = [replace(view, strides=(*view.strides[:-1], jump, view.strides[-1])) for view, jump in pairs]
+    rest = [
+        replace(view, strides=(0, *view.strides), offset=view.offset + jump * tiles) for view, jump in pairs
+    ]
+    return [
+        _launch(step, for_tiles, whole, (*leading, tiles, TILE), machine),
+        _launch(step, kernel, rest, (1, *leading, length % TILE), machine, uncut=length),
+    ]
+
+
+def _launch(
+    step: Loop, kernel: RowKernel, views: Sequence[View], shape: Shape, machine: Machine, uncut: Size = 0
+) -> Launch:
+    leading, length = shape[:-1], shape[-1]
+    arguments = [
+        length,
+        count_of(step.outer),
+        *leading,
+        *view_arguments(kernel.slots, views, -1, range(len(leading))),
+    ]
+    weight, streams = sum(weight_of(term.op) for term in step.terms), kernel.streams(machine.target)
 
     def work(sizes: Mapping[str, int]) -> Work:
         rows, count = evaluate(count_of(leading), sizes), evaluate(length, sizes)
-        if not rows or (not count and step.kind == Kind.POINTWISE):
+        # A reduction of nothing still has a result, but the empty end of a row needs no work.
+        if not rows or (not count and (step.kind == Kind.POINTWISE or evaluate(uncut, sizes))):
             return Work((), 0)
-        tasks, piece = task_count(rows * count * weight, machine.threads), max(count, 1)
-        if is_cut:
-            piece = min(divide_up(divide_up(piece, divide_up(tasks, rows)), TILE) * TILE, _LONGEST_PIECE)
-        pieces = max(divide_up(count, piece), 1)
-        rows_per_task = divide_up(rows, divide_up(tasks, pieces))
-        head = [rows, rows_per_task, count, piece, pieces]
-        scratch = kernel.plan.scratch_bytes(min(piece, count))
-        return Work(head + arguments, divide_up(rows, rows_per_task) * pieces, scratch)
+        tasks = task_count(rows * count * weight, machine.threads)
+        per_task = divide_up(rows, tasks)
+        per_task = divide_up(per_task, streams) * streams if per_task > streams else per_task
+        scratch = kernel.plan.scratch_bytes(count) * streams
+        return Work([rows, per_task, *arguments], divide_up(rows, per_task), scratch)
 
     return Launch(kernel, work, step.reads)

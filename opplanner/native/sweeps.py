@@ -12,7 +12,7 @@ from opplanner.native.target import Target
 from opplanner.native.vectors import Vector, VectorEmitter
 from opplanner.schedule.terms import ACCESSES, Term, weight_of
 
-_LIGHT, _HEAVY = 12, 96  # instructions for one register of elements
+LIGHT, _HEAVY = 12, 96  # instructions for one register of elements
 _MOST_LANES = 64
 
 
@@ -22,11 +22,15 @@ class Widths(NamedTuple):
 
 
 def widths_for(target: Target, terms: Iterable[Term], longest: int, at_least: int = 1) -> Widths:
-    """Light code takes several registers at a time. No vector is wider than a row can be long."""
+    """Several registers at a time give the CPU independent chains. No vector is wider than a row can be long."""
     terms = list(terms)
     weight = sum(weight_of(term.op) for term in terms)
-    register = target.vector_bits // max([term.dtype.bits for term in terms], default=32)
-    registers = 4 if weight <= _LIGHT else 2 if weight <= _HEAVY else 1
+    # A cast is left out: widening for a sum does not make the rest of the work wide.
+    bits = max([term.dtype.bits for term in terms if term.op is not Prim.CAST], default=32)
+    register, registers = (
+        target.vector_bits // bits,
+        4 if weight <= _HEAVY else 2 if weight <= 2 * _HEAVY else 1,
+    )
     useful = min(1 << max(longest - 1, 0).bit_length(), _MOST_LANES)
     return Widths(*(min(max(lanes, at_least), useful) for lanes in (register * registers, register)))
 
@@ -46,6 +50,10 @@ def sweep(
     if wide.lanes == 1 or whole == length:
         return
     is_even = narrow.lanes == 1 or (isinstance(length, int) and length % narrow.lanes == 0)
+    if wide.lanes == narrow.lanes:  # no loop, so that LLVM spills here rather than in the main loop
+        with function.when(function.index(whole) < length):
+            body(narrow, function.index(whole), narrow.first(length - whole))
+        return
     with function.loop(whole, length, narrow.lanes) as at:
         body(narrow, at, None if is_even else narrow.first(length - at))
 
@@ -55,7 +63,7 @@ def varying_terms(terms: Sequence[Term], steps: Sequence[object], along_rows: bo
     varying: set[int] = set()
     for place, term in enumerate(terms):
         if term.op in REDUCTIONS or term.op is Prim.CUMSUM:
-            varies = not along_rows
+            varies = not along_rows or term.op is Prim.CUMSUM
         else:
             varies = (term.op in ACCESSES and steps[term.slot] != 0) or not varying.isdisjoint(term.operands)
         if varies:

@@ -40,6 +40,7 @@ _INTEGER_INSTRUCTIONS = {
     Prim.NOT: "not_",
 }
 _SIGNS = {Prim.EQ: "==", Prim.LT: "<", Prim.LE: "<="}
+_LINE_BITS = 512
 SIGNED = {8: DType.I8, 16: DType.I16, 32: DType.I32, 64: DType.I64}
 UNSIGNED = {8: DType.U8, 16: DType.U16, 32: DType.U32, 64: DType.U64}
 
@@ -96,6 +97,14 @@ class VectorEmitter:
             text = f"0x{bits:016X}" if dtype is DType.F64 else str(bits)
         return Vector(_Literal(kind, f"splat ({kind.element} {text})"), dtype)
 
+    def hidden(self, value: float, dtype: DType) -> Vector:
+        """A constant that LLVM cannot see, and so cannot fold."""
+        words = UNSIGNED[dtype.bits]
+        zero = self.cast(self.splat(self.function.opaque_zero()), words)
+        return self.bitcast(
+            self.apply(Prim.XOR, self.bitcast(self.constant(value, dtype), words), zero), dtype
+        )
+
     def splat(self, x: Vector | Index) -> Vector:
         """A vector of one lane, or an index, in every lane."""
         if isinstance(x, Index):
@@ -113,6 +122,13 @@ class VectorEmitter:
         if x.lanes <= lanes:
             return [x]
         return [self.shuffle(x, x, range(start, start + lanes)) for start in range(0, x.lanes, lanes)]
+
+    def joined(self, pieces: Sequence[Vector]) -> Vector:
+        """The inverse of `pieces`."""
+        while len(pieces) > 1:
+            pairs = zip(pieces[::2], pieces[1::2], strict=True)
+            pieces = [self.shuffle(a, b, range(2 * a.lanes)) for a, b in pairs]
+        return pieces[0]
 
     def lane_numbers(self, dtype: DType = DType.I64) -> Vector:
         return Vector(ir.Constant(self.type_of(dtype), list(range(self.lanes))), dtype)
@@ -136,6 +152,11 @@ class VectorEmitter:
             name, zero = f"llvm.masked.load.{suffix(kind)}.p0", ir.Constant(kind, None)
             value = self.function.call(name, kind, pointer.value, mask.value, zero)
         return self._from_memory(value, pointer.dtype)
+
+    def prefetch(self, pointer: Pointer, write: bool = False) -> None:
+        """Ask for the cache lines of one vector."""
+        for lane in range(0, self.lanes, _LINE_BITS // pointer.dtype.bits):
+            self.function.prefetch(pointer + lane, write=write)
 
     def gather(self, pointer: Pointer, offsets: Vector, mask: Vector | None = None) -> Vector:
         """The elements at these i64 offsets from `pointer`."""

@@ -163,7 +163,7 @@ class Grouping:
             self._detach(var)
             cuts = cuts_of(self.flow.reads(var)[0])
             space = self._space_for(var, cuts)
-            if not space.allows(cuts):  # a view whose axes are the operand's own always fits columns
+            if not space.allows(cuts):  # a view that has the operand's own axes always fits columns
                 space = space._replace(kind=Kind.COLUMNS)
         self._assign(var, space, cuts)
 
@@ -172,7 +172,7 @@ class Grouping:
         outer, along, inner = count_of(shape[: var.axis]), shape[var.axis], count_of(shape[var.axis + 1 :])
         space = Space(Kind.ROWS, outer, along, inner)
         if var.prim is Prim.CUMSUM:
-            return space._replace(kind=Kind.SCAN)
+            return space if inner == 1 and space.allows(cuts) else space._replace(kind=Kind.SCAN)
         if inner != 1 or (outer != 1 and self._runs_across(var, space, cuts)):
             return space._replace(kind=Kind.COLUMNS)
         is_shared = bounds.le(outer, _FEW_ROWS) and not bounds.le(along, 4 * TILE)

@@ -24,6 +24,7 @@ Conditions: TypeAlias = tuple[tuple[Var, bool], ...]
 
 _MAX_CONDITIONS = 4
 _SUMS = frozenset({Prim.REDUCE_SUM, Prim.REDUCE_PROD, Prim.REDUCE_M2, Prim.MATMUL})
+_EXTREMES = frozenset({Prim.REDUCE_MAX, Prim.REDUCE_MIN})
 _REORDERING = frozenset({Prim.RESHAPE, Prim.TRANSPOSE})
 _KEEPING = _SUMS | _REORDERING | {Prim.ADD, Prim.SUB, Prim.MUL, Prim.NEG, Prim.ABS, Prim.SQRT, Prim.CAST}
 _SATURATING = _SUMS | {Prim.EXP, Prim.TANH, Prim.ERF, Prim.SIGMOID}
@@ -81,6 +82,9 @@ def plan_tests(
         for user in users[var]:
             if user in free and not special[user] and user not in selected and _keeps(user, var, bounds):
                 heirs[var] = user
+        if any(user.prim in _EXTREMES for user in users[var]):  # which see every element's bits anyway
+            heirs.pop(var, None)
+            free.update([var] * (var.prim in POINTWISE))
         if var in heirs or var.prim in _SUMS or (var in published and var.prim in POINTWISE):
             free.add(var)
     for var in order:
