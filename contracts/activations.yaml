@@ -16,7 +16,10 @@ operators:
       - dtypes: i64
         deterministic: derived
         approximate: {absolute: 0.71, slope: 0.25, evidence: derived}
-        facts: [{that: 0 <= y <= 1000000, evidence: derived}]
+        facts:
+          - {that: 0 <= y <= 1000000, evidence: derived}
+          - {that: y >= 1e6 / (1 + exp(x / -scale(x))) - 0.71, evidence: derived}
+          - {that: y <= 1e6 / (1 + exp(x / -scale(x))) + 0.71, evidence: derived}
   tanh:
     equation: y = tanh(x)
     axes: pointwise
@@ -28,7 +31,10 @@ operators:
       - dtypes: i64
         deterministic: derived
         approximate: {absolute: 0.91, slope: 1, evidence: derived}
-        facts: [{that: -1000000 <= y <= 1000000, evidence: derived}]
+        facts:
+          - {that: -1000000 <= y <= 1000000, evidence: derived}
+          - {that: y >= 2e6 / (1 + exp(x / scale(x) * -2)) - 1e6 - 0.91, evidence: derived}
+          - {that: y <= 2e6 / (1 + exp(x / scale(x) * -2)) - 1e6 + 0.91, evidence: derived}
   gelu:
     equation: >-
       y = x·(1 + tanh(sqrt(2/π)·(x + 0.044715·x³))) / 2, or x·(1 + erf(x / sqrt(2))) / 2 with approximate: none

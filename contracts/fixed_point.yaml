@@ -7,3 +7,7 @@ operators:
       - dtypes: i64
         deterministic: derived
         approximate: {absolute: 0 if scale % scale(x) == 0 else 0.5, slope: 1, evidence: derived}
+        facts:
+          # The second term covers the f64 steps in which the fact itself is evaluated.
+          - {that: y >= x / scale(x) * scale - abs(x / scale(x) * scale) * 2e-15 - 0.501, evidence: derived}
+          - {that: y <= x / scale(x) * scale + abs(x / scale(x) * scale) * 2e-15 + 0.501, evidence: derived}

@@ -89,11 +89,11 @@ def layer_norm(x: Tensor, gamma: Tensor | None, beta: Tensor | None, axes: list[
     d = x - x.sum(axes) // count
     deviation = ((d * d).sum(axes) // count).apply(Prim.ISQRT)
     y = (d * x.scale) // deviation.maximum(1)
+    if x.scale < 2**37:  # or the limit itself might overflow
+        # |d| < 2·√n·max(deviation, 1), which intervals cannot see.
+        limit = (count.apply(Prim.ISQRT) + 1) * (2 * x.scale)
+        y = y.maximum(-limit).minimum(limit)
     if gamma is not None:
-        if x.scale < 2**37:  # or the limit itself might overflow
-            # |d| < 2·√n·max(deviation, 1), which intervals cannot see, and the product with gamma needs.
-            limit = (count.apply(Prim.ISQRT) + 1) * (2 * x.scale)
-            y = y.maximum(-limit).minimum(limit)
         y = y * gamma.broadcast(x.shape)
         y = y // gamma.scale if gamma.scale > 1 else y
     return (y if beta is None else y + beta.broadcast(x.shape)).with_scale(x.scale)

@@ -34,7 +34,8 @@ def _inverse_rms(x: Tensor, axes: list[int], epsilon: float) -> Tensor:
 
 def _true_rms_norm(x: Array, gamma: Array | None, axis: int, epsilon: float) -> Array:
     squares = np.square(x).mean(tuple(range(axis % x.ndim, x.ndim)), keepdims=True)
-    result: Array = x / np.sqrt(squares + epsilon) * (1 if gamma is None else gamma)
+    rms = np.sqrt(squares + epsilon)
+    result: Array = x / np.where(rms == 0, 1, rms) * (1 if gamma is None else gamma)
     return result
 
 

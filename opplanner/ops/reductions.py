@@ -213,7 +213,7 @@ def reduce_log_sum(x: Tensor, axes: list[int]) -> Tensor:
     return _sum(_real(x), axes).log().cast(x.dtype)
 
 
-@_onnx_reduction(lambda x, **how: np.log(np.sum(np.exp(x * 1.0), **how)), _along_axes(_NOTHING))
+@_onnx_reduction(lambda x, **how: np.logaddexp.reduce(x * 1.0, **how), _along_axes(_NOTHING))
 def reduce_log_sum_exp(x: Tensor, axes: list[int]) -> Tensor:
     real = _real(x)
     top = real.max(axes)

@@ -63,3 +63,17 @@ def test_an_approximate_operator_cannot_pass_for_exact(operator, verdict):
     graph = op.Graph("g")
     graph.output("y", operator(graph.input("x", "i64", [4], range=(-9, 9))))
     assert op.check(graph, require=["exact(y)", "deterministic(y)"]).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("build", "lo", "hi"),
+    [
+        (ops.sigmoid, 268_941, 880_797),
+        (ops.tanh, -761_595, 964_028),
+        (lambda x: ops.rescale(x, 4096), -4096, 8192),
+        (lambda x: ops.rescale(x, 10), -10, 20),
+    ],
+)
+def test_fixed_point_ranges_follow_the_input(build, lo, hi):
+    assert not unproved(build, "i64", f"{lo} <= y <= {hi}", MICRO, (-MICRO, 2 * MICRO))
+    assert unproved(build, "i64", f"y <= {hi - 2}", MICRO, (-MICRO, 2 * MICRO))
