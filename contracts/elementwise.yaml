@@ -3,6 +3,36 @@ operators:
   add:
     equation: y = a + b
     axes: pointwise
-    provides:
-      - {dtypes: float, deterministic: axiom, approximate: {ulp: 0.5, evidence: axiom}}
-      - {dtypes: integer, deterministic: axiom, exact: axiom}
+    provides: &rounded
+      - &rounded_once {dtypes: float, deterministic: axiom, approximate: {ulp: 0.5, evidence: axiom}}
+      - &exact_integers {dtypes: integer, deterministic: axiom, exact: axiom}
+  subtract: {equation: y = a - b, axes: pointwise, provides: *rounded}
+  multiply: {equation: "y = a · b; the scales multiply", axes: pointwise, provides: *rounded}
+  divide:
+    equation: y = a / b; for integers, truncated toward 0 to a whole unit of a's scale
+    axes: pointwise
+    provides: *rounded
+  remainder:
+    equation: y = a - floor(a / b) · b, or with `truncate` a - trunc(a / b) · b
+    axes: pointwise
+    provides: [{<<: *rounded_once, dtypes: f32}, *exact_integers]
+  negate:
+    equation: y = -x
+    axes: pointwise
+    provides: &exact [{dtypes: [float, integer], deterministic: axiom, exact: axiom}]
+  abs: {equation: y = |x|, axes: pointwise, provides: *exact}
+  sign: {equation: "y = -1, 0 or 1, as x is below, at or above 0", axes: pointwise, provides: *exact}
+  floor:
+    equation: y = the greatest integer <= x
+    axes: pointwise
+    provides: &exact_floats [{dtypes: float, deterministic: axiom, exact: axiom}]
+  ceil: {equation: y = the least integer >= x, axes: pointwise, provides: *exact_floats}
+  round: {equation: "y = the integer nearest x, ties to even", axes: pointwise, provides: *exact_floats}
+  sin:
+    equation: y = sin(x)
+    axes: pointwise
+    provides: &elementary [{dtypes: f32, deterministic: derived, approximate: {ulp: 4, evidence: exhaustive}}]
+  cos: {equation: y = cos(x), axes: pointwise, provides: *elementary}
+  minimum: {equation: "y = the least of the inputs; NaN wins", axes: pointwise, provides: *exact}
+  maximum: {equation: "y = the greatest of the inputs; NaN wins", axes: pointwise, provides: *exact}
+  clip: {equation: "y = min(max(x, lo), hi); an absent bound does nothing", axes: pointwise, provides: *exact}

@@ -31,10 +31,10 @@ def program_for(
         graph = with_precision(graph, DType(spec.precision), spec.keep_f32)
     elif spec.keep_f32:
         raise Error("bad-spec", "keep_f32 means nothing without a precision.", "Add --precision f16 or bf16.")
-    return lower(graph, spec, resolver or _constant_value, sizes)
+    return lower(graph, spec, resolver or constant_value, sizes)
 
 
-def _constant_value(var: Var) -> Array | None:
+def constant_value(var: Var) -> Array | None:
     if not var.is_constant:
         return None
     outcome = reference.trace([var], {}, {})

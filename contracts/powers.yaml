@@ -1,0 +1,13 @@
+format: 1
+operators:
+  sqrt:
+    equation: y = √x
+    axes: pointwise
+    provides: &rounded [{dtypes: float, deterministic: axiom, approximate: {ulp: 0.5, evidence: axiom}}]
+  reciprocal: {equation: y = 1 / x, axes: pointwise, provides: *rounded}
+  power:
+    equation: y = x ^ exponent, in the dtype of x; for integers, truncated toward 0
+    axes: pointwise
+    provides:
+      - {dtypes: float, deterministic: derived, approximate: {ulp: 5, evidence: tested}}
+      - {dtypes: integer, deterministic: axiom, exact: derived}

@@ -1,0 +1,110 @@
+"""ONNX nodes with their names settled, and the order in which to take them."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from onnx import AttributeProto, NodeProto, OperatorSetIdProto
+
+from opplanner.ops.nodes import Node
+from opplanner.ops.operator import find_operator
+from opplanner.ops.order import in_order
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    name: str
+    op_type: str
+    domain: str
+    overload: str
+    opsets: Mapping[str, int]
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    attributes: Mapping[str, AttributeProto]
+    within: str = ""  # the ONNX operator, in the user's file, whose definition this is a part of
+
+    @property
+    def opset(self) -> int:
+        return self.opsets.get(self.domain, 0)
+
+    @property
+    def label(self) -> str:
+        return f"{self.domain}.{self.op_type}" if self.domain else self.op_type
+
+    def nested(self) -> Iterator[NodeProto]:
+        """The nodes of its subgraphs, at any depth."""
+        pending = list(self.attributes.values())
+        while pending:
+            if (attribute := pending.pop()).type == AttributeProto.GRAPH:
+                for node in attribute.g.node:
+                    pending += node.attribute
+                    yield node
+
+
+class Names:
+    """Hands out names that differ from each other and from the `reserved` ones."""
+
+    def __init__(self, reserved: Iterable[str]) -> None:
+        self._reserved = set(reserved)
+        self._unclaimed = set(self._reserved)
+        self._tries = Counter[str]()
+
+    def claim(self, name: str) -> str:
+        """A reserved name itself, for the first who asks."""
+        if name not in self._unclaimed:
+            return self.fresh(name)
+        self._unclaimed.remove(name)
+        return name
+
+    def fresh(self, stem: str) -> str:
+        name = stem
+        while name in self._reserved:
+            self._tries[stem] += 1
+            name = f"{stem}_{self._tries[stem] + 1}"
+        self._reserved.add(name)
+        return name
+
+
+def domain_of(name: str) -> str:
+    return "" if name == "ai.onnx" else name
+
+
+def opsets_of(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
+    return {domain_of(entry.domain): entry.version for entry in imports}
+
+
+def name_of(node: NodeProto) -> str:
+    return str(node.name or next(filter(None, node.output), node.op_type))
+
+
+def call_of(node: NodeProto, name: str, opsets: Mapping[str, int]) -> Call:
+    attributes = {attribute.name: attribute for attribute in node.attribute}
+    domain = domain_of(node.domain)
+    return Call(
+        name, node.op_type, domain, node.overload, opsets, tuple(node.input), tuple(node.output), attributes
+    )
+
+
+def live(calls: Sequence[Call], sources: Collection[str], wanted: Collection[str]) -> list[Call]:
+    """The calls that the `wanted` values need, in order, and without the outputs that nothing reads."""
+    made = {name for call in calls for name in call.outputs}
+    identity = find_operator("identity")
+    stand_ins = [
+        Node(
+            call.name,
+            identity,
+            (*call.inputs, *(name for node in call.nested() for name in node.input if name in made)),
+            call.outputs,
+        )
+        for call in calls
+    ]
+    needed = in_order(stand_ins, sources, wanted)
+    read = {*wanted, *(name for node in needed for name in node.inputs)}
+    by_name = {call.name: call for call in calls}
+    return [_trimmed(by_name[node.name], read) for node in needed]
+
+
+def _trimmed(call: Call, read: Collection[str]) -> Call:
+    if all(name in read for name in call.outputs):
+        return call
+    return replace(call, outputs=tuple(name if name in read else "" for name in call.outputs))

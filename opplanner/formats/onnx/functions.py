@@ -1,0 +1,148 @@
+"""Replaces a call by the body of a function: one of the model's own, or ONNX's definition of an operator."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+
+import networkx as nx
+from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto, defs, helper
+
+from opplanner.errors import Error
+from opplanner.formats.onnx.assembly import Assembly
+from opplanner.formats.onnx.calls import Call, call_of, domain_of, live, name_of, opsets_of
+from opplanner.formats.onnx.table import NEWEST_OPSET
+from opplanner.ops.graph import MAX_NODES
+
+MAX_NESTING = 100
+FunctionKey = tuple[str, str, str]  # domain, name and overload
+
+# ONNX gave these a definition only in a later version, which means the same for what the earlier ones take.
+_UNCHANGED = {"DepthToSpace", "LeakyRelu", "PRelu", "SpaceToDepth"}
+
+
+@cache
+def schema_of(op_type: str, opset: int) -> defs.OpSchema | None:
+    return defs.get_schema(op_type, opset) if opset >= 1 and defs.has(op_type, opset) else None
+
+
+def defining_schema(op_type: str, opset: int) -> defs.OpSchema | None:
+    """The schema whose function defines this operator, if there is one."""
+    schema = schema_of(op_type, NEWEST_OPSET if op_type in _UNCHANGED else opset)
+    return schema if schema and (schema.has_function or schema.has_context_dependent_function) else None
+
+
+def local_functions(
+    functions: Iterable[FunctionProto], calls: Sequence[Call]
+) -> dict[FunctionKey, FunctionProto]:
+    """The model's functions, once it is sure that expanding `calls` will end, and soon."""
+    found = {
+        (domain_of(function.domain), function.name, function.overload): function for function in functions
+    }
+    callees = {
+        key: [(domain_of(node.domain), node.op_type, node.overload) for node in function.node]
+        for key, function in found.items()
+    }
+    uses: nx.DiGraph[FunctionKey] = nx.DiGraph()
+    uses.add_nodes_from(found)
+    uses.add_edges_from((callee, key) for key in found for callee in callees[key] if callee in found)
+    if not nx.is_directed_acyclic_graph(uses):
+        name = nx.find_cycle(uses)[0][0][1]
+        raise Error("cycle", f"The function {name} calls itself, in a cycle.", "Export it without recursion.")
+    sizes: dict[FunctionKey, int] = {}
+    for depth, generation in enumerate(nx.topological_generations(uses)):
+        if depth >= MAX_NESTING:
+            raise Error(
+                "limit-exceeded", f"Functions nest more than {MAX_NESTING} deep.", "Inline some of them."
+            )
+        sizes |= {key: 1 + sum(sizes.get(callee, 1) for callee in callees[key]) for key in generation}
+    if sum(sizes.get((call.domain, call.op_type, call.overload), 1) for call in calls) > MAX_NODES:
+        raise Error("limit-exceeded", f"The model expands to more than {MAX_NODES} nodes.", "Split it.")
+    return found
+
+
+def standard_body(out: Assembly, call: Call, schema: defs.OpSchema) -> list[Call]:
+    defaults = {
+        name: slot.default_value for name, slot in schema.attributes.items() if slot.default_value.type
+    }
+    for name, slot in schema.attributes.items():
+        if slot.required and name not in call.attributes:
+            raise Error("bad-attribute", f"{call.op_type} needs the attribute {name}.", "Add it.")
+    for name, attribute in call.attributes.items():
+        if name not in schema.attributes or attribute.type != schema.attributes[name].type.value:
+            raise Error(
+                "bad-attribute", f"{call.op_type} has no such attribute as this {name}.", "Remove it."
+            )
+    if not schema.min_input <= len(call.inputs) <= schema.max_input:
+        message = f"{call.op_type} cannot have {len(call.inputs)} inputs."
+        raise Error("bad-inputs", message, f"Give it from {schema.min_input} to {schema.max_input}.")
+    if schema.has_function:
+        content = schema.get_function_with_opset_version(_version(schema.function_opset_versions, call))
+    else:
+        version = _version(schema.context_dependent_function_opset_versions, call)
+        types = [_type_of(out, call, name).SerializeToString() for name in call.inputs]
+        try:
+            content = schema.get_context_dependent_function_with_opset_version(
+                version, _as_node(call).SerializeToString(), types
+            )
+        except (RuntimeError, ValueError, IndexError):
+            content = b""
+    if not content:
+        message = f"ONNX does not define {call.op_type} for these attributes and input types."
+        raise Error("unsupported-operator", message, "Export it spelled out in other operators.")
+    return body(
+        out, replace(call, within=call.within or call.op_type), FunctionProto.FromString(content), defaults
+    )
+
+
+def _version(versions: Sequence[int], call: Call) -> int:
+    return max((version for version in versions if version <= call.opset), default=min(versions))
+
+
+def _as_node(call: Call) -> NodeProto:
+    node = NodeProto(op_type=call.op_type, input=call.inputs, output=call.outputs)
+    for name, attribute in call.attributes.items():
+        node.attribute.append(attribute)
+        node.attribute[-1].name = name
+    return node
+
+
+def _type_of(out: Assembly, call: Call, name: str) -> TypeProto:
+    if not name:
+        return TypeProto()
+    if (x := out.typed(name)) is None:
+        message = f"{call.op_type} depends on the type of {name}, whose shape only a run can tell."
+        raise Error("run-time-shape", message, "Give the sizes and axes before it as constants.")
+    shape = [size if isinstance(size, int) else str(size) for size in x.shape]
+    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(x.dtype.numpy), shape)
+
+
+def body(
+    out: Assembly, call: Call, function: FunctionProto, defaults: Mapping[str, AttributeProto]
+) -> list[Call]:
+    """The calls that stand for `call`, named under it."""
+    if any(call.inputs[len(function.input) :]) or any(call.outputs[len(function.output) :]):
+        message = f"{call.label} has {len(function.input)} inputs and {len(function.output)} outputs."
+        raise Error("bad-inputs", message, "Give it no more than that.")
+    given = {**defaults, **call.attributes}
+    opsets = {**call.opsets, **opsets_of(function.opset_import)}
+    names = dict.fromkeys(["", *function.input], "") | dict(zip(function.input, call.inputs, strict=False))
+    calls = []
+    for formal, actual in zip(function.output, call.outputs, strict=False):
+        if actual and names.setdefault(formal, actual) != actual:
+            name = out.nodes.fresh(f"{call.name}/{formal}")
+            calls.append(Call(name, "Identity", "", "", {"": NEWEST_OPSET}, (names[formal],), (actual,), {}))
+    for node in function.node:
+        for formal in (*node.input, *node.output):
+            if formal not in names:
+                names[formal] = out.values.fresh(f"{call.name}/{formal}")
+        inner = call_of(node, out.nodes.fresh(f"{call.name}/{name_of(node)}"), opsets)
+        attributes = {
+            name: given[attribute.ref_attr_name] if attribute.ref_attr_name else attribute
+            for name, attribute in inner.attributes.items()
+            if not attribute.ref_attr_name or attribute.ref_attr_name in given
+        }
+        inputs, outputs = (tuple(names[name] for name in side) for side in (inner.inputs, inner.outputs))
+        calls.append(
+            replace(inner, inputs=inputs, outputs=outputs, attributes=attributes, within=call.within)
+        )
+    return live(calls, call.inputs, call.outputs)

@@ -1,0 +1,169 @@
+"""Reads an ONNX model as a `Graph`."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+import onnx
+
+from opplanner.errors import Error
+from opplanner.formats.onnx import functions
+from opplanner.formats.onnx.assembly import Assembly
+from opplanner.formats.onnx.calls import Call, Names, call_of, live, name_of, opsets_of
+from opplanner.formats.onnx.storage import Tensors, dtype_of, load_model
+from opplanner.formats.onnx.table import NEWEST_OPSET, OLDEST_OPSET, RULES
+from opplanner.ops.graph import Graph
+from opplanner.ops.nodes import Constant, Input
+
+_PLACEHOLDER = re.compile(r"[\W\d]*|None")  # what exporters write for a size that has no name
+
+
+def read_onnx(source: str | os.PathLike[str] | onnx.ModelProto) -> Graph:
+    if isinstance(source, onnx.ModelProto):
+        return _graph_of(source, None)
+    path = Path(source)
+    model = load_model(path)
+    try:
+        return _graph_of(model, path)
+    except Error as error:
+        error.place = error.place or str(path)
+        raise
+
+
+def _graph_of(model: onnx.ModelProto, path: Path | None) -> Graph:
+    proto = model.graph
+    weights: dict[str, onnx.TensorProto | onnx.SparseTensorProto] = {
+        **{tensor.name: tensor for tensor in proto.initializer},
+        **{tensor.values.name: tensor for tensor in proto.sparse_initializer},
+    }
+    inputs = [value for value in proto.input if value.name not in weights]
+    sources = [*weights, *(value.name for value in inputs)]
+    outputs = [value.name for value in proto.output]
+    values = [*sources, *(name for node in proto.node for name in node.output if name)]
+    _refuse_bad_names(values, outputs)
+    nodes, opsets = Names(map(name_of, proto.node)), opsets_of(model.opset_import)
+    # A name that the file gives goes to its own node, rather than to one that is called by its output.
+    named = {place: nodes.claim(name_of(node)) for place, node in enumerate(proto.node) if node.name}
+    calls = [
+        call_of(node, named.get(place) or nodes.claim(name_of(node)), opsets)
+        for place, node in enumerate(proto.node)
+    ]
+    calls = live(calls, set(sources), outputs)
+
+    out = Assembly(
+        Graph(path.stem if path else str(proto.name) or "graph"), Tensors(path), Names(values), nodes
+    )
+    translation = _Translation(out, functions.local_functions(model.functions, calls))
+    sizes = Names([*values, *(dim.dim_param for value in inputs for dim in value.type.tensor_type.shape.dim)])
+    for value in inputs:
+        with translation.at(value.name):
+            out.add(_input(value, sizes))
+    read = {*outputs, *(name for call in calls for name in call.inputs)}
+    for name in filter(read.__contains__, weights):
+        with translation.at(name):
+            out.add(Constant(name, out.tensors.array(weights[name], name)))
+    translation.run(calls)
+    out.graph.outputs.update({name: name for name in outputs})
+    return out.graph
+
+
+def _refuse_bad_names(values: list[str], outputs: list[str]) -> None:
+    for name, count in Counter(values).items():
+        if count > 1:
+            raise Error(
+                "duplicate-name", f"The value {name!r} is given {count} times.", "Rename all but one."
+            )
+    if not all(isinstance(name, str) and name for name in (*values, *outputs)):
+        raise Error("bad-onnx", "A value's name is empty, or is not UTF-8.", "Export the model again.")
+
+
+def _input(value: onnx.ValueInfoProto, sizes: Names) -> Input:
+    if (kind := value.type.WhichOneof("value")) != "tensor_type":
+        message = f"The input is of {(kind or 'no_type').replace('_', ' ')}, and only tensors are supported."
+        raise Error("unsupported-dtype", message, "Export the model with tensors as its inputs.")
+    dtype = dtype_of(value.type.tensor_type.elem_type)
+    if not value.type.tensor_type.HasField("shape"):
+        raise Error("bad-onnx", "The input has no shape.", "Declare its axes. Their sizes may stay unknown.")
+    stem = re.sub(r"^(?=\d)|\W+", "_", value.name)
+    shape: list[int | str] = []
+    for axis, dim in enumerate(value.type.tensor_type.shape.dim):
+        if dim.HasField("dim_value") and dim.dim_value >= 0:
+            shape.append(dim.dim_value)
+        elif _PLACEHOLDER.fullmatch(name := str(dim.dim_param).strip()):
+            shape.append(sizes.fresh(f"{stem}_dim{axis}"))
+        else:
+            shape.append(name)
+    return Input(value.name, dtype, tuple(shape))
+
+
+class _Translation:
+    """Goes on after an error, so that every unsupported operator is listed at once."""
+
+    def __init__(self, out: Assembly, local: Mapping[functions.FunctionKey, onnx.FunctionProto]) -> None:
+        self._out, self._local = out, local
+        self._unsupported = Counter[str]()
+        self._first_error: Error | None = None
+
+    @contextmanager
+    def at(self, node: str) -> Iterator[None]:
+        try:
+            yield
+        except Error as error:
+            error.node = error.node or node
+            self._first_error = self._first_error or error
+
+    def run(self, calls: list[Call]) -> None:
+        pending = calls[::-1]
+        while pending:
+            call = pending.pop()
+            with self.at(call.name):
+                pending += reversed(self._translate(call))
+        if self._unsupported:
+            listed = ", ".join(f"{label} ({count})" for label, count in sorted(self._unsupported.items()))
+            fix = "Export the model without them, or cut it into parts that leave them out."
+            raise Error("unsupported-operator", f"These operators are not supported: {listed}.", fix)
+        if self._first_error:
+            raise self._first_error
+
+    def _translate(self, call: Call) -> list[Call]:
+        """Adds the call to the graph, or gives the calls that stand for it."""
+        if (function := self._local.get((call.domain, call.op_type, call.overload))) is not None:
+            defaults = {attribute.name: attribute for attribute in function.attribute_proto}
+            return functions.body(self._out, call, function, defaults)
+        if label := _unsupported(call):
+            self._unsupported[f"{label} in {call.within}" if call.within else label] += 1
+            inner = (call_of(node, "", call.opsets) for node in call.nested() if not call.within)
+            self._unsupported.update(
+                filter(
+                    None,
+                    (_unsupported(c) for c in inner if (c.domain, c.op_type, c.overload) not in self._local),
+                )
+            )
+        elif call.op_type in RULES:
+            RULES[call.op_type].apply(self._out, call)
+        elif schema := functions.defining_schema(call.op_type, call.opset):
+            return functions.standard_body(self._out, call, schema)
+        return []
+
+
+def _unsupported(call: Call) -> str | None:
+    """What to call the operator, if it is one that cannot be read."""
+    if call.domain or not isinstance(call.op_type, str):
+        return call.label
+    if not 1 <= call.opset <= onnx.defs.onnx_opset_version():
+        message = (
+            f"The model's opset is {call.opset or 'missing'}, and onnx {onnx.__version__} does not know that."
+        )
+        raise Error(
+            "unsupported-opset", message, f"Export it for an opset from 9 to {NEWEST_OPSET}, or update onnx."
+        )
+    if call.op_type not in RULES:
+        return None if functions.defining_schema(call.op_type, call.opset) else call.label
+    known = min(max(call.opset, OLDEST_OPSET), NEWEST_OPSET)
+    used, understood = (functions.schema_of(call.op_type, opset) for opset in (call.opset, known))
+    if known != call.opset and not (used and understood and used.since_version == understood.since_version):
+        return f"{call.op_type} of opset {call.opset}"
+    return None

@@ -1,0 +1,73 @@
+"""Operators that make a tensor from a few numbers."""
+
+import math
+
+import numpy as np
+
+from opplanner.errors import Error
+from opplanner.ir import DType, Prim, Tensor
+from opplanner.ir.folding import sizes_in
+from opplanner.ir.tensor import aligned
+from opplanner.ops.draws import bad, cases, good
+from opplanner.ops.operator import operator
+from opplanner.shapes import Size
+
+
+@operator(
+    oracle=lambda shape, value: np.full(shape, value),
+    samples=cases(good([2, 3], 1.5), good([0], True), good([4], [7]), bad("shape-mismatch", [-1], 0.0)),
+    scaled=("value",),
+    floats="stored",
+)
+def fill(shape: Tensor, value: Tensor) -> Tensor:
+    return value.reshape(()).broadcast(shape.as_sizes("the shape"))
+
+
+@operator(
+    oracle=lambda start, limit, step: start + step * np.arange(max(math.ceil((limit - start) / step), 0)),
+    samples=cases(
+        good(0, 37, 1), good(10, -5, -4), good(3, 3, 1), good(1.0, 5.0, 0.3), bad("division-by-zero", 0, 1, 0)
+    ),
+    scaled=("start", "limit", "step"),
+)
+def arange(start: Tensor, limit: Tensor, step: Tensor) -> Tensor:
+    start, limit, step = aligned(*(x.reshape(()) for x in (start, limit, step)))
+    stride = (
+        step.builder.needed(step.var, "the step").item()
+        if step.dtype.is_float
+        else step.as_ints("the step")[0]
+    )
+    if stride == 0:
+        raise Error("division-by-zero", "The step of a range is 0.", "Give another step.")
+    wide = DType.F64 if start.dtype.is_float else DType.I64
+    values = start.iota((start.builder.bounds.maximum(_count(start, limit, stride), 0),)).cast(wide)
+    if stride != 1:
+        values = values * step.cast(wide)
+    if start.known() != 0:
+        values = values + start.cast(wide)
+    return values.cast(start.dtype)
+
+
+def _count(start: Tensor, limit: Tensor, stride: float) -> Size:
+    first, last = _as_size(start), _as_size(limit)
+    if first is not None and last is not None and stride % 1 == 0:
+        return -((first - last) // int(stride))
+    begin, end = (x.builder.needed(x.var, "the ends of a range").item() for x in (start, limit))
+    if not math.isfinite(count := (end - begin) / stride):
+        raise Error(
+            "shape-overflow", f"The range from {begin} to {end} has no length.", "Give finite numbers."
+        )
+    return math.ceil(count)
+
+
+def _as_size(x: Tensor) -> Size | None:
+    """A whole number as a size. A float can be one too: a constant, or a size cast without rounding."""
+    if not x.dtype.is_float:
+        return x.as_sizes("the ends of a range")[0]
+    if (known := x.known()) is not None:
+        return int(known) if float(known).is_integer() else None
+    if x.var.prim is Prim.CAST and (sizes := sizes_in(x.var.operands[0])) is not None:
+        size: Size = sizes.item()
+        if max(map(abs, x.builder.bounds.interval(size))) <= 2**x.dtype.precision:
+            return size
+    return None

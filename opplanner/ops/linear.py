@@ -1,0 +1,108 @@
+"""Matrix products and running sums."""
+
+import numpy as np
+
+from opplanner.errors import Error
+from opplanner.ir import Array, Prim, Tensor
+from opplanner.ir.primitives import OPERAND_DTYPES
+from opplanner.ops.draws import bad, cases, good, integers, reals
+from opplanner.ops.elementwise import product_scale
+from opplanner.ops.operator import operator
+from opplanner.ops.slicing import surrounded
+from opplanner.shapes import show_shape
+
+
+def matrix_product(a: Tensor, b: Tensor) -> Tensor:
+    """`a @ b`, as a sum of products for the dtypes that have no MATMUL primitive."""
+    if a.dtype in OPERAND_DTYPES[Prim.MATMUL] or not a.rank or not b.rank:
+        return a @ b
+    message = f"Shapes {show_shape(a.shape)} and {show_shape(b.shape)} must agree on the inner size"
+    fix = "Give the left operand as many columns as the right one has rows."
+    a.builder.require_equal(a.shape[-1], b.shape[-min(b.rank, 2)], message, fix)
+    if b.rank == 1:
+        return (a * b).sum(-1).squeeze(-1)
+    return (a.unsqueeze([-1]) * (b.unsqueeze([-3]) if a.rank > 1 else b)).sum(-2).squeeze(-2)
+
+
+@operator(
+    oracle=np.matmul,
+    samples=cases(
+        good(reals(7, 37), reals(37, 19)),
+        good(reals(2, 1, 3, 5), reals(4, 5, 2)),
+        good(reals(5), reals(2, 5, 3)),
+        good(reals(3, 5), reals(5)),
+        good(integers(3, 5), integers(5, 2), scales=[100, 8]),
+        good(integers(2, 3, 5, lo=0, dtype=np.uint32), integers(5, 2, lo=0, dtype=np.uint32)),
+        good(reals(5, dtype=np.float64), reals(2, 5, 3, dtype=np.float64)),
+        bad("shape-mismatch", reals(2, 3), reals(2, 3)),
+        bad("integer-overflow", [2**62, 2**62], [1, 1]),
+    ),
+    scaled="own",
+)
+def matmul(a: Tensor, b: Tensor) -> Tensor:
+    return matrix_product(a, b).with_scale(product_scale(a, b))
+
+
+def _general_product(
+    a: Array, b: Array, c: Array | None, alpha: float, beta: float, transpose_a: bool, transpose_b: bool
+) -> Array:
+    product = np.dot(np.swapaxes(a, -1, -2) if transpose_a else a, b.T if transpose_b else b)
+    return np.asarray(alpha * product + (0 if c is None else beta * c))
+
+
+@operator(
+    oracle=_general_product,
+    samples=cases(
+        good(reals(3, 37), reals(37, 5)),
+        good(reals(9, 3), reals(5, 9), reals(5), alpha=0.5, beta=-2.0, transpose_a=True, transpose_b=True),
+        good(integers(2, 3, 4), integers(4, 2), integers(3, 1)),
+        bad("shape-mismatch", reals(1, 3), reals(3, 2), reals(4, 2)),
+        bad("shape-mismatch", reals(1, 3), reals(3)),
+    ),
+)
+def gemm(
+    a: Tensor,
+    b: Tensor,
+    c: Tensor | None = None,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+) -> Tensor:
+    if b.rank != 2:
+        raise Error("shape-mismatch", f"b has shape {show_shape(b.shape)}.", "Give a matrix, or use matmul.")
+    left = a.move_axis(-1, -2) if transpose_a and a.rank > 1 else a
+    y = _times(matrix_product(left, b.transpose([1, 0]) if transpose_b else b), alpha)
+    return y if c is None or beta == 0 else y + _times(c, beta).broadcast(y.shape)
+
+
+def _times(x: Tensor, factor: float) -> Tensor:
+    return x if factor == 1 else x * factor
+
+
+def _running_sums(x: Array, axis: Array, exclusive: bool, reverse: bool) -> Array:
+    size = x.shape[axis.item()]
+    taken = np.tri(size, k=-exclusive, dtype=int)
+    return np.apply_along_axis(lambda row: (taken.T if reverse else taken) @ row, axis.item(), x)
+
+
+@operator(
+    oracle=_running_sums,
+    samples=cases(
+        good(reals(3, 37), -1),
+        good(reals(5, 3), 0, exclusive=True, reverse=True),
+        good(integers(9), 0, scales=[10], exclusive=True),
+        bad("axis-out-of-range", reals(3), 1),
+        bad("integer-overflow", [2**62, 2**62], 0),
+    ),
+    scaled=("x",),
+)
+def cumsum(x: Tensor, axis: Tensor, exclusive: bool = False, reverse: bool = False) -> Tensor:
+    along = x.axis(axis.reshape(()).as_ints("the axis")[0])
+    size = x.shape[along]
+    if reverse:
+        x = x.slice(along, size - 1, size, -1)
+    if exclusive:
+        x = surrounded(x, along, [(1, x.constant(0)), (0, x.constant(0))]).slice(along, 0, size)
+    sums = x.cumsum(along)
+    return sums.slice(along, size - 1, size, -1) if reverse else sums

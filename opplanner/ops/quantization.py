@@ -1,0 +1,187 @@
+"""Linear quantization: real = (stored - zero point) · step."""
+
+import numpy as np
+from pydantic import NonNegativeInt
+
+from opplanner.errors import Error
+from opplanner.ir import Array, DType, Hazard, Prim, Tensor, where
+from opplanner.ops.casts import DTypeName
+from opplanner.ops.draws import bad, cases, good, integers, reals
+from opplanner.ops.operator import operator
+from opplanner.shapes import show_shape
+
+_BYTES = integers(4, 6, lo=0, hi=255, dtype=np.uint8)
+_ZERO_POINT = np.array(100, np.uint8)
+
+
+def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
+    """A step or zero point for the tensor, for each position along `axis`, or for each block along it."""
+    if parameter.count() == 1 and not block_size:
+        return parameter.reshape(())
+    axis = x.axis(axis)
+    size = x.shape[axis]
+    wanted = (
+        (*x.shape[:axis], (size + block_size - 1) // block_size, *x.shape[axis + 1 :])
+        if block_size
+        else (size,)
+    )
+    message = f"Steps and zero points must have shape {show_shape(wanted)}, not {show_shape(parameter.shape)}"
+    for found, expected in zip((parameter.rank, *parameter.shape), (len(wanted), *wanted), strict=False):
+        x.builder.require_equal(found, expected, message, "Correct their shape, the axis or the block size.")
+    if block_size:
+        return parameter.take(x.iota((size,)) // block_size, axis)
+    return parameter.reshape([size] + [1] * (x.rank - axis - 1))
+
+
+def _repeated(parameter: Array | None, x: Array, axis: int, block_size: int) -> Array:
+    if parameter is None or parameter.size == 1:
+        return np.asarray(0 if parameter is None else parameter.item())
+    if block_size:
+        return np.repeat(parameter, block_size, axis).take(range(x.shape[axis]), axis)
+    return np.moveaxis(parameter.reshape([-1] + [1] * (x.ndim - 1)), 0, axis)
+
+
+def _in_precision(x: Tensor, dtype: DType) -> Tensor:
+    """Rounded to `dtype`, and ready for arithmetic."""
+    if not dtype.is_float:
+        raise Error("type-mismatch", f"Quantization does not compute in {dtype}.", "Use a float step.")
+    return x.cast(dtype).cast(DType.F32) if dtype.is_half else x.cast(dtype)
+
+
+def _saturated(x: Tensor, step: Tensor, zero_point: Tensor, precision: DType) -> Tensor:
+    with x.builder.excusing(Hazard.FLOAT_OVERFLOW):
+        steps = _in_precision(_in_precision(x, precision) / _in_precision(step, precision), precision)
+    shifted = steps.apply(Prim.ROUND) + zero_point.cast(steps.dtype)
+    return shifted.maximum(zero_point.dtype.lowest).minimum(zero_point.dtype.highest).cast(zero_point.dtype)
+
+
+def _quantized(
+    x: Array,
+    step: Array,
+    zero_point: Array | None,
+    axis: int,
+    block_size: int,
+    to: str | None,
+    precision: str | None,
+) -> Array:
+    target = DType(to or "u8") if zero_point is None else DType.of(zero_point)
+    real = x / _repeated(step, x, axis, block_size) + _repeated(zero_point, x, axis, block_size)
+    return np.asarray(np.clip(real, target.lowest, target.highest))
+
+
+@operator(
+    oracle=_quantized,
+    samples=cases(
+        good(reals(4, 6), 0.02, _ZERO_POINT),
+        good(reals(4, 6), reals(4, lo=0.01, hi=0.1), axis=0, to="i8"),
+        good(reals(4, 5), reals(4, 3, lo=0.001, hi=0.1), block_size=2, to="i16"),
+        bad("shape-mismatch", reals(4, 6), reals(4, lo=1)),
+        bad("division-by-zero", reals(4), 0.0),
+    ),
+    floats="stored",
+)
+def quantize(
+    x: Tensor,
+    step: Tensor,
+    zero_point: Tensor | None = None,
+    axis: int = 1,
+    block_size: NonNegativeInt = 0,
+    to: DTypeName | None = None,
+    precision: DTypeName | None = None,
+) -> Tensor:
+    zero = x.constant(0, DType(to or "u8")) if zero_point is None else zero_point
+    if not zero.dtype.is_integer or zero.dtype.bits > 16 or to not in (None, zero.dtype):
+        message = f"Values cannot be quantized to {to or zero.dtype} with a zero point of {zero.dtype}."
+        raise Error("type-mismatch", message, "Use one of i8, u8, i16 and u16 for both.")
+    if zero_point is not None:
+        zero = _spread(zero, x, axis, block_size)
+    return _saturated(x, _spread(step, x, axis, block_size), zero, DType(precision or step.dtype))
+
+
+def _dequantized(
+    x: Array, step: Array, zero_point: Array | None, axis: int, block_size: int, to: str | None
+) -> Array:
+    shifted = x.astype(float) - _repeated(zero_point, x, axis, block_size)
+    return np.asarray(shifted * _repeated(step, x, axis, block_size))
+
+
+@operator(
+    oracle=_dequantized,
+    samples=cases(
+        good(_BYTES, 0.02, _ZERO_POINT),
+        good(integers(4, 6, lo=-(2**30), hi=2**30, dtype=np.int32), reals(6)),
+        good(_BYTES, reals(2, 6), integers(2, 6, lo=0, dtype=np.uint8), axis=0, block_size=3),
+        bad("shape-mismatch", _BYTES, reals(4)),
+        bad("type-mismatch", reals(4), 1.0),
+    ),
+    floats="stored",
+)
+def dequantize(
+    x: Tensor,
+    step: Tensor,
+    zero_point: Tensor | None = None,
+    axis: int = 1,
+    block_size: NonNegativeInt = 0,
+    to: DTypeName | None = None,
+) -> Tensor:
+    target = DType(to or step.dtype)
+    factor = _spread(_in_precision(step, target), x, axis, block_size)
+    exact = factor.dtype if factor.dtype.holds(x.dtype) else DType.I64
+    shifted = x.cast(exact)
+    if zero_point is not None:
+        shifted = shifted - _spread(zero_point, x, axis, block_size).cast(exact)
+    return (shifted.cast(factor.dtype) * factor).cast(target)
+
+
+def _quantized_by_range(x: Array) -> tuple[Array, Array, Array]:
+    lo, hi = x.min(initial=0), x.max(initial=0)
+    step = (hi - lo) / 255 or 1.0
+    zero_point = np.rint(-lo / step)
+    return np.clip(x / step + zero_point, 0, 255), np.asarray(step), np.asarray(zero_point)
+
+
+@operator(
+    oracle=_quantized_by_range,
+    samples=cases(
+        good(reals(3, 37)), good(reals(9, lo=1)), good([0.0, 0.0]), bad("float-overflow", [-3e38, 3e38])
+    ),
+    floats="stored",
+    results=3,
+)
+def quantize_by_range(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    lo, hi = x.min().reshape(()).minimum(0), x.max().reshape(()).maximum(0)
+    # A range of a few subnormals would give the step 0.
+    step = where(hi.equals(lo), 1, ((hi - lo) / 255).maximum(x.dtype.smallest_subnormal))
+    zero_point = _saturated(-lo, step, x.constant(0, DType.U8), x.dtype)
+    return _saturated(x, step, zero_point, x.dtype), step, zero_point
+
+
+def _shifted_product(a: Array, b: Array, a_zero_point: Array | None, b_zero_point: Array | None) -> Array:
+    rows = 0 if a_zero_point is None else a_zero_point.reshape(-1, 1)
+    return np.asarray(
+        (a.astype(int) - rows) @ (b.astype(int) - (0 if b_zero_point is None else b_zero_point))
+    )
+
+
+@operator(
+    oracle=_shifted_product,
+    samples=cases(
+        good(_BYTES, integers(6, 19, dtype=np.int8), _ZERO_POINT),
+        good(_BYTES, integers(6, 3, dtype=np.int8), np.arange(4, dtype=np.uint8), integers(3, dtype=np.int8)),
+        bad("shape-mismatch", _BYTES, _BYTES),
+    ),
+)
+def quantized_matmul(
+    a: Tensor, b: Tensor, a_zero_point: Tensor | None = None, b_zero_point: Tensor | None = None
+) -> Tensor:
+    if a_zero_point is not None and a_zero_point.rank == 1 < a.rank:
+        a_zero_point = a_zero_point.unsqueeze([1])
+    return _centred(a, a_zero_point) @ _centred(b, b_zero_point)
+
+
+def _centred(x: Tensor, zero_point: Tensor | None) -> Tensor:
+    if x.dtype not in (DType.I8, DType.U8) or (zero_point is not None and zero_point.dtype is not x.dtype):
+        message = "Each operand must be i8 or u8, and its zero point the same."
+        raise Error("type-mismatch", message, "Cast them, or use matmul.")
+    wide = x.cast(DType.I32)
+    return wide if zero_point is None else wide - zero_point.cast(DType.I32).broadcast(x.shape)
