@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer
 
 from opplanner.claims.validation import Model
 from opplanner.errors import Error
@@ -54,7 +54,8 @@ def _reason(text: str) -> str:
 
 
 _ENDS = BeforeValidator(_ends, Annotated[list[float | str], Field(min_length=1, max_length=2)] | float | str)
-Interval = Annotated[tuple[int | float, int | float], _ENDS, AfterValidator(_ordered)]
+_AS_JSON = PlainSerializer(lambda ends: [str(x) if abs(x) == math.inf else x for x in ends], when_used="json")
+Interval = Annotated[tuple[int | float, int | float], _ENDS, AfterValidator(_ordered), _AS_JSON]
 SizeInterval = Annotated[tuple[int, int], _ENDS, AfterValidator(_ordered), AfterValidator(_sizes)]
 Texts = Annotated[
     tuple[str, ...],

@@ -47,6 +47,7 @@ class NodeSummary:
     shape: list[int | str]
     range: list[float] | None
     local_error: float | None  # what this node alone can add
+    untainted_range: list[float] | None = None  # of the finite elements that no hazard has touched
 
 
 @dataclass(frozen=True, repr=False)

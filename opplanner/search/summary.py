@@ -55,6 +55,7 @@ def nodes_of(
                 _shape(var),
                 ends,
                 local.get(node.name),
+                _untainted_range(assessment, var),
             )
         )
     return tuple(summaries)
@@ -117,5 +118,9 @@ def _proved_range(assessment: Assessment, var: Var) -> list[float] | None:
         or ranges.may_be_infinite(var)
     ):
         return None
-    ends = ranges.interval(var)
+    return _untainted_range(assessment, var)
+
+
+def _untainted_range(assessment: Assessment, var: Var) -> list[float] | None:
+    ends = assessment.ranges.interval(var) if var in assessment.analysed else None
     return None if ends is None else [float(end) if var.dtype.is_float else int(end) for end in ends]
