@@ -1,6 +1,6 @@
 """`opplanner check`."""
 
-from contextlib import ExitStack
+from collections.abc import Callable
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
@@ -11,6 +11,8 @@ import typer
 from opplanner.cli.flags import one_of
 from opplanner.cli.source import Source
 from opplanner.cli.streams import emit, phases
+from opplanner.cli.undo import undone_on_failure
+from opplanner.errors import Error
 
 if TYPE_CHECKING:
     from opplanner.planner.verdicts import Report
@@ -35,20 +37,20 @@ def check(
     Exits with 0 if all is proved or waived, 1 if something is refuted, 3 if the rest is unknown, and 2 if
     the graph cannot be checked.
     """
+    if write_spec and write_spec.resolve() == source.graph.resolve():
+        raise Error("bad-usage", f"{write_spec} is the graph itself.", "Give --write-spec another file.")
     with phases() as announce:
         from opplanner.search import checking
 
         announce("Reading the graph")
         report = checking.check(source.load(), progress=announce)
-    with ExitStack() as undo:
+    with undone_on_failure() as remember:
         if witness_dir:
-            report = _with_witnesses(report, witness_dir, undo)
-        text = _rendered(report, format, source.graph)
+            report = _with_witnesses(report, witness_dir, remember)
         if write_spec:
+            remember(write_spec)
             _write_spec(report, write_spec)
-            undo.callback(write_spec.unlink)
-        emit(text)
-        undo.pop_all()
+        emit(_rendered(report, format, source.graph))
     raise typer.Exit(_EXIT_CODES[report.verdict])
 
 
@@ -61,20 +63,23 @@ def _rendered(report: "Report", format: str, file: Path) -> str:
     return text
 
 
-def _with_witnesses(report: "Report", folder: Path, undo: ExitStack) -> "Report":
+def _with_witnesses(report: "Report", folder: Path, remember: Callable[[Path], None]) -> "Report":
+    from opplanner.claims.file_errors import file_errors
     from opplanner.formats.tensors import write_tensors
 
-    obligations, number = [], 0
-    for obligation in report.obligations:
-        if obligation.inputs is not None:
-            number += 1
-            path = folder / f"{number}.npz"
-            folder.mkdir(parents=True, exist_ok=True)
-            write_tensors(path, obligation.inputs)
-            undo.callback(path.unlink)
-            obligation = replace(obligation, witness=str(path))
-        obligations.append(obligation)
-    return replace(report, obligations=tuple(obligations))
+    witnesses = {o.id: o.inputs for o in report.obligations if o.inputs is not None}
+    if not witnesses:
+        return report
+    for level in (*reversed(folder.parents), folder):
+        remember(level)
+    with file_errors(folder, "write"):
+        folder.mkdir(parents=True, exist_ok=True)
+    files = {}
+    for number, (name, inputs) in enumerate(witnesses.items(), 1):
+        remember(path := folder / f"{number}.npz")
+        write_tensors(path, inputs)
+        files[name] = str(path)
+    return replace(report, obligations=tuple(replace(o, witness=files.get(o.id)) for o in report.obligations))
 
 
 def _write_spec(report: "Report", path: Path) -> None:

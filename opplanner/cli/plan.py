@@ -7,6 +7,8 @@ import typer
 
 from opplanner.cli.source import Source
 from opplanner.cli.streams import emit, phases
+from opplanner.cli.undo import undone_on_failure
+from opplanner.errors import Error
 
 
 def plan(
@@ -22,6 +24,8 @@ def plan(
 
     Exits with 1, and writes nothing, if a required claim can be neither proved nor guarded.
     """
+    if output and output.suffix.lower() != ".opplan":
+        raise Error("bad-usage", f"{output} is not named like a plan.", "Use a name that ends in .opplan.")
     with phases() as announce:
         from opplanner.planner.plan import plan
         from opplanner.report.steps import render
@@ -31,6 +35,8 @@ def plan(
         announce("Planning")
         planned = plan(graph, backend="reference")  # the same steps, and nothing to compile
         text = render(planned)
-    if output:
-        planned.save(output)
-    emit(text)
+    with undone_on_failure() as remember:
+        if output:
+            remember(output)
+            planned.save(output)
+        emit(text)

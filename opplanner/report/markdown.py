@@ -6,11 +6,11 @@ from itertools import groupby
 
 from opplanner.planner.verdicts import Obligation, Report
 from opplanner.report.digest import SCOPE, Digest
-from opplanner.report.wording import counted, visible
+from opplanner.report.wording import capped, counted, visible
 
 _SHOWN = 20
 # Backslashes would not do for the rest: a forge finds mentions, links and emoji in the rendered text.
-_HARMLESS_WORD = re.compile(r"(?!.*www\.)(?:[^\W_]|[-+=/%,;.?'\"()±×≤≥−])*:?", re.IGNORECASE)
+_HARMLESS_WORD = re.compile(r"(?!.*www\.)(?:[^\W_]|[-+=/%,;.?'\"()±×≤≥−])*:?|[<>]=", re.IGNORECASE)
 
 
 def render(report: Report) -> str:
@@ -22,7 +22,8 @@ def _blocks(digest: Digest) -> Iterator[str]:
     precision = f" in {digest.precision}" if digest.precision else ""
     yield f"## {report.verdict.capitalize()}: {_code(report.graph)}{precision}"
     yield f"{digest.headline.capitalize()}."
-    yield f"**Domain:** {' '.join(map(_code, digest.domain)) or 'any finite input, of any size'}"
+    domain = capped(list(map(_code, digest.domain)), _SHOWN, " ")
+    yield f"**Domain:** {domain or 'any finite input, of any size'}"
     if digest.claims:
         yield f"**Claims:** {' '.join(map(_code, digest.claims))}"
     if statuses:

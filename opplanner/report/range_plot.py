@@ -26,6 +26,7 @@ class Bar:
     local_error: str
     limits: Span
     proved: Span | None
+    is_partial: bool  # some elements may be tainted or not finite, and lie outside
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,10 @@ class RangePlot:
     bars: list[Bar]  # in the order of the graph
     ticks: list[tuple[str, float]]
     left_out: int
+
+    @property
+    def is_capped(self) -> bool:
+        return len(self.bars) == _MOST_BARS
 
 
 def range_plot(report: Report, statuses: Mapping[str, str]) -> RangePlot:
@@ -44,10 +49,11 @@ def range_plot(report: Report, statuses: Mapping[str, str]) -> RangePlot:
         return DType(narrowed or node.dtype)
 
     def urgency(node: NodeSummary) -> tuple[bool, float]:
-        reach = max(map(abs, node.range or [0])) / dtype_of(node).highest
+        reach = max(map(abs, node.untainted_range or [0])) / dtype_of(node).highest
         return statuses[node.name] in ("refuted", "unknown", "waived"), reach
 
-    chosen = {node.name for node in sorted(report.nodes, key=urgency, reverse=True)[:_MOST_BARS]}
+    plotted = (node for node in report.nodes if node.untainted_range or statuses[node.name] != "plain")
+    chosen = {node.name for node in sorted(plotted, key=urgency, reverse=True)[:_MOST_BARS]}
     nodes = [node for node in report.nodes if node.name in chosen]
     end = max((dtype_of(node).highest for node in nodes), default=1)
 
@@ -64,10 +70,11 @@ def range_plot(report: Report, statuses: Mapping[str, str]) -> RangePlot:
             statuses[node.name],
             dtype := dtype_of(node),
             tensor_type(dtype, node.shape),
-            interval(node.range),
+            interval([float(end) if abs(end) >= 1e9 else end for end in node.untainted_range or ()]),
             "" if node.local_error is None else rounded(node.local_error, up=True, digits=2),
             span(dtype.lowest, dtype.highest),
-            span(*node.range) if node.range else None,
+            span(*node.untainted_range) if node.untainted_range else None,
+            node.range is None,
         )
         for node in nodes
     ]

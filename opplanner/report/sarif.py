@@ -74,9 +74,9 @@ def _result(obligation: Obligation, rule: int, file: Path) -> dict[str, Any]:
             "artifactLocation": _artifact(Path(obligation.witness)),
         }
         result["attachments"] = [witness]
-    if obligation.status == "waived":
-        result["suppressions"] = [{"kind": "external", "justification": visible(obligation.waiver)}]
-    return result
+    # Either every result of a run has this array, or none does.
+    waiver = {"kind": "external", "justification": visible(obligation.waiver)}
+    return result | {"suppressions": [waiver] if obligation.status == "waived" else []}
 
 
 def _artifact(path: Path) -> dict[str, str]:

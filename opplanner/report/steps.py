@@ -1,7 +1,7 @@
 """A plan for a terminal: its steps, the contracts that they rest on, its guards and its cost."""
 
-from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Mapping
 
 from rich import filesize
 
@@ -21,6 +21,7 @@ def render(plan: Plan) -> str:
     program, screen = plan.program, Screen()
     sizes = _example_sizes(plan)
     steps = schedule.steps(program, plan.guards)
+    guards = _guards_by_var(plan)
     flops = [sum(_flops(var, sizes) for var in step.vars) for step in steps]
     title = f"{plan.graph.name}: {counted(len(program.nodes), 'node')} in {counted(len(steps), 'step')}"
     screen.line((title, "bold"))
@@ -29,14 +30,14 @@ def render(plan: Plan) -> str:
         [
             str(number),
             step.kind,
-            capped(list(dict.fromkeys(var.node for var in step.vars if var.node in program.nodes)), 2),
             capped([tensor_type(view.base.dtype, view.base.shape) for view in step.writes], 2),
             f"{count:,}",
-            ", ".join(_guards_in(step.vars, plan)) or "-",
+            ", ".join(sorted({code for var in step.vars for code in guards[var]})) or "-",
+            capped(list(dict.fromkeys(var.node for var in step.vars if var.node in program.nodes)), 2),
         ]
         for number, (step, count) in enumerate(zip(steps, flops, strict=True), 1)
     ]
-    _section(screen, "Steps", ["#", "kernel", "nodes", "writes", "flops", "guards"], rows)
+    _section(screen, "Steps", ["#", "kernel", "writes", "flops", "guards", "nodes"], rows)
     _section(screen, "Contracts", ["operator", "count", "provides"], _contracts(program))
     _section(screen, "Tested on entry", ["what", "condition"], _entry_tests(plan))
     unproved = [[o.id, o.message] for o in plan.obligations if o.status != "proved"]
@@ -79,11 +80,17 @@ def _flops(var: Var, sizes: Mapping[str, int]) -> int:
     return evaluate(element_count(var.shape), sizes) if var.prim in POINTWISE - {Prim.CAST} else 0
 
 
-def _guards_in(vars: Iterable[Var], plan: Plan) -> list[str]:
-    codes: set[str] = set()
-    for var in vars:
-        codes.update(faults_of(var), hazards_of(var) if var in plan.guards.hazards else ())
-    return sorted(codes)
+def _guards_by_var(plan: Plan) -> dict[Var, set[str]]:
+    """Faults are tested even where they are proved."""
+    guards = plan.guards
+    codes = {
+        var: set(map(str, faults_of(var) + (hazards_of(var) if var in guards.hazards else ())))
+        for var in plan.program.vars
+    }
+    for check in guards.checks:
+        if isinstance(check.condition, Var):
+            codes[check.condition].add(check.code)
+    return defaultdict[Var, set[str]](set, codes)
 
 
 def _contracts(program: Program) -> list[list[str]]:
@@ -106,8 +113,11 @@ def _provides(node: NodeTrace) -> str:
 
 def _entry_tests(plan: Plan) -> list[list[str]]:
     sizes = [[name, f"{lo}..{hi}"] for name, (lo, hi) in plan.spec.dims.items()]
-    ranges = [
-        [name, "{}..{}".format(*plan.spec.ranges[name]) if name in plan.spec.ranges else "finite"]
-        for name in plan.guards.ranges
-    ]
+    ranges = []
+    for name, limits in plan.guards.ranges.items():
+        dtype = plan.program.inputs[name].dtype
+        if (limits.lo, limits.hi) != (dtype.lowest, dtype.highest):
+            ranges.append([name, "{!s}..{!s}".format(*map(dtype.numpy.type, (limits.lo, limits.hi)))])
+        elif dtype.is_float and limits.finite:
+            ranges.append([name, "finite"])
     return sizes + ranges + [["assumption", text] for text in plan.spec.assume]

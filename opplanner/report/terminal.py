@@ -1,5 +1,6 @@
 """Lines and tables for a terminal. Every string is taken as text, never as markup or escape sequences."""
 
+import textwrap
 from collections.abc import Iterable, Sequence
 
 from rich.console import Console
@@ -14,7 +15,7 @@ Cell = str | tuple[str, str]
 
 
 class Screen:
-    """Has colour where standard output is a terminal. Lines are never broken, so that flags can be pasted."""
+    """Has colour where standard output is a terminal. `line` never wraps, so that flags can be pasted."""
 
     def __init__(self) -> None:
         self._console = Console(width=10**6)
@@ -22,6 +23,14 @@ class Screen:
 
     def line(self, *cells: Cell) -> None:
         self._parts.append(Text.assemble(*map(_text, cells)))
+
+    def paragraph(self, text: str) -> None:
+        """Indented prose. It is wrapped only on a terminal, so that a log can be searched by line."""
+        width = (Console() if self._console.is_terminal else self._console).width
+        for line in textwrap.wrap(
+            visible(text), max(width - 2, 20), break_long_words=False, break_on_hyphens=False
+        ):
+            self.line(f"  {line}")
 
     def heading(self, title: str) -> None:
         self.line()

@@ -5,17 +5,20 @@ from collections.abc import Sequence
 from opplanner.planner.verdicts import Obligation, Report
 from opplanner.report.digest import SCOPE, Digest
 from opplanner.report.terminal import Screen
-from opplanner.report.wording import counted
+from opplanner.report.wording import capped, counted
 
 _STYLES = {"refuted": "bold red", "unknown": "bold yellow", "waived": "bold cyan", "proved": "bold green"}
 _SHOWN = 5
+_FLAGS_SHOWN = 12
 
 
 def render(report: Report) -> str:
     digest, screen = Digest(report), Screen()
     title = f"{report.graph} in {digest.precision}" if digest.precision else report.graph
     screen.line((report.verdict.upper(), _STYLES[report.verdict]), f"  {title}: {digest.headline}")
-    screen.line(("domain: ", "dim"), " ".join(digest.domain) or "any finite input, of any size")
+    screen.line(
+        ("domain: ", "dim"), capped(digest.domain, _FLAGS_SHOWN, " ") or "any finite input, of any size"
+    )
     _counts(screen, digest)
     _findings(screen, digest.findings)
     _outputs(screen, digest)
@@ -39,10 +42,10 @@ def _findings(screen: Screen, findings: list[Obligation]) -> None:
         screen.line()
         place = f"  {finding.place}" if finding.place else ""
         screen.line((finding.status, _STYLES[finding.status]), " ", (finding.id, "bold"), (place, "dim"))
-        screen.line(f"  {finding.message}")
+        screen.paragraph(finding.message)
         for label, text in (("fix", finding.fix), ("witness", finding.witness)):
             if text:
-                screen.line((f"  {label}: ", "dim"), text)
+                screen.paragraph(f"{label}: {text}")
     if findings[_SHOWN:]:
         screen.line()
         _rest(screen, findings)
@@ -64,7 +67,7 @@ def _list(screen: Screen, title: str, lines: Sequence[str]) -> None:
     if lines:
         screen.heading(title)
         for line in lines[:_SHOWN]:
-            screen.line(f"  {line}")
+            screen.paragraph(line)
         _rest(screen, lines)
 
 

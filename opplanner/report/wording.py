@@ -46,10 +46,10 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def capped(items: Sequence[str], limit: int) -> str:
+def capped(items: Sequence[str], limit: int, separator: str = ", ") -> str:
     """The first few, and how many more there are."""
     more = f" and {len(items) - limit:,} more" if len(items) > limit else ""
-    return ", ".join(items[:limit]) + more
+    return separator.join(items[:limit]) + more
 
 
 def rounded(number: float, up: bool, digits: int = 5) -> str:
