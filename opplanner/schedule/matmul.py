@@ -168,11 +168,18 @@ class _Matcher:
         flow = self.flow
         view = flow.reads(product)[side]
         copy = view.base
-        if not self._is_open_copy(copy) or flow.readers[copy] != [product] or copy in flow.published:
+        if flow.readers[copy] != [product] or copy in flow.published:
             return operand_of(view)
-        operand = operand_of(view, flow.reads(copy)[0])
-        members += [copy] * (operand.view.base is not copy)
-        return operand
+        if self._is_open_copy(copy):
+            operand = operand_of(view, flow.reads(copy)[0])
+            members += [copy] * (operand.view.base is not copy)
+            return operand
+        if side == 1 and copy.prim is Prim.RESHAPE and copy in flow.folded:  # packing will reorder it anyway
+            source = flow.view(copy.operands[0])
+            if source.base.prim is Prim.CONSTANT and (operand := operand_of(view, source)).view is source:
+                del flow.folded[copy]
+                return operand
+        return operand_of(view)
 
     def _epilogue(self, product: Var, members: list[Var]) -> tuple[Sequel, Matrices]:
         flow, extent = self.flow, Extent.of(product)

@@ -70,6 +70,14 @@ def convolution(s):
     return (y.reshape((x.shape[0], 7, 6, 20)) + weights(x, 7, 1, 1)).maximum(0)
 
 
+def convolution_with_channels_last(s):
+    x = s.input("f32", ["a", 9, 11, 6])
+    windows = x.window(1, 7, 3).window(2, 5, 3, 2).move_axis(3, -1).reshape((x.shape[0], 7, 5, 54))
+    filters = weights(x, 20, 6, 3, 3).move_axis(1, -1).reshape((20, 54)).transpose((1, 0))
+    y = (windows @ filters).move_axis(-1, 1).maximum(0)
+    return y.move_axis(1, -1) @ weights(x, 20, 4)
+
+
 def attention(s):
     q, k, v = (heads(s.input("f32", ["a", length, 30]), 3) for length in "bnn")
     scores = q @ k.transpose((0, 1, 3, 2)) * 0.25 + s.input("f32", ["a", 1, 1, "n"])
@@ -102,6 +110,7 @@ CASES = {
     weights_on_the_left: ["matmul"],
     strided_epilogue: ["matmul"],
     convolution: ["pointwise", "pointwise", "matmul"],
+    convolution_with_channels_last: ["matmul", "matmul"],
     attention: ["attention", "matmul"],
     attention_by_another_rule: ["pointwise", "attention"],
     integers: ["matmul"],
