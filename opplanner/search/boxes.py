@@ -37,9 +37,19 @@ class Widening(Generic[Key]):
     hints: Sequence[Mapping[Key, float]] = ()  # points to try first
 
     def widest(self) -> dict[Key, Ends] | None:
-        box = next(filter(self.accepts, self._seeds()), None)
-        if box is None:
-            return None
+        best = None
+        for seed in self._seeds():
+            # A single range may have pieces, as on the two sides of a pole.
+            if best is not None and (
+                len(seed) > 1 or all(best[k][0] <= x <= best[k][1] for k, (x, _) in seed.items())
+            ):
+                continue
+            if self.accepts(seed):
+                box = self._widened(seed)
+                best = box if best is None or _width(box) > 1.5 * _width(best) else best
+        return best
+
+    def _widened(self, box: dict[Key, Ends]) -> dict[Key, Ends]:
         ends = [(key, side) for key in box for side in (1, 0) if box[key][side] != self.limits[key][side]]
         box = self._together(box, ends) if len(ends) > 1 else box
         for key, side in ends:
@@ -53,7 +63,7 @@ class Widening(Generic[Key]):
         for common, apart in itertools.permutations(_SEEDS[:4], 2):
             points += [dict.fromkeys(self.limits, common) | {key: apart} for key in list(self.limits)[:6]]
         boxes = ({key: (self._inside(key, x),) * 2 for key, x in point.items()} for point in points)
-        return iter({tuple(box.values()): box for box in boxes}.values())  # type: ignore[arg-type]
+        return iter({tuple(box.values()): box for box in boxes}.values())
 
     def _inside(self, key: Key, value: float) -> float:
         lo, hi = self.limits[key]
@@ -110,6 +120,10 @@ class Widening(Generic[Key]):
         if box[key][side] == limit or not self.accepts(at(now + 1)):
             return box
         return at(_last(now + 1, last + 1, lambda step: self.accepts(at(step))))
+
+
+def _width(box: Mapping[Key, Ends]) -> float:
+    return sum(hi - lo for lo, hi in box.values())
 
 
 def _last(good: int, limit: int, holds: Callable[[int], bool]) -> int:

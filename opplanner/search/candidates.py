@@ -11,13 +11,14 @@ from opplanner import reference
 from opplanner.ir import Array, Check, Prim, Program, Role, Var
 from opplanner.ir.program import needed_for
 from opplanner.search.patterns import HIGH, LOW, PLAIN, RANDOM, ZERO, Pattern, Slot, ordinary
-from opplanner.search.sizes import SECOND, SizeSpace
+from opplanner.search.sizes import SECOND, Sizes, SizeSpace
 from opplanner.shapes import evaluate_shape
 
 Inputs: TypeAlias = dict[str, Array]
 
 _MAX_LANDMARKS = 48
-_ANCHOR_TRIES = 120
+_ANCHOR_BUDGET, _FEWEST_ANCHOR_TRIES = SECOND // 20, 6
+_PER_INPUT, _PER_ELEMENT, _PER_ASSUMPTION = 80_000, 20, 250_000
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ class Candidates:
         conditions = (check.condition for check in self._assumptions if isinstance(check.condition, Var))
         self._constrained = [var.name for var in needed_for(conditions) if var.prim is Prim.INPUT]
         self._anchors: dict[tuple[int, ...], Inputs | None] = {}
+        self.spent = 0  # steps, on building inputs
 
     def recipes(self) -> Iterator[Recipe]:
         """Without end: corners and zeros first, then random mixtures."""
@@ -90,18 +92,25 @@ class Candidates:
         """Some inputs that meet the assumptions."""
         key = tuple(sizes.values())
         if key not in self._anchors:
-            tries = (
-                self._filled(recipe, sizes) for recipe in itertools.islice(self.recipes(), _ANCHOR_TRIES)
-            )
-            self._anchors[key] = next((x for x in tries if not self.broken_assumptions(x, sizes)), None)
+            self._anchors[key], limit = None, self.spent + _ANCHOR_BUDGET
+            for tries, recipe in enumerate(self.recipes()):
+                if not self.broken_assumptions(inputs := self._filled(recipe, sizes), sizes):
+                    self._anchors[key] = inputs
+                    break
+                if self.spent > limit and tries >= _FEWEST_ANCHOR_TRIES:
+                    break
         return self._anchors[key]
 
     def is_inhabited(self) -> bool:
         """Whether some input is known to lie in the domain."""
-        choices = [*self.sizes.small(), *self.sizes.large(SECOND // 20)]
-        return any(not self._assumptions or self.anchor(sizes) is not None for sizes in choices)
+
+        def meets(choices: list[Sizes]) -> bool:
+            return any(not self._assumptions or self.anchor(sizes) is not None for sizes in choices)
+
+        return meets(self.sizes.small()) or meets(self.sizes.large(SECOND // 200)[-1:])
 
     def broken_assumptions(self, inputs: Inputs, sizes: Mapping[str, int]) -> list[Check]:
+        self.spent += _PER_ASSUMPTION * len(self._assumptions)
         failures = reference.value_failures(self._assumptions, inputs, sizes) if self._assumptions else []
         return [failure.about for failure in failures if isinstance(failure.about, Check)]
 
@@ -118,6 +127,7 @@ class Candidates:
             )
             with np.errstate(all="ignore"):
                 inputs[name] = np.array(np.broadcast_to(pattern(slot, rng), slot.shape), order="C")
+            self.spent += _PER_INPUT + _PER_ELEMENT * inputs[name].size
         return inputs
 
     def _patched(

@@ -4,17 +4,19 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, Literal, TypeAlias
 
+import numpy as np
+
 from opplanner.analysis.findings import Finding
 from opplanner.claims.spec import Spec, input_range
 from opplanner.claims.syntax import quoted
-from opplanner.ir import Check, Prim, Program, Property, Role, Var
+from opplanner.ir import Check, DType, Prim, Program, Property, Role, Var
 from opplanner.ir.program import needed_for
 from opplanner.ops.graph import Graph
 from opplanner.planner.obligations import Assessment
 from opplanner.planner.programs import program_for
 from opplanner.search.boxes import Ends, Widening
 from opplanner.search.candidates import Candidates
-from opplanner.shapes import MAX_ELEMENTS, Bounds, SizeCondition, symbol, symbols_of
+from opplanner.shapes import MAX_ELEMENTS, Bounds, SizeCondition, symbols_of
 
 Key: TypeAlias = tuple[Literal["dims", "ranges"], str]
 Box: TypeAlias = dict[Key, Ends]
@@ -22,6 +24,7 @@ Box: TypeAlias = dict[Key, Ends]
 _SMALL_PROGRAM = 300  # primitives; a larger one is analysed only as far as the findings in hand
 _SMALL_BUDGET, _WHOLE_ANALYSES = 24_000, 12  # in primitives analysed
 _CLAIM_COST = 20  # of bounding round-off, in analyses of ranges
+_STEPS_A_PRIMITIVE = 100_000
 _ROUNDS = 6
 
 
@@ -130,9 +133,12 @@ class _Narrowing:
         self._budget -= (len(program.vars) + 8) * (_CLAIM_COST if program.properties else 1)
         if self._budget < 0 or not Assessment(program, self._waivers).is_settled:
             return False
-        return (
-            not any(c.role is Role.ASSUMPTION for c in program.checks) or Candidates(program).is_inhabited()
-        )
+        if not any(check.role is Role.ASSUMPTION for check in program.checks):
+            return True
+        candidates = Candidates(program)
+        inhabited = candidates.is_inhabited()
+        self._budget -= candidates.spent // _STEPS_A_PRIMITIVE
+        return inhabited
 
 
 def _unknown(assessment: Assessment) -> list[Finding]:
@@ -151,11 +157,10 @@ def _for_sizes(spec: Spec, program: Program, conditions: Sequence[SizeCondition]
         return all(condition.decide(bounds) for condition in conditions)
 
     # Sizes that must agree are better tied together than each pinned to one value.
-    for a, b in ((a, b) for a in names for b in names if a < b):
-        tied = Bounds(program.bounds.ranges)
-        tied.note_equal(symbol(a), symbol(b))
-        if any(condition.decide(tied) for condition in conditions):
-            return _with_assumption(spec, f"{quoted(a)} == {quoted(b)}")
+    for condition in conditions:
+        alike = (dict.fromkeys(names, size) for size in (1, 2, 3, 5, 8, 1000))
+        if len(condition.symbols()) == 2 and all(map(condition.holds, alike)):
+            return _with_assumption(spec, " == ".join(map(quoted, sorted(condition.symbols()))))
     space = Candidates(program).sizes
     start = space.first(lambda sizes: space.fits(sizes) and all(c.holds(sizes) for c in conditions))
     box = Widening(limits, accepts, [{key: start[key[1]] for key in limits}] if start else []).widest()
@@ -211,7 +216,13 @@ def _limits(program: Program, cone: Iterable[Var]) -> Box:
         for name in sorted({name for size in sizes for name in symbols_of(size)}):
             limits["dims", name] = program.bounds.range_of(name)
         if var.prim is Prim.INPUT:
-            limits["ranges", var.name] = program.ranges[var.name].lo, program.ranges[var.name].hi
+            lo, hi = program.ranges[var.name].lo, program.ranges[var.name].hi
+            # The fewest digits that still round to these ends.
+            limits["ranges", var.name] = (
+                (float(str(np.float32(lo))), float(str(np.float32(hi))))
+                if var.dtype is DType.F32
+                else (lo, hi)
+            )
     return limits
 
 

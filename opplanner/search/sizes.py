@@ -48,6 +48,12 @@ class SizeSpace:
         counts = (evaluate(count, sizes) for count in self._program.bounds.element_counts)
         return inputs <= MAX_WITNESS_ELEMENTS and all(count <= MAX_ELEMENTS for count in counts)
 
+    def breaks(self, check: Check, sizes: Mapping[str, int]) -> bool:
+        """Whether a run at `sizes` gets as far as a check on sizes, and fails it."""
+        return not (isinstance(check.condition, Var) or check.condition.holds(sizes)) and self.fits(
+            sizes, check
+        )
+
     @cached_property
     def smallest(self) -> Sizes | None:
         """The least sizes that fit, with no empty tensor where the domain allows that."""
@@ -137,9 +143,7 @@ class SizeSpace:
             work[1] += 64 * _PER_PRIMITIVE * (12 if var.prim in ELEMENTARY else 3 if slow else 1)
             if var.prim is Prim.INPUT or not (var.prim in SOURCES | VIEWS or var.is_constant):
                 largest = var.operands[0] if var.operands and var.prim is not Prim.GATHER else var
-                work[element_count(largest.shape)] += 64 * (
-                    60 if slow else 20 if var.prim is Prim.INPUT else 3
-                )
+                work[element_count(largest.shape)] += 64 * (60 if slow else 3)
             if var.prim is Prim.MATMUL:
                 work[element_count(var.shape) * var.operands[0].shape[-1]] += 2 if var.dtype.is_float else 128
                 work[element_count(var.operands[1].shape)] += 128

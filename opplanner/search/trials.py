@@ -8,11 +8,12 @@ from opplanner.ir import Array, Check, Property, Role, Var
 from opplanner.planner.interpreting import quick_matmul
 from opplanner.planner.obligations import RUN_TIME_SHAPE, Assessment
 from opplanner.planner.specialising import Specialiser
-from opplanner.search.candidates import Candidates, Inputs, Witness
+from opplanner.search.candidates import Candidates, Inputs, Recipe, Witness
 from opplanner.search.sizes import SECOND, SizeSpace
 
 _SMALL_BUDGET, _LARGE_BUDGET = 2 * SECOND, 12 * SECOND
 _FEWEST_RUNS, _AMPLE_RUNS = 4, 300
+_PER_TRIAL = SECOND // 4000
 
 
 class Trials:
@@ -38,15 +39,17 @@ class Trials:
         self.budget = max(min(max(_AMPLE_RUNS * least, _SMALL_BUDGET), _LARGE_BUDGET), _FEWEST_RUNS * least)
         self.spent = 0
 
-    @property
-    def remaining(self) -> list[str]:
-        return [name for name in (*self.targets, *self._deferred) if name not in self.witnesses]
-
     def goes_on(self, share: float = 1) -> bool:
         """Whether anything is left to refute, within this share of the budget."""
         return self.spent < self.budget * share and len(self.witnesses) < len(self.targets) + len(
             self._deferred
         )
+
+    def build(self, recipe: Recipe, sizes: Mapping[str, int]) -> Inputs | None:
+        before = self.candidates.spent
+        inputs = self.candidates.build(recipe, sizes)
+        self.spent += self.candidates.spent - before + _PER_TRIAL
+        return inputs
 
     def run(
         self, inputs: Inputs, sizes: Mapping[str, int], also: Iterable[Var] = ()
@@ -56,7 +59,7 @@ class Trials:
         replay = reference.replay(
             self.program, inputs, sizes, watch=self._watch, also=also, matmul=quick_matmul, memo=self._memo
         )
-        self.spent += cost if replay.outputs is not None else cost // 8
+        self.spent += _PER_TRIAL + (cost if replay.outputs is not None else cost // 8)
         if any(map(_is_outside, replay.failures)) or (
             replay.outputs is None and self.candidates.broken_assumptions(inputs, sizes)
         ):

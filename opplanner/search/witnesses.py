@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from opplanner.ir import Check, Property, Var
 from opplanner.search.candidates import Inputs, Recipe, Witness
 from opplanner.search.descent import Descent
 from opplanner.search.margins import Margin
-from opplanner.search.sizes import SECOND, Sizes
+from opplanner.search.sizes import Sizes
 from opplanner.search.trials import Trials
 
 _MAX_MARGINS = 8
@@ -31,17 +32,19 @@ def find_witnesses(trials: Trials) -> dict[str, Witness]:
     candidates, space = trials.candidates, trials.candidates.sizes
     _refute_sizes(trials)
     small, plain = space.small(), candidates.plain_recipes()
-    if not small:
+    if not candidates.is_inhabited():
         return trials.witnesses
     leads = _leads(trials)
     mixtures = itertools.islice(candidates.recipes(), len(plain), None)
     _sweep(trials, leads, ((recipe, sizes) for sizes in small[:2] for recipe in plain), 0.3)
     large = space.large(trials.budget // 10)
     _sweep(trials, leads, ((recipe, sizes) for recipe in plain[1:] for sizes in large), 0.5, extra=0.1)
-    _sweep(trials, leads, zip(itertools.islice(mixtures, 150), itertools.cycle(small)), 0.6, extra=0.1)
+    _sweep(
+        trials, leads, zip(itertools.islice(mixtures, 150), itertools.cycle(small or large)), 0.6, extra=0.1
+    )
     _sweep(trials, leads, ((recipe, sizes) for sizes in space.notable() for recipe in plain[:2]), 0.65)
     _descend(trials, leads, 0.9)
-    _sweep(trials, [], zip(mixtures, itertools.cycle(small)), 1)
+    _sweep(trials, [], zip(mixtures, itertools.cycle(small or large)), 1)
     return trials.witnesses
 
 
@@ -49,10 +52,8 @@ def _refute_sizes(trials: Trials) -> None:
     space = trials.candidates.sizes
     for findings in trials.targets.values():
         check = findings[0].about
-        if isinstance(check, Check) and not isinstance(condition := check.condition, Var):
-            sizes = space.first(
-                lambda s, c=check, fails=condition.negated(): fails.holds(s) and space.fits(s, c)
-            )  # type: ignore[misc]
+        if isinstance(check, Check) and not isinstance(check.condition, Var):
+            sizes = space.first(partial(space.breaks, check))
             affordable = sizes is not None and (check.essential or space.cost(sizes) <= trials.budget)
             if sizes is not None and affordable and (inputs := trials.candidates.anchor(sizes)) is not None:
                 before = trials.spent
@@ -93,8 +94,7 @@ def _sweep(
         if not trials.goes_on(share):
             return
         cost = trials.candidates.sizes.cost(sizes)
-        inputs = trials.candidates.build(recipe, sizes) if cost <= trials.budget // 4 else None
-        trials.spent += SECOND // 5000
+        inputs = trials.build(recipe, sizes) if cost <= trials.budget // 4 else None
         if inputs is None:
             continue
         steered = _open(trials, leads)
@@ -118,7 +118,7 @@ def _smallest(
 
     def fails(smaller: Sizes) -> bool:
         affordable = trials.spent - before < 2 * trials.budget
-        inputs = trials.candidates.build(recipe, smaller) if affordable and space.fits(smaller) else None
+        inputs = trials.build(recipe, smaller) if affordable and space.fits(smaller) else None
         found = trials.run(inputs, smaller)[0] if inputs is not None else {}
         best.update({name: found[name]} if name in found else {})
         return name in found
