@@ -1,4 +1,4 @@
-"""Times variance, pooling and the i64 operators, checks on, beside plain NumPy: `python benchmarks/catalogue.py`."""
+"""Times variance, pooling and the i64 operators, checks on, beside plain NumPy."""
 
 import numpy as np
 from timing import header, race, row

@@ -11,7 +11,7 @@ operators:
     provides:
       - dtypes: f32
         deterministic: derived
-        approximate: {ulp: 4, evidence: exhaustive}
+        approximate: {ulp: 3.75, evidence: exhaustive}
         facts: [{that: 0 <= y <= 1, evidence: exhaustive}]
       - dtypes: i64
         deterministic: derived
@@ -26,7 +26,7 @@ operators:
     provides:
       - dtypes: f32
         deterministic: derived
-        approximate: {ulp: 3, evidence: exhaustive}
+        approximate: {ulp: 2.6, evidence: exhaustive}
         facts: [{that: -1 <= y <= 1, evidence: exhaustive}]
       - dtypes: i64
         deterministic: derived
@@ -42,7 +42,7 @@ operators:
     provides:
       - dtypes: f32
         deterministic: derived
-        approximate: {ulp: 3, absolute: 1.5e-7, slope: 1.13, evidence: exhaustive}
+        approximate: {ulp: 1.2, absolute: 1.5e-7, slope: 1.13, evidence: exhaustive}
         facts: [{that: y >= -0.17005, evidence: exhaustive}]
       - dtypes: i64
         deterministic: derived
@@ -54,14 +54,14 @@ operators:
     provides:
       - dtypes: f32
         deterministic: derived
-        approximate: {ulp: 2.5, evidence: exhaustive}
+        approximate: {ulp: 2, evidence: exhaustive}
         facts: [{that: y >= 0, evidence: exhaustive}]
       - {dtypes: f64, deterministic: derived, approximate: {ulp: 3, evidence: derived}}
   log:
     equation: y = log(x)
     axes: pointwise
     provides:
-      - {dtypes: f32, deterministic: derived, approximate: {ulp: 2, evidence: exhaustive}}
+      - {dtypes: f32, deterministic: derived, approximate: {ulp: 1, evidence: exhaustive}}
       - {dtypes: f64, deterministic: derived, approximate: {ulp: 4, evidence: derived}}
   erf:
     equation: y = erf(x)
@@ -69,7 +69,7 @@ operators:
     provides:
       - dtypes: f32
         deterministic: derived
-        approximate: {ulp: 4, evidence: exhaustive}
+        approximate: {ulp: 3.1, evidence: exhaustive}
         facts: [{that: -1 <= y <= 1, evidence: exhaustive}]
   softplus:
     equation: y = log(1 + exp(x))
@@ -106,7 +106,11 @@ operators:
     equation: y = x - max(x) - log(sum(exp(x - max(x)))), along axis
     axes: {global: axis}
     provides:
-      - dtypes: [f32, f64]
+      - dtypes: f32
         deterministic: derived
-        approximate: {ulp: 6, absolute: 3.0e-6, evidence: derived}
-        facts: [{that: y <= 0, evidence: derived}]
+        approximate: {ulp: 3, absolute: 2.5e-6, slope: 2, evidence: derived}
+        facts: &nonpositive [{that: y <= 0, evidence: derived}]
+      - dtypes: f64
+        deterministic: derived
+        approximate: {ulp: 12, absolute: 1.0e-13, slope: 2, evidence: derived}
+        facts: *nonpositive

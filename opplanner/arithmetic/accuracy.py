@@ -23,11 +23,11 @@ class Accuracy:
 
 
 ACCURACY: dict[tuple[Prim, DType], Accuracy] = {
-    (Prim.EXP, DType.F32): Accuracy(2.5, False, 0.0, math.inf, "exhaustive"),
-    (Prim.LOG, DType.F32): Accuracy(2.0, False, -math.inf, math.inf, "exhaustive"),
-    (Prim.TANH, DType.F32): Accuracy(3.0, False, -1.0, 1.0, "exhaustive"),
-    (Prim.ERF, DType.F32): Accuracy(4.0, False, -1.0, 1.0, "exhaustive"),
-    (Prim.SIGMOID, DType.F32): Accuracy(4.0, False, 0.0, 1.0, "exhaustive"),
+    (Prim.EXP, DType.F32): Accuracy(2.0, False, 0.0, math.inf, "exhaustive"),
+    (Prim.LOG, DType.F32): Accuracy(1.0, True, -math.inf, math.inf, "exhaustive"),
+    (Prim.TANH, DType.F32): Accuracy(2.6, False, -1.0, 1.0, "exhaustive"),
+    (Prim.ERF, DType.F32): Accuracy(3.1, False, -1.0, 1.0, "exhaustive"),
+    (Prim.SIGMOID, DType.F32): Accuracy(3.75, False, 0.0, 1.0, "exhaustive"),
     (Prim.SIN, DType.F32): Accuracy(0.51, False, -1.0, 1.0, "exhaustive"),
     (Prim.COS, DType.F32): Accuracy(0.51, False, -1.0, 1.0, "exhaustive"),
     (Prim.POW, DType.F32): Accuracy(0.51, False, -math.inf, math.inf, "derived"),

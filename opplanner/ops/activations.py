@@ -51,6 +51,7 @@ def _rows(rng: np.random.Generator) -> Iterator[Sample]:
 def _softmax_samples(rng: np.random.Generator) -> Iterator[Sample]:
     yield from _rows(rng)
     yield Sample([np.array([-3e38, 3e38], np.float32)])
+    yield Sample([np.broadcast_to(np.int64(0), 2_000_001)], error="limit-exceeded")
     for scale, shape, axis in ((1, (9, 7), -1), (1000, (5, 3), 0), (10**13, (2, 300), 1)):
         yield Sample([rng.integers(-9 * scale, 9 * scale, shape)], {"axis": axis}, [scale])
 
@@ -146,4 +147,14 @@ def softmax(x: Tensor, axis: int = -1) -> Tensor:
 @operator(oracle=_true_log_softmax, samples=_rows)
 def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
     distance = x - x.max(axis)
-    return distance - distance.exp().sum(axis).log()
+    weight, is_top = distance.exp(), distance.equals(0)
+    # The top's weight of 1 stays out of the sum, so that a result near 0 (a small loss) keeps its digits.
+    others = where(is_top, weight - 1, weight).accumulator().sum(axis)
+    ties = is_top.cast(DType.F64).sum(axis) - 1
+    return distance - _log1p((others + ties).maximum(0)).cast(x.dtype)
+
+
+def _log1p(x: Tensor) -> Tensor:
+    """In f64. The clamp changes no value: it shows an interval analysis how small the correction is."""
+    total = x + 1
+    return total.log() + ((x - (total - 1)) / total).maximum(-(2.0**-52)).minimum(2.0**-52)

@@ -13,6 +13,9 @@ def test_tails_keep_their_digits():
     assert run(ops.softplus, f32([-80, -15, 0, 15, 3e38])) == pytest.approx(
         [math.exp(-80), math.log1p(math.exp(-15)), math.log(2), 15, 3e38], rel=3e-7, abs=0
     )
+    for x in (f32([0, -18, -18]), f32([-80, 0]), np.array([0.0, -40, -40])):
+        expected = -math.log1p((len(x) - 1) * math.exp(x.min()))
+        assert run(ops.log_softmax, x).max() == pytest.approx(expected, rel=3e-7, abs=0)
     assert run(ops.gelu, f32(-5)) == pytest.approx(-2.2917962e-7, rel=1e-5, abs=0)
 
 
@@ -65,6 +68,8 @@ def test_half_types_are_widened_inside_an_operator():
         (ops.gelu, [-3e38, -11, 0, 11, 3e38], [0, 0, 0.5, 1, 1]),
         (lambda x: ops.gelu(x, "none"), [-3e38, -11, 0, 11, 1e18], [0, 0, 0.5, 1, 1]),
         (ops.l2_normalize, [0, 0], [1e12, 1e12]),
+        (ops.log_softmax, [5, 5, -200], [-0.5, -0.5, 1]),
+        (ops.log_softmax, [5, -200], [-1, 1]),
         (ops.max_all, [1, np.nan, 3], [0, 0, 1]),
     ],
 )
