@@ -1,7 +1,6 @@
 """Evaluates a pointwise formula again for some of its elements: under a condition, or piece by piece."""
 
 import math
-from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 
 from opplanner.analysis.ranges import pointwise
@@ -25,48 +24,62 @@ from opplanner.analysis.ranges.value import (
 from opplanner.ir import DType
 from opplanner.ir.primitives import POINTWISE
 
-_FORMULA_STEPS = 96
+_FORMULA_STEPS = 64
 _MAX_SPLIT_TERMS = 4
 _STEPS_PER_SUBDIVISION = 8_000
-_STEPS_PER_PROGRAM = 40_000
+_STEPS_PER_PROGRAM = 30_000
 
 
-class Case:
-    """The elements that meet `constraints`."""
+class Formula:
+    """The nearest of the elements that one element is computed from pointwise, with that element last."""
 
-    def __init__(self, known: Knowledge, constraints: Constraints) -> None:
-        self.known, self.constraints = known, constraints
-        numbers = [key[0] for key in constraints.values] + [a[0] for a, _ in constraints.orders]
-        # Terms are numbered after their operands, so nothing older than this can have changed.
-        self._oldest = min(numbers, default=INF)
-        self.steps = 0
-        self._results: dict[Place, Result] = {}
+    def __init__(self, known: Knowledge, place: Place, oldest: float = -1) -> None:
+        """Terms are numbered after their operands, so nothing up to the number `oldest` needs opening."""
+        self.known, self.place = known, place
+        terms = known.terms
+        found: dict[Place, tuple[Key, list[Place]]] = {}
+        pending = [place]
+        for element in pending:
+            if element not in found:
+                key = terms.key(element)
+                is_open = element is place or (key[0] > oldest and not element.var.is_constant)
+                operands = terms.operands(element) if is_open and len(found) < _FORMULA_STEPS else []
+                found[element] = key, operands
+                pending += operands
+        self.steps = dict(sorted(found.items(), key=lambda step: step[0].var.index))
 
-    def result(self, place: Place) -> Result:
-        if place not in self._results:
-            self._results[place] = self._computed(place)
-        return self._results[place]
+    def changes(self, constraints: Constraints) -> dict[Place, Result]:
+        """New results for the last element, and for those before it that `constraints` bear on."""
+        known, results = self.known, dict[Place, Result]()
+        for place, (key, operands) in self.steps.items():
+            var, constraint = place.var, constraints.values.get(key)
+            pair = (self.steps[operands[0]][0], self.steps[operands[1]][0]) if len(operands) == 2 else None
+            is_stale = pair in constraints.orders or any(x in results for x in operands)
+            if not (is_stale or constraint or place is self.place):
+                continue
+            value, hazards = known.value(var).plain(), known.hazards.get(var, {})
+            if is_stale:
+                values = [results[x].value if x in results else known.value(x.var).plain() for x in operands]
+                again, left = values[0], hazards
+                if var.prim in POINTWISE:
+                    order = (
+                        known.stated_order(*pair) & constraints.orders.get(pair, ANY_ORDER)
+                        if pair
+                        else ANY_ORDER
+                    )
+                    again, left = pointwise.apply(Step(var, known.bounds, order), values)
+                value = meet(value, again)
+                hazards = {kind: taint & left[kind] for kind, taint in hazards.items() if kind in left}
+            results[place] = Result(
+                constrained(value, constraint, var.dtype) if constraint else value, hazards
+            )
+        return results
 
-    def _computed(self, place: Place) -> Result:
-        known, var = self.known, place.var
-        key = known.terms.key(place)
-        value, hazards = known.value(var).plain(), known.hazards.get(var, {})
-        self.steps += 1
-        stale = (key[0] > self._oldest or (hazards and self.steps == 1)) and not var.is_constant
-        if stale and self.steps < _FORMULA_STEPS and (operands := known.terms.operands(place)):
-            values = [self.result(operand).value for operand in operands]
-            again, left = values[0], hazards
-            if var.prim in POINTWISE:
-                order = self._order(*map(known.terms.key, operands)) if len(operands) == 2 else ANY_ORDER
-                again, left = pointwise.apply(Step(var, known.bounds, order), values)
-            value = meet(value, again)
-            hazards = {kind: taint & left[kind] for kind, taint in hazards.items() if kind in left}
-        if (constraint := self.constraints.values.get(key)) is not None:
-            value = constrained(value, constraint, var.dtype)
-        return Result(value, hazards)
 
-    def _order(self, a: Key, b: Key) -> int:
-        return self.known.stated_order(a, b) & self.constraints.orders.get((a, b), ANY_ORDER)
+def under(known: Knowledge, constraints: Constraints, place: Place) -> Result:
+    """The result for those elements that meet `constraints`."""
+    numbers = [key[0] for key in constraints.values] + [a[0] for a, _ in constraints.orders]
+    return Formula(known, place, min(numbers, default=INF)).changes(constraints)[place]
 
 
 Troubles = Callable[[Result], set[Hashable]]
@@ -80,64 +93,68 @@ class Subdivision:
 
     def run(self, place: Place, troubles: Troubles, given: Constraints) -> tuple[Value, set[Hashable]] | None:
         """A value for `place`, and the troubles that remain. None if all of them do."""
-        if self._steps <= 0 or not (shared := self._shared_terms(place)):
+        if self._steps <= 0:
             return None
-        goal = troubles(self._evaluate(place, given)[1])
+        formula = Formula(self.known, place)
+        self._steps -= len(formula.steps) // 8 + 1
+        if not (shared := self._shared_terms(formula)):
+            return None
+        goal = troubles(self._changes(formula, given)[place])
         remaining: set[Hashable] = set()
         for end in (0, 1):
-            remaining |= troubles(self._evaluate(place, self._corner(shared, given, end))[1])
+            remaining |= troubles(self._changes(formula, self._corner(formula, shared, given, end))[place])
         last_step = max(self._steps - _STEPS_PER_SUBDIVISION, 0)
         total, pending = NOTHING, [(given, 0)]
         while pending and not goal <= remaining:
             constraints, turn = pending.pop()
-            case, result = self._evaluate(place, constraints)
-            if open_troubles := troubles(result) - remaining:
-                pieces = list(self._pieces(case, shared, turn)) if self._steps > last_step else []
-                if pieces:
+            results = self._changes(formula, constraints)
+            if open_troubles := troubles(results[place]) - remaining:
+                if self._steps > last_step and (
+                    pieces := list(self._pieces(results, constraints, shared, turn))
+                ):
                     pending += pieces
                     continue
                 remaining |= open_troubles
-            total = join(total, result.value)
+            total = join(total, results[place].value)
         return None if goal <= remaining else (total, remaining)
 
-    def _evaluate(self, place: Place, constraints: Constraints) -> tuple[Case, Result]:
-        case = Case(self.known, constraints)
-        result = case.result(place)
-        self._steps -= case.steps
-        return case, result
+    def _changes(self, formula: Formula, constraints: Constraints) -> dict[Place, Result]:
+        results = formula.changes(constraints)
+        self._steps -= len(results) + len(formula.steps) // 8
+        return results
 
-    def _shared_terms(self, place: Place) -> list[Place]:
-        terms = self.known.terms
-        readers: Counter[Key] = Counter()
-        found: dict[Key, Place] = {}
-        formula = [terms.resolved(place)]
-        for reader in formula:
-            self._steps -= 1
-            for key, operand in {terms.key(x): terms.resolved(x) for x in terms.operands(reader)}.items():
-                readers[key] += 1
-                if key not in found and len(formula) < _FORMULA_STEPS // 3:
-                    found[key] = operand
-                    formula.append(operand)
-        varying = (key for key, x in found.items() if self.known.value(x.var).lo < self.known.value(x.var).hi)
-        shared = sorted((key for key in varying if readers[key] > 1), key=lambda key: key[0])
-        return [found[key] for key in shared[:_MAX_SPLIT_TERMS]]
+    def _value(self, results: dict[Place, Result], place: Place) -> Value:
+        return results[place].value if place in results else self.known.value(place.var)
 
-    def _corner(self, shared: list[Place], given: Constraints, end: int) -> Constraints:
+    def _shared_terms(self, formula: Formula) -> list[Place]:
+        """The oldest of those that several other terms read."""
+        readers: dict[Key, set[Key]] = {}
+        places: dict[Key, Place] = {}
+        for place, (key, operands) in formula.steps.items():
+            places.setdefault(key, place)
+            for operand in operands:
+                readers.setdefault(formula.steps[operand][0], set()).add(key)
+        shared = (place for key, place in places.items() if len(readers.get(key, set()) - {key}) > 1)
+        return [x for x in shared if (value := self.known.value(x.var)).lo < value.hi][:_MAX_SPLIT_TERMS]
+
+    def _corner(self, formula: Formula, shared: list[Place], given: Constraints, end: int) -> Constraints:
         """What goes wrong with every shared term at one end is not worth splitting for."""
         for place in shared:
-            value = self._evaluate(place, given)[1].value
+            value = self._value(self._changes(formula, given), place)
             if value.has_finite:
                 given = self._restricted(given, place, value[end], value[end])
         return given
 
-    def _pieces(self, case: Case, shared: list[Place], turn: int) -> Iterator[tuple[Constraints, int]]:
+    def _pieces(
+        self, results: dict[Place, Result], constraints: Constraints, shared: list[Place], turn: int
+    ) -> Iterator[tuple[Constraints, int]]:
         for skipped in range(len(shared)):
             place = shared[(turn + skipped) % len(shared)]
-            value, dtype = case.result(place).value, place.var.dtype
+            value, dtype = self._value(results, place), place.var.dtype
             if value.has_finite and (second := neighbour(value.lo, 1, dtype)) <= value.hi:
                 cut = min(max(neighbour(_middle(value, dtype), 1, dtype), second), value.hi)
-                for lo, hi in ((value.lo, neighbour(cut, -1, dtype)), (cut, value.hi)):
-                    yield self._restricted(case.constraints, place, lo, hi), turn + skipped + 1
+                for lo, hi in ((-INF, neighbour(cut, -1, dtype)), (cut, INF)):
+                    yield self._restricted(constraints, place, lo, hi), turn + skipped + 1
                 return
 
     def _restricted(self, constraints: Constraints, place: Place, lo: float, hi: float) -> Constraints:

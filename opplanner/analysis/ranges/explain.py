@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterator
 from functools import cached_property
 
+from opplanner.analysis.ranges.constants import of_array
 from opplanner.analysis.ranges.elementary import LAST_FINITE_EXP
 from opplanner.analysis.ranges.knowledge import Knowledge
 from opplanner.analysis.ranges.moves import index_fits
@@ -25,6 +26,10 @@ _WORDS = {
     Prim.NEG: "negation",
     Prim.ABS: "magnitude",
     Prim.POW: "power",
+    Prim.EXP: "exponential",
+    Prim.LOG: "logarithm",
+    Prim.REDUCE_MAX: "maximum",
+    Prim.REDUCE_MIN: "minimum",
     Prim.MATMUL: "matrix product",
     Prim.REDUCE_SUM: "sum",
     Prim.REDUCE_PROD: "product",
@@ -95,7 +100,7 @@ class Explainer:
                 what = f"The {'result' if var.prim is Prim.CAST else word} may overflow {var.dtype}"
                 what += f", which ends at {shown(var.dtype.highest, var.dtype)}"
                 fix = self._smaller(var)
-        return self._message(what, culprits), fix
+        return self._message(what, culprits, var.node), fix
 
     def check(self, check: Check) -> str:
         if not isinstance(check.condition, Var):
@@ -106,13 +111,13 @@ class Explainer:
                 else f"{check.message}."
             )
         return self._message(
-            f"{check.message}, which is not proved", [check.subject] if check.subject else []
+            f"{check.message}, which is not proved", [check.subject] if check.subject else [], check.node
         )
 
-    def _message(self, what: str, culprits: list[Var]) -> str:
+    def _message(self, what: str, culprits: list[Var], node: str) -> str:
         if not culprits:
             return f"{what}."
-        text = f"{what}: {' and '.join(f'{self._name(var)} {self._range(var)}' for var in culprits)}"
+        text = f"{what}: {' and '.join(f'{self._name(var, node)} {self._range(var)}' for var in culprits)}"
         named = {self._input(var) for var in culprits}
         inputs = dict.fromkeys(name for var in culprits for name in self._origins[var] if name not in named)
         sources = [f"{name} {self._declared(name)}" for name in list(inputs)[:_MAX_ORIGINS]]
@@ -125,13 +130,24 @@ class Explainer:
                 var = var.operands[0]
         return var
 
-    def _name(self, var: Var) -> str:
+    def _name(self, var: Var, reader: str = "") -> str:
         for _ in range(_NEARBY):
             if var not in self._names and (var.prim in VIEWS or var.prim is Prim.CAST):
                 var = var.operands[0]
         if var in self._names:
             return self._names[var]
-        return "a constant" if var.is_constant else f"the {_WORDS.get(var.prim, 'value')} inside {var.node}"
+        if not var.is_constant:
+            return f"the {_WORDS.get(var.prim, 'value')} inside {var.node}"
+        # Small constants are folded and shared, which loses their names.
+        node = self.program.nodes.get(reader)
+        inputs = {name: self.program.values[name] for name in (node.inputs if node else ()) if name}
+        own = self.known.values[var][:2]
+        same = (
+            name
+            for name, x in inputs.items()
+            if x.data is not None and of_array(x.data, x.dtype.is_float)[:2] == own
+        )
+        return next(same, "a constant")
 
     def _input(self, var: Var) -> str:
         return self._plain(var).name
@@ -193,14 +209,14 @@ class Explainer:
             before, after = values[near.operands[-1]], values[near]
             if near.prim is Prim.CAST and after.is_only(0) and before.largest:
                 return (
-                    f"{self._name(near.operands[0])} is {shown(before.hi, DType.F32)}, which {near.dtype} rounds to 0. "
+                    f"{self._name(near.operands[0], near.node)} is {shown(before.hi, DType.F32)}, which {near.dtype} rounds to 0. "
                     f"Use a floor of at least {_least_normal(near.dtype):.1e}, or keep the nodes that add and use it "
                     f"in f32, starting with --keep-f32 {shlex.quote(near.node)}."
                 )
             if near.prim is Prim.SUB and before.largest and after.is_only(values[near.operands[0]].hi):
                 step = after.largest * 2.0 ** (1 - near.dtype.precision)
                 return (
-                    f"{self._name(near.operands[1])} is {shown(before.hi, near.dtype)}, which is lost when it is taken "
+                    f"{self._name(near.operands[1], near.node)} is {shown(before.hi, near.dtype)}, which is lost when it is taken "
                     f"from {shown(after.hi, near.dtype)} in {near.dtype}. Use a margin of at least {step:.1e}."
                 )
         return ""
@@ -272,9 +288,10 @@ class Explainer:
             )
         if var.prim is Prim.DIV and var.dtype.is_float and self.known.values[var.operands[1]].smallest < 1:
             return self._away_from_zero(var.operands[1])
-        unbounded = sorted(set().union(*map(symbols_of, operand.shape)) - self.program.bounds.ranges.keys())
-        if unbounded and var.prim in (Prim.REDUCE_SUM, Prim.REDUCE_PROD, Prim.CUMSUM, Prim.MATMUL):
-            return f"Bound the length with --dim {shlex.quote(f'{unbounded[-1]}=1..N')}{narrow}."
+        if var.prim in (Prim.REDUCE_SUM, Prim.REDUCE_PROD, Prim.CUMSUM, Prim.MATMUL):
+            length = operand.shape[-1 if var.prim is Prim.MATMUL else var.axis]
+            for name in sorted(symbols_of(length)):
+                return f"Take fewer terms with --dim {shlex.quote(f'{name}=1..N')}{narrow}."
         return f"Clip or scale down {self._name(operand)}{narrow}."
 
     def _index(self, var: Var) -> tuple[str, str]:
@@ -289,7 +306,7 @@ class Explainer:
             fix = f"Narrow {' or '.join(names)} with --dim, or clip the index to [0, {size - 1}]{self._or_narrow(index)}."
         else:
             fix = f"Clip the index to [0, {size - 1}]{self._or_narrow(index)}."
-        return self._message(what, [index]), fix
+        return self._message(what, [index], var.node), fix
 
 
 def _size_names(value: Value) -> set[str]:

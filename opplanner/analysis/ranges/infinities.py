@@ -11,7 +11,9 @@ from opplanner.analysis.ranges.elementary import RISING
 from opplanner.analysis.ranges.step import Step
 from opplanner.analysis.ranges.value import (
     EQUAL,
+    GREATER,
     INF,
+    LESS,
     NAN,
     NEG_INF,
     POS_INF,
@@ -49,7 +51,7 @@ def at_infinity(step: Step, operands: Sequence[Value]) -> None:
         step.also(span(0.0, 1.0, gap=1.0, flags=POS_INF | operands[0].flags & NEG_INF))
         return
     for numbers in product(*map(_stand_ins, operands)):
-        if INF not in map(abs, numbers) or (step.order == EQUAL and numbers[0] != numbers[1]):
+        if INF not in map(abs, numbers) or not step.order & _order(numbers[0], numbers[-1]):
             continue
         result = float(_IEEE[prim](*numbers))
         if not math.isnan(result):
@@ -63,6 +65,10 @@ def at_infinity(step: Step, operands: Sequence[Value]) -> None:
     for flags, infinite, other in zip(_TRANSPARENT.get(prim, ()), operands, operands[::-1], strict=False):
         if infinite.flags & flags:
             step.also(Value(*other[:5]))
+
+
+def _order(a: float, b: float) -> int:
+    return LESS if a < b else GREATER if a > b else EQUAL
 
 
 def _stand_ins(a: Value) -> list[float]:

@@ -15,7 +15,7 @@ from opplanner.analysis.ranges import (
     quotients,
     reductions,
 )
-from opplanner.analysis.ranges.cases import Case, Subdivision
+from opplanner.analysis.ranges.cases import Subdivision, under
 from opplanner.analysis.ranges.knowledge import Knowledge
 from opplanner.analysis.ranges.narrowing import Constraints, narrowed
 from opplanner.analysis.ranges.order import order_between
@@ -35,7 +35,7 @@ from opplanner.analysis.ranges.value import (
     meet,
     only,
 )
-from opplanner.ir import Check, DType, Prim, Program, Role, Var, faults_of
+from opplanner.ir import Check, Prim, Program, Role, Var, faults_of
 from opplanner.ir.primitives import COMPARISONS, POINTWISE
 from opplanner.ir.program import needed_for
 
@@ -126,7 +126,7 @@ class Interpreter:
             step.order = order_between(known, *known.terms.operands(known.terms.own(var)))
         elif var.prim is Prim.MUL:
             step.order = known.stated_order(*(known.terms.keys[operand] for operand in var.operands))
-        limit = quotients.limit_of(known, var) if var.prim in (Prim.MUL, Prim.DIV) else None
+        limit = quotients.limit_of(known, var) if var.prim in quotients.PRIMS else None
         if var.prim is Prim.SELECT:
             operands = self._taken(var, operands)
         result = pointwise.apply(step, operands, limit)
@@ -147,7 +147,7 @@ class Interpreter:
                 value = NOTHING
             elif not branch.var.is_constant:
                 given = narrowed(known, [(condition, truth)])
-                value = NOTHING if given is None else meet(value, Case(known, given).result(branch).value)
+                value = NOTHING if given is None else meet(value, under(known, given, branch).value)
             taken.append(value)
         if operands[0].flags:
             # A tainted condition can take either branch, whatever its operands say.
@@ -162,7 +162,21 @@ class Interpreter:
         helps = prim in (Prim.REDUCE_MAX, Prim.REDUCE_MIN) or (
             prim is Prim.REDUCE_SUM and not a.lo < 0 < a.hi
         )
-        return reductions.apply(step, a, members.members_of(self.known, step.var) if helps else ())
+        known, var = self.known, step.var
+        found = members.members_of(known, var) if helps else ()
+        length = var.operands[0].shape[var.axis]
+        if prim is not Prim.CUMSUM and not known.is_never_empty(length):
+            known.unless_empty[var] = (
+                length,
+                reductions.apply(Step(var, known.bounds), a, found, least=1).value,
+            )
+        return reductions.apply(step, a, found)
+
+    def _broadcast(self, step: Step, operands: list[Value]) -> Result:
+        (a,) = operands
+        if self.known.unless_empty:
+            a = meet(a, members.where_present(self.known, step.var))
+        return moves.view(step, a)
 
     def _slice(self, step: Step, operands: list[Value]) -> Result:
         """A slice of a table of indices, or of coordinates that were joined, is narrower than the whole."""
@@ -206,19 +220,19 @@ class Interpreter:
             self.assumed[var] = meet(self.assumed.get(var, value), value)
 
     def _provide(self, check: Check, condition: Var) -> None:
-        known, node, subject = self.known, self.program.nodes.get(check.node), check.subject
-        if (
-            not node
-            or not subject
-            or check.evidence not in _TRUSTED_EVIDENCE
-            or self._unjudged.get(check.node)
-        ):
+        known, values, node = self.known, self.program.values, self.program.nodes.get(check.node)
+        if not node or check.evidence not in _TRUSTED_EVIDENCE or self._unjudged.get(check.node):
             return
-        inputs = [self.program.values[name] for name in node.inputs if name]
+        inputs = [values[name] for name in node.inputs if name]
         if any(var.dtype.is_float and known.values.get(var, ANYTHING).flags for var in inputs):
             return
-        for var, value in checks.consequences(known, condition, stops=(subject,)) or ():
-            if var is subject or var.dtype is DType.BOOL:
+        # A fact is about the first result, before any rounding to a narrower dtype.
+        results = [values[name] for name in node.outputs[:1] if name]
+        for var in results:
+            results += var.operands if var.prim is Prim.CAST and var.index > condition.index else ()
+        is_clean = not known.values[condition].flags
+        for var, value in checks.consequences(known, condition, stops=results) or ():
+            if var in results or (is_clean and results and var.index > results[-1].index):
                 if not known.values[var].flags & TAINTS:
                     checks.constrain_term(known, var, value)
                 untainted = value._replace(flags=value.flags | TAINTS)
@@ -247,7 +261,8 @@ RULES: dict[Prim, Rule] = {
     **dict.fromkeys((Prim.INPUT, Prim.SIZES, Prim.IOTA, Prim.CONSTANT), _source),
     **dict.fromkeys((*pointwise.FINITE_RULES, *logic.RULES), Interpreter._pointwise),
     **dict.fromkeys(reductions.RULES, Interpreter._reduction),
-    **dict.fromkeys((Prim.RESHAPE, Prim.TRANSPOSE, Prim.BROADCAST, Prim.WINDOW), _local(moves.view)),
+    **dict.fromkeys((Prim.RESHAPE, Prim.TRANSPOSE, Prim.WINDOW), _local(moves.view)),
+    Prim.BROADCAST: Interpreter._broadcast,
     Prim.SLICE: Interpreter._slice,
     Prim.CONCAT: _local(moves.concat),
     Prim.GATHER: _local(moves.gather),

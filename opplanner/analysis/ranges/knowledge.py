@@ -16,6 +16,8 @@ class Knowledge:
     hazards: dict[Var, dict[Hazard, int]] = field(default_factory=dict)  # that can happen, and their taints
     wrapping: set[Var] = field(default_factory=set)  # integers that an excused hazard may have changed
     branch_flags: dict[Var, list[int]] = field(default_factory=dict)  # of a SELECT's branches, where taken
+    # Of a reduction that may take in nothing: its length, and its value where that is not 0.
+    unless_empty: dict[Var, tuple[Size, Value]] = field(default_factory=dict)
     # By term number. These come from checks, and so describe elements whether they are tainted or not.
     constraints: dict[int, Value] = field(default_factory=dict)
     orders: dict[tuple[Key, ...], int] = field(default_factory=dict)

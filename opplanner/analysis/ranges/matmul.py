@@ -32,7 +32,7 @@ from opplanner.analysis.ranges.value import (
 )
 from opplanner.ir import Array, Hazard, Prim, Var
 
-_TILE = 512
+_TILE = 192  # stays in cache, and is too small for NumPy to start threads for
 _MAX_PRODUCTS = 1 << 18
 
 

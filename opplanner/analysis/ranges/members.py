@@ -4,16 +4,18 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from opplanner.analysis.ranges.cases import Case
+from opplanner.analysis.ranges.cases import under
 from opplanner.analysis.ranges.constants import remembered
 from opplanner.analysis.ranges.knowledge import Knowledge
 from opplanner.analysis.ranges.narrowing import Constraints
 from opplanner.analysis.ranges.order import row_axes
-from opplanner.analysis.ranges.terms import Key, Row
+from opplanner.analysis.ranges.terms import Key, Place, Row
 from opplanner.analysis.ranges.value import (
+    ANYTHING,
     FALSE,
     INF,
     NAN,
+    NAN_TAINT,
     NEG_INF,
     POS_INF,
     TAINT,
@@ -58,26 +60,45 @@ def members_of(known: Knowledge, var: Var) -> list[Value]:
     """For a reduction: values that each hold some element of every row that has any."""
     row = known.terms.row(known.terms.own(var))
     found = zip(range(_MAX_MEMBERS), _anchors(known, row), strict=False)
-    return [Case(known, Constraints({key: value})).result(row.member).value for _, (key, value) in found]
+    return [under(known, Constraints({key: value}), row.member).value for _, (key, value) in found]
+
+
+def where_present(known: Knowledge, var: Var) -> Value:
+    """Of a broadcast. It has elements only if none of its axes is empty, and then no reduction along one is."""
+    given, place = Constraints(), known.terms.own(var.operands[0])
+    for term in _formula(known, place):
+        length, value = known.unless_empty.get(term.var, (None, ANYTHING))
+        if length in var.shape and not value.flags & TAINT:
+            flags = value.flags | (NAN if value.flags & NAN_TAINT else 0)
+            given.values[known.terms.key(term)] = value.plain()._replace(flags=flags)
+    return under(known, given, place).value
+
+
+def _formula(known: Knowledge, place: Place) -> list[Place]:
+    """The nearest of the elements that `place` is computed from pointwise."""
+    terms = known.terms
+    found = [terms.resolved(place)]
+    for term in found:
+        if len(found) < _SEARCHED:
+            found += [x for x in map(terms.resolved, terms.operands(term)) if x not in found]
+    return found
 
 
 def _anchors(known: Knowledge, row: Row) -> Iterator[tuple[Key, Value]]:
     """Terms in the formula of the row's elements that have a known member along the row."""
-    terms = known.terms
-    formula = [terms.resolved(row.member)]
-    for place in formula:
-        var, key = place.var, terms.key(place)
+    for place in _formula(known, row.member):
+        var, key = place.var, known.terms.key(place)
         along = {axis for axis, label in enumerate(key[1]) if label in row.sizes}
-        if not along:
-            continue
         yield from ((key, value) for axes, value in known.members.get(key[0], ()) if axes <= along)
-        if var.prim is Prim.IOTA:
+        if along and var.prim is Prim.IOTA:
             yield key, FALSE
-        elif var.prim is Prim.CONSTANT and not known.value(var).flags & NAN:
+        elif along and var.prim is Prim.CONSTANT and _is_mask(known.value(var)):
             axes = tuple(axis for axis, label in enumerate(place.labels) if label in row.sizes)
             yield from ((key, value) for value in _of_constant(var.array, axes))
-        if len(formula) < _SEARCHED:
-            formula += [x for x in map(terms.resolved, terms.operands(place)) if x not in formula]
+
+
+def _is_mask(a: Value) -> bool:
+    return not a.flags & NAN and bool(a.flags or a[:2] == (0, 1))
 
 
 def _of_constant(array: Array, axes: tuple[int, ...]) -> list[Value]:

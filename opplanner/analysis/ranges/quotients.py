@@ -28,6 +28,7 @@ from opplanner.analysis.ranges.value import (
 from opplanner.ir import Prim, Var
 from opplanner.shapes import Sym
 
+PRIMS = frozenset({Prim.MUL, Prim.DIV, Prim.FLOOR_DIV})
 _MAX_FACTORS = 8
 _STEEPEST = {Prim.SIN: 1.0, Prim.TANH: 1.0, Prim.ERF: 1.13}  # |f(x)| ≤ this·|x|
 
@@ -49,9 +50,9 @@ class _Ratio(NamedTuple):
 
 
 def limit_of(known: Knowledge, var: Var) -> Value | None:
-    """Holds the rounded result of a DIV or a MUL, for finite operands."""
+    """Holds the rounded result of one of `PRIMS`, for finite operands."""
     a, b = known.terms.operands(known.terms.own(var))
-    if var.prim is Prim.DIV:
+    if var.prim is not Prim.MUL:
         if mean := _mean(known, var, a, b):
             return mean
         if not var.dtype.is_float or b.var.is_constant:

@@ -9,7 +9,7 @@ from functools import reduce
 from typing import TypeAlias
 
 from opplanner.analysis.ranges.axes import shared_axes
-from opplanner.analysis.ranges.cases import Case, Subdivision
+from opplanner.analysis.ranges.cases import Subdivision, under
 from opplanner.analysis.ranges.knowledge import Knowledge
 from opplanner.analysis.ranges.narrowing import Constraints, narrowed
 from opplanner.analysis.ranges.step import Result, keeps_nan
@@ -54,7 +54,7 @@ def _counting(known: Knowledge, subdivision: Subdivision, var: Var, bit: int, de
     left, place = set(), known.terms.own(var)
     for conditions in demand:
         given = _given(known, _in_order(conditions))
-        if given is not None and (found := troubles(Case(known, given).result(place))):
+        if given is not None and (found := troubles(under(known, given, place))):
             pieces = subdivision.run(place, troubles, given)
             left |= pieces[1] if pieces else found
     return possible & left
@@ -65,8 +65,7 @@ def _given(known: Knowledge, conditions: list[Condition]) -> Constraints | None:
     given: Constraints | None = Constraints()
     usable: list[Condition] = []
     while given is not None:
-        case = Case(known, given)
-        more = [x for x in conditions if x not in usable and not case.result(x[0]).value.flags]
+        more = [x for x in conditions if x not in usable and not under(known, given, x[0]).value.flags]
         if not more:
             break
         usable += more

@@ -33,10 +33,11 @@ SUM_ERROR = 2.0**-44  # no term of a sum is rounded more than 300 times, however
 _EXACT = 2**53
 
 
-def apply(step: Step, a: Value, members: Sequence[Value] = ()) -> Result:
-    """Each of `members` holds some element of every row that has any."""
+def apply(step: Step, a: Value, members: Sequence[Value], least: int = 0) -> Result:
+    """For rows of at least `least` elements. Each of `members` holds some element of every row that has any."""
     var = step.var
-    least, most = step.lengths(var.operands[0].shape[var.axis])
+    shortest, most = step.lengths(var.operands[0].shape[var.axis])
+    least = max(least, shortest)
     if var.prim is Prim.CUMSUM:
         least = 1
     elif not least:
