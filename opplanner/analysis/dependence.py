@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from typing import TypeAlias
 
 from opplanner.analysis.ranges import Ranges
@@ -70,7 +71,12 @@ class _Tracer:
         self._ranges = ranges
         self._dim = dim
         self._batch = symbol(dim)
-        self._unproved = {finding.about for finding in ranges.findings if not finding.proved}
+        self._mentions = cache(lambda size: dim in symbols_of(size))
+        self._whole_rows = cache(self._holds_whole_rows)
+
+    @cached_property
+    def _unproved(self) -> set[object]:
+        return {finding.about for finding in self._ranges.findings if not finding.proved}
 
     def step(self, var: Var) -> _State:
         operands = [self.states[operand] for operand in var.operands]
@@ -184,8 +190,9 @@ class _Tracer:
         if others:
             return Mixed(var, _POSITION)
         if var.prim is Prim.SLICE and var.axis == joined.axis:
-            single = isinstance(var.start, int) and var.shape[var.axis] == 1
-            return joined.parts[var.start] if single and isinstance(var.start, int) else Mixed(var, _POSITION)
+            if isinstance(var.start, int) and var.shape[var.axis] == 1:
+                return joined.parts[var.start]
+            return Mixed(var, _POSITION)
         if var.prim is Prim.CAST and var.dtype.is_integer:
             return joined
         return Mixed(var, _POSITION)
@@ -215,11 +222,10 @@ class _Tracer:
             strides[data.axis] = inner
         if [state.stride for state in rows] != strides:
             return Mixed(var, _PICKS)
-        # Each row reads its own data, so indices that repeat along the axis no longer give equal results.
         return replace(common, stride=data.stride) if isinstance(data, Rows) else common
 
     def _stays_in_row(self, gather: Var, axis: int) -> bool:
-        """An offset that is not negative in the first row, nor too large in the last, never leaves its row."""
+        """An offset that is not negative in the first row, nor too large in the last, stays in its row."""
         index = gather.operands[1 + axis]
         source = index
         while source.prim in VIEWS:
@@ -230,10 +236,7 @@ class _Tracer:
         safe = gather not in self._unproved and not self._ranges.may_be_tainted(index)
         return safe and interval is not None and interval[0] >= 0
 
-    def _mentions(self, size: Size) -> bool:
-        return not isinstance(size, int) and self._dim in symbols_of(size)
-
-    def _whole_rows(self, size: Size, inner: Size) -> bool:
+    def _holds_whole_rows(self, size: Size, inner: Size) -> bool:
         outer = exact_quotient(size, self._batch * inner)
         return outer is not None and not self._mentions(outer)
 

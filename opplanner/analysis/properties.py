@@ -67,51 +67,51 @@ def _invariance(
 
 
 def _accuracy(program: Program, forward: Forward, claim: Property) -> Finding:
-    error, account = proved_error(forward, claim.var), forward.accounts[claim.var]
+    error, node_of = proved_error(forward, claim.var), forward.meaning.node_of
+    first, lost = forward.accounts.first_inexact(claim.var), forward.accounts.first_unbounded(claim.var)
     bound = error / claim.scale
     if not error:
         return _proved(claim, "nothing on the way rounds")
     if claim.kind == "error" and bound <= claim.bound:
         return _proved(claim, f"the error is at most {bound:.3g}")
-    if claim.kind == "exact" and account.first:
-        return _lost(
-            program, claim, forward.node_of(account.first), *_inexact(program, forward, account.first)
-        )
+    if claim.kind == "exact" and first:
+        return _lost(program, claim, node_of(first), *_inexact(program, forward, first))
     if error < math.inf:
         parts = contributors(forward, claim.var)
         node = parts[0][0] if parts else claim.node
-        most = ", ".join(f"{part / claim.scale:.2g} from {_named(program, name)}" for name, part in parts[:3])
+        most = ", ".join(f"{part / claim.scale:.3g} from {_named(program, name)}" for name, part in parts[:3])
         fix = f"Narrow the inputs' ranges, give {node} more precision, or require error({claim.value}) <= "
         return _lost(
             program, claim, node, f"the proved bound is {bound:.3g}: {most}", f"{fix}{_above(bound)}."
         )
-    if forward.values[claim.var].tainted or account.lost is None:
+    if forward.values[claim.var].tainted or lost is None:
         source = _first_tainted(forward, claim.var)
         reason = f"{_named(program, source.node)} may overflow or be undefined, which leaves no bound"
         return _lost(program, claim, source.node, reason, "Narrow the inputs' ranges until it cannot.")
-    return _lost(program, claim, forward.node_of(account.lost), *_unbounded(program, forward, account.lost))
+    return _lost(program, claim, node_of(lost), *_unbounded(program, forward, lost))
 
 
 def _inexact(program: Program, forward: Forward, var: Var) -> tuple[str, str]:
-    name = _named(program, forward.node_of(var))
-    if var not in forward.approximations:
-        reason = f"{name} rounds to {var.dtype}, by up to {forward.values[var].rounding.absolute:.3g}"
-        return f"{reason} (scale 1)", "Require error(...) <= e instead, or compute in scaled i64."
-    units, scale = forward.promised[var], forward.approximations[var].scale
+    node, error = forward.meaning.node_of(var), forward.values[var].rounding.absolute
+    if var.dtype.is_float:
+        how = "is Approximate" if var in forward.meaning.approximations else f"rounds to {var.dtype}"
+        reason = f"{_named(program, node)} {how}, with an error of up to {error:.3g} (at scale 1)"
+        return reason, "Require error(...) <= e instead, or compute in scaled i64."
+    outputs = program.nodes[node].outputs if node in program.nodes else ()
+    scale = next((program.scales.get(x, 1) for x in outputs if program.values.get(x) is var), 1)
     reason = (
-        f"{name} is Approximate: within {units:.3g} stored units of the true value. "
-        f"Divide by the scale {scale} for real values, which are within {units / scale:.3g}"
+        f"{_named(program, node)} is Approximate: within {error:.3g} stored units of the true value. "
+        f"Divide by the scale {scale} for real values, which are within {error / scale:.3g}"
     )
     return reason, "Require error(...) <= e instead, or use an operator that is Exact."
 
 
 def _unbounded(program: Program, forward: Forward, var: Var) -> tuple[str, str]:
-    name = _named(program, forward.node_of(var))
-    found = forward.approximations.get(var)
+    name = _named(program, forward.meaning.node_of(var))
+    found = forward.meaning.approximations.get(var)
     if found and not found.terms.evidence.proves:
-        reason = (
-            f"the bound of {name}, {forward.promised[var]:.3g} stored units, is only {found.terms.evidence}"
-        )
+        units = forward.values[var].rounding.absolute
+        reason = f"{name} is within {units:.3g} units at scale {found.scale} only as {found.terms.evidence}"
         return reason, "Build this step from shipped operators, or waive the claim."
     reason = f"no bound is left after {name}, whose operands' errors are too large for their ranges"
     return reason, "Narrow the inputs' ranges, keep divisors away from 0, or measure with opplanner compare."
@@ -124,5 +124,5 @@ def _first_tainted(forward: Forward, var: Var) -> Var:
 
 
 def _above(bound: float) -> str:
-    """Two digits that are at least `bound`."""
-    return f"{bound * 1.05:.2g}"
+    """Three digits that are at least `bound`."""
+    return f"{bound * 1.005:.3g}"

@@ -1,4 +1,4 @@
-"""Runs a graph on one input beside an f64 evaluation, and measures each node's error. Nothing here is proved."""
+"""Runs a graph on one input beside an f64 evaluation, and measures each node's error. It proves nothing."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from opplanner.search.real_values import RealEvaluator
 
 @dataclass(frozen=True)
 class Distance:
-    """The largest differences between two tensors. They are infinite where only one of two elements is finite."""
+    """The largest differences between two tensors. Infinite where just one of two elements is finite."""
 
     absolute: float  # in real units
     ulp: float  # for integers, stored units

@@ -8,7 +8,7 @@ import numpy as np
 
 from opplanner import reference
 from opplanner.analysis.roundoff.bounds import analysed
-from opplanner.analysis.roundoff.forward import JUMPING
+from opplanner.analysis.roundoff.pointwise import JUMPING
 from opplanner.arithmetic import arrays
 from opplanner.ir import Array, Prim, Property, Role, Var
 from opplanner.ir.primitives import POINTWISE, VIEWS
@@ -92,8 +92,8 @@ class AccuracySearch:
             where = f" at position {[int(i) for i in place]}" if place else ""
             units = f" at scale {scale}" if scale != 1 else ""
             message = (
-                f"{self._claim.value} is {computed[place].item()!r}{where}{units}, and {real.center[place]:.17g} "
-                f"in real arithmetic: an error of {least[place] / scale:.3g}."
+                f"{self._claim.value} is {computed[place].item()!r}{where}{units}, and "
+                f"{real.center[place]:.17g} in real arithmetic: an error of {least[place] / scale:.3g}."
             )
             self._witness = Witness(inputs, message)
 
@@ -105,7 +105,7 @@ class AccuracySearch:
             yield self._candidates.build(recipe, sizes), sizes
 
     def _sampled(self, sizes: Sizes) -> Iterator[tuple[Inputs, Sizes]]:
-        """A formula gives the same result everywhere if each input holds one number, so many can go at once."""
+        """If each input holds one number, so does a formula's result, and many can be tried at once."""
         steps = self._real.steps
         if len(steps) > _MAX_SAMPLED_STEPS or not all(map(_keeps_lanes, steps)):
             return

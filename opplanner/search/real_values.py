@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from opplanner.analysis.roundoff import intervals
 from opplanner.analysis.roundoff.intervals import Interval
-from opplanner.analysis.roundoff.meaning import Approximation, approximations, rounded_constants
+from opplanner.analysis.roundoff.meaning import Approximation, Meaning
 from opplanner.ir import Array, DType, Prim, Program, Var, faults_of
 from opplanner.ir.primitives import POINTWISE
 from opplanner.ir.program import needed_for
@@ -57,8 +58,8 @@ class Real(NamedTuple):
 class RealEvaluator:
     def __init__(self, program: Program, roots: Sequence[Var], *, enclose: bool) -> None:
         self._enclose = enclose
-        self._approximations = approximations(program)
-        self._rounded = rounded_constants(program)
+        self._meaning = Meaning(program)
+        self._approximations = self._meaning.approximations
         given = [x for found in self._approximations.values() for x in found.inputs if x]
         self.steps = needed_for([*roots, *(x for x in given if not x.operands)])
         self._last_reader = {x: var for var in self.steps for x in self._reads(var)}
@@ -86,8 +87,11 @@ class RealEvaluator:
     def _value(self, var: Var, operands: Sequence[Real], sizes: Mapping[str, int]) -> Real:
         if not operands:
             value = Real.stored(compute(var, [], sizes, np.matmul))
-            unsure = var in self._rounded
+            unsure = var in self._meaning.rounded_constants
             return Real(value.center, np.abs(value.center) * 2.0**-var.dtype.precision) if unsure else value
+        if var in self._meaning.truncations:
+            untruncated = replace(var, prim=Prim.CAST if var.prim is Prim.CAST else Prim.DIV, dtype=DType.F64)
+            return self._value(untruncated, operands, sizes)
         if not var.dtype.is_float and all(x.is_whole for x in operands):
             given = [x.center for x in operands]
             if not (faults_of(var) and fault_in(var, given)):

@@ -7,8 +7,7 @@ import math
 from collections.abc import Callable, Mapping
 from typing import NamedTuple, TypeAlias
 
-from opplanner.analysis.roundoff.drift import SLACK, Value, unit_roundoff
-from opplanner.analysis.roundoff.sums import compounded
+from opplanner.analysis.roundoff.drift import SLACK, Value, compounded, unit_roundoff
 from opplanner.arithmetic import order
 from opplanner.ir import DType, Prim, Var
 from opplanner.shapes import Bounds, Size
@@ -26,13 +25,13 @@ class Average(NamedTuple):
     floor: float  # and what they add to the dividend by underflow
 
     def bounds(self, term: Value, divisor: Value) -> tuple[float, float]:
-        """The size and the error of the unrounded quotient."""
+        """The size of the unrounded quotient, and its error beyond that of the term."""
         shift = divisor.relative_error
         if shift > 0.5 or not term.finite:
             return math.inf, math.inf
         lost = term.size * self.relative + 2 * self.floor / divisor.least_nonzero
         size = (term.size + lost) * SLACK
-        return size * (1 + shift) * SLACK, (term.error + lost + size * shift) * SLACK
+        return size * (1 + shift) * SLACK, (lost + size * shift) * SLACK
 
 
 class _Source(NamedTuple):

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import heapq
 import math
-from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
@@ -59,23 +57,8 @@ def proved_error(forward: Forward, var: Var) -> float:
 
 
 def contributors(forward: Forward, root: Var, steps: int = _TRACED_STEPS) -> list[tuple[str, float]]:
-    """Hands the bound back through the values that it came from. The parts are estimates that add up to it."""
-    owed = {root: forward.values[root].error}
-    by_node: defaultdict[str, float] = defaultdict(float)
-    queue = [(-root.index, root)]
-    while queue and steps:
-        _, var = heapq.heappop(queue)
-        amount, account = owed.pop(var), forward.accounts[var]
-        total = sum(weight for _, weight in (*account.own, *account.inherited))
-        for source, weight in account.own if total else ():
-            by_node[forward.node_of(source)] += amount * (weight / total)
-        for source, weight in account.inherited if total else ():
-            if source not in owed:
-                heapq.heappush(queue, (-source.index, source))
-            owed[source] = owed.get(source, 0.0) + amount * (weight / total)
-        steps -= 1
-    ranked = sorted(by_node.items(), key=lambda item: -item[1])
-    return [(node, part) for node, part in ranked[:_MAX_CONTRIBUTORS] if part > 1e-290]
+    """Estimates of what the nodes that matter most add to a bound, in stored units."""
+    return forward.accounts.by_node(forward.values[root], forward.meaning.node_of, steps)[:_MAX_CONTRIBUTORS]
 
 
 def _local_bounds(program: Program, forward: Forward) -> dict[str, float]:

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from opplanner.ir import DType, Var
+import numpy as np
+
+from opplanner.ir import Array, DType, Var
 
 # The rules compute in f64 themselves. These cover their own rounding and underflow.
 SLACK = 1 + 2.0**-40
-_DUST = 1e-300
+DUST = 1e-300
 
 
 class Drift(NamedTuple):
@@ -38,7 +41,7 @@ class Drift(NamedTuple):
 
     def padded(self) -> Drift:
         absolute, floor, root, relative = self.scaled(SLACK)
-        return Drift(absolute + _DUST, floor + _DUST, root, relative)
+        return Drift(absolute + DUST, floor + DUST, root, relative)
 
     def within(self, absolute: float) -> Drift:
         """This, given a second absolute bound."""
@@ -77,6 +80,13 @@ class Rounding(NamedTuple):
 
 
 NO_ROUNDING = Rounding(0.0)
+
+
+class Step(NamedTuple):
+    """A primitive's own rounding, and how its operands' errors pass through it."""
+
+    rounding: Rounding
+    carry: Callable[..., Drift]  # of the operands, of which at least one is inexact
 
 
 @dataclass(slots=True)
@@ -146,3 +156,16 @@ def underflow(dtype: DType) -> float:
 def half_ulp(size: float, dtype: DType) -> float:
     """The most that rounding to nearest moves a real number up to `size`. A power of two does not move."""
     return max(spacing(math.nextafter(size, 0), dtype) / 2, underflow(dtype))
+
+
+def half_ulps(sizes: Array, dtype: DType) -> Array:
+    """`half_ulp` of each size. What lies a hair over a power of two moves back by that hair alone."""
+    binade = np.ldexp(0.5, np.frexp(sizes)[1])
+    step = binade * unit_roundoff(dtype)
+    bound = np.maximum(np.clip(sizes - binade, step / 2, step), underflow(dtype))
+    return np.where(sizes < np.inf, np.minimum(bound, sizes), np.inf)
+
+
+def compounded(roundings: float, dtype: DType) -> float:
+    """The relative error after this many roundings."""
+    return math.expm1(roundings * unit_roundoff(dtype)) * SLACK

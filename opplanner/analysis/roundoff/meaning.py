@@ -1,13 +1,14 @@
 """Where an operator's primitives, even in real arithmetic, are not its equation."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from opplanner.analysis.ranges import analyze
+from opplanner.analysis.roundoff.drift import SLACK, Rounding, Value, spacing, underflow, unit_roundoff
 from opplanner.claims.contracts import Approximate
 from opplanner.claims.evaluation import value_of
 from opplanner.claims.syntax import parse
@@ -38,7 +39,17 @@ class Approximation:
         slope = math.inf if self.terms.slope is None else self.terms.slope
         return slope * self.scale / self.input_scales[0]
 
-    def absolute(self, bounds: Bounds, ranges: Mapping[Var, Range]) -> float:
+    def rounding(self, out: Value, given: Iterable[Value], bounds: Bounds) -> Rounding:
+        """The contract's bound, for these inputs and this result."""
+        dtype, ulp = out.var.dtype, self.terms.ulp
+        absolute = self._absolute(bounds, {x.var: _range(x) for x in (*given, out)})
+        if not (ulp and dtype.is_float):
+            return Rounding(absolute + ulp, absolute + ulp)
+        floor, relative = absolute + 2 * ulp * underflow(dtype), 2 * ulp * unit_roundoff(dtype)
+        size = (out.size + floor) / (1 - relative) if relative < 0.5 else math.inf
+        return Rounding((absolute + ulp * spacing(size, dtype)) * SLACK, floor, relative)
+
+    def _absolute(self, bounds: Bounds, ranges: Mapping[Var, Range]) -> float:
         """The largest value of the contract's `absolute`, for tensors within `ranges`."""
         if not isinstance(self.terms.absolute, str):
             return self.terms.absolute
@@ -69,7 +80,17 @@ class Approximation:
         return float(interval[1]) if interval and finite else math.inf
 
 
-def approximations(program: Program) -> dict[Var, Approximation]:
+class Meaning:
+    def __init__(self, program: Program) -> None:
+        self.approximations = _approximations(program)
+        self.rounded_constants = _rounded_constants(program)
+        self.truncations = _truncations(program) - self.approximations.keys()
+
+    def node_of(self, var: Var) -> str:
+        return self.approximations[var].node.name if var in self.approximations else var.node
+
+
+def _approximations(program: Program) -> dict[Var, Approximation]:
     narrowed = {
         (var.operands[0], var.node): var
         for var in program.vars
@@ -94,7 +115,7 @@ def approximations(program: Program) -> dict[Var, Approximation]:
     return found
 
 
-def rounded_constants(program: Program) -> set[Var]:
+def _rounded_constants(program: Program) -> set[Var]:
     """Numbers in definitions, such as 1/3, that are neither short nor among those that the graph stores."""
     stored = set(program.values.values())
     suspects = [
@@ -109,6 +130,26 @@ def rounded_constants(program: Program) -> set[Var]:
     with np.errstate(over="ignore"):
         numbers |= {float(np.float32(number)) for number in numbers}
     return {var for var in suspects if var.array.item() not in numbers}
+
+
+def _truncations(program: Program) -> set[Var]:
+    """Results that drop a fraction. Plain integers do so by their equation; scaled ones stand for reals."""
+    return {
+        var
+        for node in (program.nodes.values() if program.scales else ())
+        if any(name in program.scales for name in (*node.inputs, *node.outputs))
+        for var in (program.values[name] for name in node.outputs if name)
+        if var.node == node.name and var.dtype.is_integer
+        if var.prim in (Prim.DIV, Prim.FLOOR_DIV)
+        or (var.prim is Prim.CAST and var.operands[0].dtype.is_float)
+    }
+
+
+def _range(x: Value) -> Range:
+    dtype = x.var.dtype
+    if dtype.is_float:
+        return Range(x.lo, x.hi)
+    return Range(max(int(x.lo), dtype.lowest), min(int(x.hi), dtype.highest))
 
 
 def _unrounded(var: Var, node: str) -> Var:

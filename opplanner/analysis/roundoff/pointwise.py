@@ -10,8 +10,12 @@ from typing import TypeAlias
 
 from opplanner.analysis.roundoff.drift import EXACT, FLIP, UNBOUNDED, Drift, Value, flat, unit_roundoff
 from opplanner.ir import DType, Prim
+from opplanner.ir.primitives import COMPARISONS
 
 Rule: TypeAlias = Callable[..., Drift]
+
+JUMPING = COMPARISONS | {Prim.FLOOR, Prim.CEIL, Prim.ROUND, Prim.CAST}
+"""The least error in an operand can move these by a whole step, unless the cast is to a float."""
 
 
 def unrounded_size(out: Value) -> float:
@@ -85,7 +89,12 @@ def _quotient(a: Value, b: Value, size: float) -> Drift:
 def _divide(out: Value, a: Value, b: Value) -> Drift:
     if out.var.dtype.is_float:
         return _quotient(a, b, unrounded_size(out))
-    return _stepped(_quotient(a, b, out.size + 1).absolute)
+    return _stepped(untruncated(out, a, b).absolute)
+
+
+def untruncated(out: Value, x: Value, divisor: Value | None = None) -> Drift:
+    """An integer quotient, or a float that is cast to an integer, before its fraction is dropped."""
+    return x.drift if divisor is None else flat(_quotient(x, divisor, out.size + 1).absolute)
 
 
 def root(out: Value, x: Value) -> Drift:

@@ -13,10 +13,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opplanner.analysis.roundoff.drift import SLACK, Value, unit_roundoff
+from opplanner.analysis.roundoff.drift import DUST, SLACK, Value, half_ulps, unit_roundoff
 from opplanner.analysis.roundoff.intervals import ONE, SLOPES, VALUES, ZERO, Interval, choose
 from opplanner.analysis.roundoff.pointwise import real_range
-from opplanner.analysis.roundoff.sums import half_ulps
 from opplanner.ir import Array, DType, Prim, Var
 from opplanner.ir.primitives import COMPARISONS, ELEMENTARY
 
@@ -80,7 +79,7 @@ class Region:
             if (slope := slopes.pop(place, None)) is None:
                 continue
             own, size = boxed[place].own, slope.size
-            terms[place] = np.where((own == 0) | (size == 0), 0.0, own * size * SLACK + 1e-300)
+            terms[place] = np.where((own == 0) | (size == 0), 0.0, own * size * SLACK + DUST)
             if place >= len(self.leaves):
                 self._pass_back(place, slope, boxed, slopes)
         return np.where(np.isnan(terms), np.inf, terms)

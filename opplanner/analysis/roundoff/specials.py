@@ -1,4 +1,4 @@
-"""Keeps computed infinities and NaNs in step with real arithmetic, in which only constants and inputs have them.
+"""Keeps computed infinities and NaNs in step with real arithmetic, where they come from constants and inputs.
 
 A tainted element needs no bound. An untainted one that is not finite must be the same in real arithmetic,
 unless it comes from an overflow that its operator excuses.
@@ -29,8 +29,13 @@ def can_follow(out: Value, operands: Sequence[Value]) -> bool:
     # The real run may take a branch of which, where it is tainted, nothing is known.
     if prim is Prim.SELECT and operands[0].error and any(x.tainted for x in operands[1:]):
         return False
-    excused = {Hazard.DIVISION_BY_ZERO, Hazard.INVALID_DOMAIN} & out.var.excused
-    return not (excused and _near_singularity(prim, operands))
+    if not (excused := out.var.excused):
+        return True
+    if Hazard.INTEGER_OVERFLOW in excused and out.var.dtype.is_integer and any(x.error for x in operands):
+        return False  # a wrap may be what the operator means, but one of the two runs may miss it
+    return not (
+        {Hazard.DIVISION_BY_ZERO, Hazard.INVALID_DOMAIN} & excused and _near_singularity(prim, operands)
+    )
 
 
 def with_overflow(out: Value, operands: Sequence[Value], carried: Drift) -> Drift:

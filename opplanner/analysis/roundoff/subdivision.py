@@ -40,28 +40,27 @@ def refine(region: Region, to_beat: float, rounds: int) -> Refinement:
     boxes = _Boxes(ends[0], ends[1], np.zeros(ends[0].shape))
     if not 0 < len(region.variables) <= _MAX_VARIABLES:
         rounds = 1
-    with np.errstate(all="ignore"):
-        bounds = region.terms(boxes.lo, boxes.hi).sum(0)
-        reached, used = 0.0, 1  # no subdivision gets under what a tiny box has
-        while used < rounds and reached < to_beat and bounds.max() > reached * _CLOSE_ENOUGH:
-            worst = np.argsort(-bounds, kind="stable")[: _BATCH // 2]
-            worst = worst[bounds[worst] > reached * _CLOSE_ENOUGH]
-            parts, ceilings = boxes.taken(worst), bounds[worst]
-            while ceilings.size * 2 <= _BATCH:
-                parts, ceilings = _halved(parts, whole), np.tile(ceilings, 2)
-            batch = parts.joined(_probes(boxes.taken(worst[:_PROBES])))
-            found = region.terms(batch.lo, batch.hi).sum(0)
-            reached = max(reached, found[ceilings.size :].max())
-            kept = np.delete(np.arange(bounds.size), worst)
-            boxes = boxes.taken(kept).joined(parts)
-            bounds = np.concatenate([bounds[kept], np.minimum(found[: ceilings.size], ceilings)])
-            used += 1
-        top = boxes.taken(bounds.argmax(keepdims=True))
-        return Refinement(float(bounds.max()) * SLACK, region.terms(top.lo, top.hi)[:, 0], used + 1)
+    bounds = region.terms(boxes.lo, boxes.hi).sum(0)
+    reached, used = 0.0, 1  # no subdivision gets under what a tiny box has
+    while used < rounds and reached < to_beat and bounds.max() > reached * _CLOSE_ENOUGH:
+        worst = np.argsort(-bounds, kind="stable")[: _BATCH // 2]
+        worst = worst[bounds[worst] > reached * _CLOSE_ENOUGH]
+        parts, ceilings = boxes.taken(worst), bounds[worst]
+        while ceilings.size * 2 <= _BATCH:
+            parts, ceilings = _halved(parts, whole), np.tile(ceilings, 2)
+        batch = parts.joined(_probes(boxes.taken(worst[:_PROBES])))
+        found = region.terms(batch.lo, batch.hi).sum(0)
+        reached = max(reached, found[ceilings.size :].max())
+        kept = np.delete(np.arange(bounds.size), worst)
+        boxes = boxes.taken(kept).joined(parts)
+        bounds = np.concatenate([bounds[kept], np.minimum(found[: ceilings.size], ceilings)])
+        used += 1
+    top = boxes.taken(bounds.argmax(keepdims=True))
+    return Refinement(float(bounds.max()) * SLACK, region.terms(top.lo, top.hi)[:, 0], used + 1)
 
 
 def _halved(boxes: _Boxes, whole: Array) -> _Boxes:
-    """Cuts each box across the variable that was cut least: at zero, or nearer to it where sizes differ much."""
+    """Cuts each box across the variable that was cut least: at zero, or near it where sizes differ much."""
     variable = np.where(boxes.lo < boxes.hi, boxes.cuts, np.inf).argmin(0)
     place = variable, np.arange(variable.size)
     lo, hi = boxes.lo[place], boxes.hi[place]

@@ -1,11 +1,7 @@
-"""Sums, products, squared deviations and matrix products, in the order of `arithmetic.order`."""
+"""Sums, products and squared deviations, in the order of `arithmetic.order`."""
 
 import math
 from collections.abc import Callable
-from itertools import pairwise
-from typing import NamedTuple
-
-import numpy as np
 
 from opplanner.analysis.roundoff.drift import (
     NO_ROUNDING,
@@ -13,29 +9,17 @@ from opplanner.analysis.roundoff.drift import (
     UNBOUNDED,
     Drift,
     Rounding,
+    Step,
     Value,
+    compounded,
     flat,
-    half_ulp,
     underflow,
     unit_roundoff,
 )
 from opplanner.arithmetic import order
-from opplanner.ir import Array, DType, Prim
+from opplanner.ir import DType, Prim
 
 _U64 = unit_roundoff(DType.F64)
-_BLOCKS = 32  # a chain is bounded in this many stretches, each by the partial sum at its end
-
-
-class Step(NamedTuple):
-    """A primitive's own rounding, and how its operands' errors pass through it."""
-
-    rounding: Rounding
-    carry: Callable[..., Drift]  # of the operands, of which at least one is inexact
-
-
-def compounded(roundings: float, dtype: DType) -> float:
-    """The relative error after this many roundings."""
-    return math.expm1(roundings * unit_roundoff(dtype)) * SLACK
 
 
 def total(out: Value, x: Value, fewest: int, most: int) -> Step:
@@ -105,63 +89,3 @@ REDUCTIONS: dict[Prim, Callable[[Value, Value, int, int], Step]] = {
     Prim.REDUCE_PROD: product,
     Prim.REDUCE_M2: squared_deviations,
 }
-
-
-def matmul(out: Value, a: Value, b: Value, length: int, sizes: tuple[Array, Array], row_sum: float) -> Step:
-    """Chains of up to `length` terms.
-
-    `sizes` bound |a| and |b| as matrices that broadcast against them, and `row_sum` bounds Σ|a| in a row.
-    """
-    if not length:
-        return Step(NO_ROUNDING, lambda a, b: flat(0.0))
-    left, right = sizes
-    edges = sorted({length * block // _BLOCKS for block in range(_BLOCKS + 1)})
-    slack = SLACK + compounded(length, DType.F64)
-    rows, columns = _row_sum(left, length) * slack, _row_sum(right.T, length) * slack
-    rows = min(rows, row_sum)
-    partial = np.minimum(_partial_sums(left, right, edges) * slack, rows * b.size * slack)
-    size = float(partial[-1].max())
-
-    def carry(a: Value, b: Value) -> Drift:
-        if not ((a.finite or b.keeps_sign) and (b.finite or a.keeps_sign)):
-            return UNBOUNDED
-        floor_a, floor_b = a.drift.floor_up_to(a.size), b.drift.floor_up_to(b.size)
-        from_a = min(a.error * columns, floor_a * columns + a.drift.relative * size)
-        from_b = min(b.error * rows, floor_b * rows + b.drift.relative * size)
-        both = min(length * a.error, length * floor_a + a.drift.relative * rows) * b.error
-        return flat(from_a + from_b + both)
-
-    dtype, quantum = out.var.dtype, a.quantum * b.quantum
-    if not dtype.is_float:
-        return Step(NO_ROUNDING, carry)
-    single = length == 1 and a.span * b.span < 2**dtype.precision
-    if quantum >= dtype.smallest_subnormal and (single or size <= quantum * 2**dtype.precision):
-        return Step(NO_ROUNDING, carry)
-    relative, floor = compounded(length, dtype), length * underflow(dtype)
-    steps = half_ulps((partial + floor) * (1 + relative), dtype)
-    absolute = float((np.diff(edges).astype(np.float64) @ steps).max()) * SLACK
-    return Step(Rounding(absolute, absolute), carry)
-
-
-def half_ulps(sizes: Array, dtype: DType) -> Array:
-    """`half_ulp` of each size, or of a hair less, where a little over a power of two moves back to it."""
-    binade = np.ldexp(0.5, np.frexp(sizes)[1])
-    step = binade * unit_roundoff(dtype)
-    bound = np.maximum(np.clip(sizes - binade, step / 2, step), half_ulp(0.0, dtype))
-    return np.where(sizes < np.inf, np.minimum(bound, sizes), np.inf)
-
-
-def _row_sum(sizes: Array, length: int) -> float:
-    return float(sizes.sum(1, np.float64).max()) * (length if sizes.shape[1] == 1 else 1)
-
-
-def _partial_sums(left: Array, right: Array, edges: list[int]) -> Array:
-    """[stretch, output]: Σ|a||b| up to the end of each stretch. Outputs of the thinner operand are merged."""
-    if left.shape[0] > right.shape[1]:
-        left, right = right.T, left.T
-    weights = left.max(0).astype(np.float64)
-    if weights.size == right.shape[0] == 1:
-        return np.outer(np.array(edges[1:], np.float64) * weights, right)
-    weights = np.broadcast_to(weights, edges[-1])
-    right = np.broadcast_to(right, (edges[-1], right.shape[1]))
-    return np.cumsum([weights[start:end] @ right[start:end] for start, end in pairwise(edges)], 0)
