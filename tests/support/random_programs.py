@@ -70,9 +70,9 @@ class _Generator:
     def program(self):
         rng, sketch = self.rng, self.sketch
         for _ in range(rng.randint(1, 2)):
-            self.new_input(rng.choice([F32] * 8 + [F64, I64, I64, *DType]))
+            self.new_input(rng.choice([F32] * 16 + [F64, F64, I64, I64, I64, *DType]))
         results = []
-        for _ in range(rng.randint(1, 5)):
+        for _ in range(rng.choice([1, 1, 2, 2, 3, 4, 5])):
             sketch.node()
             excused = [kind for kind in Hazard if rng.random() < 0.5] if rng.random() < 0.1 else []
             with contextlib.suppress(Error), sketch.builder.excusing(*excused):
@@ -100,6 +100,7 @@ class _Generator:
             ends = rng.choice(
                 [ends, ends, (0, top), (-top, top) if dtype.is_signed else ends, (0, 1), (None, None)]
             )
+            ends = (-9, 9) if dtype.is_signed and rng.random() < 0.2 else ends
             ends = [x if x is None else min(x, dtype.highest) for x in ends]
         shape = shape or [size if rng.random() < 0.93 else 1 for size in self.shape]
         finite = not dtype.is_float or rng.random() < 0.9

@@ -1,28 +1,56 @@
 """Holds what the range analysis says against real runs of the reference interpreter."""
 
 import random
+from typing import NamedTuple
 
 import numpy as np
 
 from opplanner import reference
 from opplanner.analysis.ranges.value import NAN, NAN_TAINT, NEG_INF, POS_INF, TAINT
+from opplanner.errors import GuardError
 from opplanner.ir import Role, Var
+from opplanner.planner.execution import Execution, Options
 from opplanner.planner.obligations import Assessment
 from opplanner.reference.replay import size_failures
 from opplanner.shapes import evaluate
 from support.corners import corner_inputs, corner_sizes
+from support.random_graphs import random_graph
+from support.random_programs import random_program
 
 
-def sampled_violations(assessment: Assessment, dims, seed, runs):
-    """What is wrong on seeded corner inputs, and how many of those were in the domain."""
-    rng, found, inside = random.Random(seed), [], 0
+class Outcome(NamedTuple):
+    violations: list[str]
+    runs: int  # on inputs in the domain
+    proved: int
+
+
+def fuzz(seed, runs=3, native=False):
+    """One graph in eight is of operators, and the others are of primitives."""
+    program, dims = (random_program if seed % 8 else random_graph)(seed)
+    return sampled(program, dims, seed, runs, native)
+
+
+def sampled(program, dims, seed, runs, native=False):
+    """Analyse `program`, and run it on seeded corner inputs."""
+    rng, assessment, found, inside = random.Random(seed), Assessment(program, {}), [], 0
+    compiled = Execution(assessment, Options(backend="native", threads=1)) if native else None
     for _ in range(runs):
         sizes = corner_sizes(rng, dims)
-        inputs = corner_inputs(rng, assessment.program, sizes)
+        inputs = corner_inputs(rng, program, sizes)
         if (wrong := violations(assessment, inputs, sizes)) is not None:
             inside += 1
+            wrong += _misguarded(compiled, inputs, sizes) if compiled else []
             found += [f"{text}, for {sizes} and {inputs}" for text in wrong[:1]]
-    return found, inside
+    return Outcome(found, inside, sum(finding.proved for finding in assessment.ranges.findings))
+
+
+def _misguarded(execution, inputs, sizes):
+    failures = reference.replay(execution.program, inputs, sizes).failures
+    try:
+        execution.bind(sizes)(list(inputs.values()))
+    except GuardError as error:
+        return [] if failures else [f"a native run raises {error.code}, and nothing fails"]
+    return [f"a native run returns, despite {failure.kind}" for failure in failures]
 
 
 def violations(assessment: Assessment, inputs, sizes):
