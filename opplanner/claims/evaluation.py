@@ -7,16 +7,17 @@ import operator
 from collections.abc import Callable, Mapping
 from functools import reduce
 from itertools import pairwise
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from opplanner.arithmetic.axes import axes_from, reduced_axes
 from opplanner.claims.properties import KINDS
-from opplanner.claims.syntax import Expression
-from opplanner.errors import did_you_mean
+from opplanner.claims.syntax import MAX_LENGTH, Expression
+from opplanner.errors import Error, did_you_mean
 from opplanner.ir import Builder, DType, Hazard, Prim, Tensor, Var
 from opplanner.shapes import AllOf, AnyOf, Compare, Size, SizeCondition, Sym
+from opplanner.shapes.size import apply
 
 Axes = int | list[int] | None
 
@@ -81,7 +82,7 @@ class _Evaluator:
                 return _power(_number(self.visit(left)), self.visit(right))
             case ast.BinOp(left, sign, right):
                 operands = self.promoted(self.visit(left), self.visit(right), real=isinstance(sign, ast.Div))
-                return _ARITHMETIC[type(sign)](*operands)
+                return _modest(_ARITHMETIC[type(sign)](*operands))
             case ast.Compare(first, signs, others):
                 pairs = pairwise(map(self.visit, [first, *others]))
                 return self.join(
@@ -199,7 +200,26 @@ def _power(base: Any, exponent: Any) -> Any:
         )
     if not 1 <= exponent <= 8:
         raise ValueError
-    return reduce(operator.mul, [base] * exponent)
+    return reduce(lambda a, b: _modest(a * b), [base] * exponent)
+
+
+def _modest(value: Any) -> Any:
+    """Multiplied out, a short formula in sizes can be exponentially long."""
+    if isinstance(value, Sym) and sum(len(a.key) for atoms, _ in value.terms for a in atoms) > MAX_LENGTH:
+        raise Error("limit-exceeded", "A formula in sizes is too long once multiplied out.", "Simplify it.")
+    return value
+
+
+def _extreme(kind: Literal["min", "max"]) -> Callable[[Any, Any], Any]:
+    def function(a: Any, b: Any) -> Any:
+        a, b = sorted(map(_number, (a, b)), key=lambda x: not isinstance(x, Tensor))
+        if isinstance(a, Tensor):
+            return a.apply(Prim(kind), b)
+        if isinstance(a, Sym) or isinstance(b, Sym):
+            return apply(kind, *(x if isinstance(x, Sym) else operator.index(x) for x in (a, b)))
+        return min(a, b) if kind == "min" else max(a, b)
+
+    return function
 
 
 def _real(x: Tensor) -> Tensor:
@@ -227,6 +247,8 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "any": _reduction(lambda x, axis: x.cast(DType.BOOL).cast(DType.I64).max(axis) > 0),
     "all": _reduction(lambda x, axis: x.cast(DType.BOOL).cast(DType.I64).min(axis) > 0),
     "abs": lambda x: abs(_number(x)),
+    "minimum": _extreme("min"),
+    "maximum": _extreme("max"),
     "sqrt": _pointwise(Prim.SQRT, math.sqrt),
     "exp": _pointwise(Prim.EXP, math.exp),
     "log": _pointwise(Prim.LOG, math.log),

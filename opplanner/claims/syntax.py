@@ -48,6 +48,8 @@ def parse(text: str) -> Expression:
     prefix = "_" * (max(map(len, re.findall("_+", text)), default=0) + 1)
     backticked = {f"{prefix}{place}": pieces[place] for place in range(1, len(pieces), 2)}
     source = "".join(f" {prefix}{i} " if i % 2 else piece.translate(_SIGNS) for i, piece in enumerate(pieces))
+    if "#" in source:  # Python would take the rest for a comment
+        raise _error(text, "# has no meaning")
     try:
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(source.strip(), mode="eval").body

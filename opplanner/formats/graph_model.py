@@ -1,5 +1,6 @@
 """What a YAML or JSON graph file may hold."""
 
+import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PlainValidator, model_validator
@@ -12,6 +13,8 @@ from opplanner.ir import DType
 
 FORMAT = 1
 
+_DTYPE_NAMES = tuple(dict.fromkeys(name for dtype in DType for name in (dtype.value, dtype.numpy.name)))
+
 
 def _dtype(name: Any) -> DType:
     try:
@@ -20,8 +23,13 @@ def _dtype(name: Any) -> DType:
         raise ValueError(error.fix) from None
 
 
+def is_numeral(size: Any) -> bool:
+    """A number in quotes is a number, not the name of a size."""
+    return isinstance(size, str) and bool(re.fullmatch(r"\s*[-+]?[0-9]+(\.[0-9]*)?\s*", size))
+
+
 def _size(size: Any) -> int | str:
-    if isinstance(size, str) and size.strip().lstrip("+-").replace(".", "", 1).isdecimal():
+    if is_numeral(size):
         size = float(size)
     if isinstance(size, str) and size:
         return size
@@ -48,7 +56,7 @@ def _names(names: Any) -> list[str] | dict[str, str]:
     return [name or "" for name in names]
 
 
-DTypeName = Annotated[DType, BeforeValidator(_dtype)]
+DTypeName = Annotated[DType, BeforeValidator(_dtype, Literal[_DTYPE_NAMES])]
 Shape = list[Annotated[int | str, PlainValidator(_size, int | str)]]
 Scale = Annotated[int, BeforeValidator(_not_bool)]
 Names = Annotated[

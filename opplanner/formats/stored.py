@@ -76,7 +76,7 @@ class Store(ExitStack):
         if suffix == ".npy":
             raise tensors.unnamed(path)
         with tensors.reading(path):
-            file = self.enter_context(Path(path).open("rb"))
+            file = self.enter_context(open(path, "rb"))  # noqa: SIM115
             return _in_safetensors(file, path) if suffix == ".safetensors" else self._in_npz(file)
 
     def read_tensor(self, path: str | os.PathLike[str], name: str | None = None) -> Stored:
@@ -84,7 +84,7 @@ class Store(ExitStack):
             found = self.read_tensors(path)
             return found[tensors.chosen(found, name, path)]
         with tensors.reading(path):
-            file = self.enter_context(Path(path).open("rb"))
+            file = self.enter_context(open(path, "rb"))  # noqa: SIM115
             shape, fortran, dtype = tensors.npy_header(file, os.path.getsize(path))
             return Stored(file, file.tell(), shape, dtype, fortran)
 

@@ -29,7 +29,7 @@ def on_cluster(
     try:
         import distributed
     except ImportError:
-        raise Error("missing-extra", "--scheduler needs Dask.", "pip install 'opplanner[dask]'") from None
+        raise Error("missing-dependency", "--scheduler needs Dask.", "pip install 'opplanner[dask]'") from None
     dask: Any = distributed
     try:
         with (
@@ -69,7 +69,7 @@ def _pickled(plan: Plan) -> bytes:
             if module := sys.modules.get(value.define.__module__):
                 cloudpickle.register_pickle_by_value(module)
             parts = {field.name: getattr(value, field.name) for field in fields(value)}
-            parts["source"] = value.contract.model_dump(by_alias=True)
+            parts["source"] = value.contract.model_dump(by_alias=True, warnings=False)
             return Operator, tuple(parts.values())
 
     buffer = io.BytesIO()

@@ -28,6 +28,7 @@ class Case:
     scales: tuple[int, ...]
     label: str
     fixed: Collection[int] = ()  # the places of the inputs that are constants of the graph
+    varied: bool = False  # whether the values are other than the sample's
 
     @classmethod
     def of(cls, operator: Operator, sample: Sample, number: int) -> Case:
@@ -98,7 +99,7 @@ class Case:
 
     def changed(self, arrays: dict[int, Array], how: str) -> Case:
         merged = tuple(arrays.get(place, x) for place, x in enumerate(self.arrays))
-        return replace(self, arrays=merged, label=f"{self.label}, {how}")
+        return replace(self, arrays=merged, label=f"{self.label}, {how}", varied=True)
 
     def in_dtype(self, dtype: DType) -> Case:
         with np.errstate(all="ignore"):

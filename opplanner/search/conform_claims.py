@@ -51,15 +51,18 @@ def inaccuracy(case: Case, y: Array, scale: int, truth: Array, terms: Approximat
         with np.errstate(all="ignore"):
             truth, got = np.asarray(truth.astype(float) * scale), y.astype(float)
             allowed = np.zeros(y.shape)
-            if terms or scale > 1 or max(case.scales) > 1:
-                allowed = allowed + _ORACLE_ULP * spacing(truth, DType.F64)
+            if max(scale, *case.scales) > 1:  # the oracle got rounded quotients, whose errors may cancel
+                allowed = allowed + 2.0**-46 * abs(truth[np.isfinite(truth)]).max(initial=2**20)
             if terms:
+                allowed = allowed + _ORACLE_ULP * spacing(truth, DType.F64)
                 unit = spacing(truth, DType.F32 if dtype.is_half else dtype)
                 allowed = allowed + terms.ulp * unit + _absolute(case, y, scale, terms)
             if dtype.is_half:
                 allowed = allowed + spacing(got, dtype) / 2
             near = np.isfinite(got) & (abs(got - truth) <= allowed)
             wrong = ~(near | (got == truth) | (np.isnan(got) & np.isnan(truth)))
+            if case.varied:  # the oracle was not written for these values, and may overflow on them
+                wrong = wrong & np.isfinite(truth)
     if not wrong.any():
         return None
     at = _first(wrong)

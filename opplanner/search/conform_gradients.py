@@ -11,7 +11,7 @@ from opplanner.search.conform_cases import Case
 from opplanner.transforms.gradient import grad
 
 _POINTS = 12  # of each input
-_STEP = 2.0**-20
+_STEPS = (2.0**-20, 2.0**-18)
 _TOLERANCE = 1e-3
 
 
@@ -31,18 +31,22 @@ def gradient_errors(case: Case, results: list[Array], rng: np.random.Generator) 
             gradient = found[f"grad_x{place}"].astype(float)
             largest = abs(gradient[np.isfinite(gradient)]).max(initial=0)
             for element in rng.permutation(x.size)[:_POINTS]:
-                slope, doubt = _slope(case, result, cotangent.astype(float), place, element)
+                (slope, doubt), (wider, _) = (
+                    _slope(case, result, cotangent.astype(float), place, element, step) for step in _STEPS
+                )
                 allowed = _TOLERANCE * (abs(slope) + largest / 100) + 1e-7
-                if doubt <= allowed:  # or else it is at a kink or a jump
+                if doubt + abs(wider - slope) <= allowed:  # or else it is at a kink or a jump
                     got = gradient.flat[element]
                     wrong = f"element {element} of input {place} has the gradient {got:.7g}, not {slope:.7g}"
                     yield None if abs(got - slope) <= 2 * allowed else wrong
 
 
-def _slope(case: Case, result: int, weights: Array, place: int, element: int) -> tuple[float, float]:
+def _slope(
+    case: Case, result: int, weights: Array, place: int, element: int, step: float
+) -> tuple[float, float]:
     """The central difference, and how far it can be trusted."""
     x = case.present[place].astype(float)
-    step = _STEP * max(abs(x.flat[element]), 0.01)
+    step *= max(abs(x.flat[element]), 0.01)
     values = []
     for offset in (-step, 0, step):
         moved = x.copy()

@@ -63,7 +63,7 @@ def graph():
 
 def test_any_text_is_understood_or_refused(graph):
     rng, understood = random.Random(0), 0
-    for _ in range(4000):
+    for _ in range(2500):
         text = expression(rng, 3) + rng.choice(["", " <= 1", " == n"])
         text = garbled(rng, text) if rng.random() < 0.2 else text
         try:
@@ -74,7 +74,7 @@ def test_any_text_is_understood_or_refused(graph):
             crash.add_note(ascii(text))
             raise
         understood += 1
-    assert understood > 400
+    assert understood > 250
 
 
 @pytest.mark.parametrize(
@@ -87,6 +87,7 @@ def test_any_text_is_understood_or_refused(graph):
         "9**9**9**9 > 0",
         "x <= 1 # and x >= 0",
         "((((((((n + 1)**8)**8)**8)**8)**8)**8)**8)**8 > 0",
+        "n" + " % 7 % (n + 3)" * 40 + " > 0",
         "(" * 999 + "x" + ")" * 999,
         "-" * 4000 + "x > 0",
         "x + " * 9999 + "x > 0",

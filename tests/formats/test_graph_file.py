@@ -30,7 +30,8 @@ assume:
 dims: {n: 1..9}
 """
 MODEL = """<ir_version: 10, opset_import: ["": 18]>
-m (float[k, 2] a, float[2] b) => (float[k, 2] sum, float[k, 2] flipped) { sum = Add(a, b) flipped = Neg(sum) }"""
+m (float[k, 2] a, float[2] b) => (float[k, 2] sum, float[k, 2] flipped)
+{ sum = Add(a, b) flipped = Neg(sum) }"""
 
 
 def loaded(folder, text):
@@ -128,7 +129,7 @@ def test_one_onnx_file_as_two_nodes_with_an_input_of_its_own(tmp_path):
 def awkward_graph():
     graph = op.Graph("007")
     x = graph.input("a: b", "f32", ["1e3", 70], range=(-np.inf, 3))
-    cents = graph.input("null", "i64", ["12"], range=(0, 2**62 + 1), scale=100)
+    cents = graph.input("null", "i64", ["n"], range=(0, 2**62 + 1), scale=100)
     rng = np.random.default_rng(0)
     graph.output(
         "y", ops.layer_norm(x, None, graph.constant("__metadata__", rng.random(70, np.float32)), name="10")
@@ -169,6 +170,13 @@ def test_a_saved_graph_has_the_same_report_and_bits(tmp_path, name):
     assert bits(first) == bits(second)
     if name.endswith("JSON"):
         json.loads((tmp_path / name).read_text(), parse_constant=pytest.fail)
+
+
+def test_a_size_that_would_read_back_as_a_number_is_not_saved(tmp_path):
+    graph = op.Graph()
+    graph.output("x", graph.input("x", "f32", ["12"]))
+    with pytest.raises(op.Error, match="cannot tell from a number"):
+        graph.save(tmp_path / "g.yaml")
 
 
 def test_other_weights_beside_a_saved_graph_are_noticed(tmp_path):

@@ -4,6 +4,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
+
+from opplanner.planner.split import Split
+
 ROOT = Path(__file__).parents[2]
 EXAMPLES = ROOT / "examples"
 COMMAND = [sys.executable, "-c", "from opplanner.cli import main; main()"]
@@ -17,3 +21,17 @@ def opplanner(*words, **options):
 
 def bits(arrays):
     return {name: (x.dtype, x.shape, x.tobytes()) for name, x in arrays.items()}
+
+
+def pooling_inputs(rows):
+    rng = np.random.default_rng(rows)
+    mask = rng.integers(0, 2, (rows, 7))
+    mask[:, 0] = 1
+    return {"hidden": rng.standard_normal((rows, 7, 384), np.float32), "mask": mask}
+
+
+def in_chunks(plan, inputs, rows, **options):
+    split = Split(plan, "batch", inputs, rows)
+    outputs = {name: np.full(shape, 77, dtype) for name, (shape, dtype) in split.outputs.items()}
+    split.run(outputs, **options)
+    return outputs
