@@ -17,14 +17,15 @@ operators:
     provides:
       - dtypes: float
         deterministic: derived
-        approximate:
+        approximate:  # layer_norm's bound, for a group that takes in a whole item of the batch
           ulp: 1
-          absolute: max(abs(gamma)) * (max(abs(x)) + 1) * 2e-6
-          evidence: tested
+          absolute: >-
+            max(abs(gamma)) * sqrt(size(x, axes_from(x, 1))) * 2**-22 * (3 + (max(abs(x)) + 1e-15) / sqrt(epsilon))
+          evidence: derived
   layer_statistics:
     equation: the mean, and 1 / √(variance + epsilon), over the axes from `axis` on, in f32
     axes: {global: "axes_from(x, axis)"}
     provides:
       - dtypes: float
         deterministic: derived
-        approximate: {ulp: 8, absolute: max(abs(x)) * 1.2e-7, evidence: tested}
+        approximate: {ulp: 8, absolute: max(abs(x)) * 1.2e-7 * (1 + 1 / epsilon), evidence: tested}

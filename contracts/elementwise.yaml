@@ -9,9 +9,14 @@ operators:
   subtract: {equation: y = a - b, axes: pointwise, provides: *rounded}
   multiply: {equation: "y = a · b; the scales multiply", axes: pointwise, provides: *rounded}
   divide:
-    equation: y = a / b; for integers, truncated toward 0 to a whole unit of a's scale
+    equation: y = a / b; integers without a scale truncate, and a fixed-point result has the scale of a
     axes: pointwise
-    provides: *rounded
+    provides:
+      - *rounded_once
+      - {<<: *exact_integers, dtypes: [i8, i16, i32, u8, u16, u32, u64]}
+      - dtypes: i64
+        deterministic: axiom
+        approximate: {absolute: 0 if scale(a) == 1 and scale(b) == 1 else 1, slope: .inf, evidence: axiom}
   remainder:
     equation: y = a - floor(a / b) · b, or with `truncate` a - trunc(a / b) · b
     axes: pointwise

@@ -9,5 +9,5 @@ operators:
     equation: y = x ^ exponent, in the dtype of x; for integers, truncated toward 0
     axes: pointwise
     provides:
-      - {dtypes: float, deterministic: derived, approximate: {ulp: 5, evidence: tested}}
+      - {dtypes: float, deterministic: derived, approximate: {ulp: 3.1, evidence: derived}}
       - {dtypes: integer, deterministic: axiom, exact: derived}

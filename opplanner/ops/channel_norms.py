@@ -17,11 +17,10 @@ def _per_channel(x: Tensor, *parameters: Tensor) -> list[Tensor]:
     """The parameters, shaped to broadcast along axis 1. A vector is a batch with one channel."""
     channels = x.shape[1] if x.rank > 1 else 1
     for parameter in parameters:
-        message = f"Shape {show_shape(parameter.shape)} must hold one value for each channel of {show_shape(x.shape)}"
+        message = f"Shape {show_shape(parameter.shape)} must match the channels of {show_shape(x.shape)}"
         x.builder.require_equal(parameter.count(), channels, message, "Put the channels on axis 1.")
-    dtype = x.dtype
     return [
-        (p.cast(dtype) if p.dtype.is_float else p).reshape([channels] + [1] * (x.rank - 2))
+        (p.cast(x.dtype) if p.dtype.is_float else p).reshape([channels] + [1] * (x.rank - 2))
         for p in parameters
     ]
 
@@ -29,7 +28,8 @@ def _per_channel(x: Tensor, *parameters: Tensor) -> list[Tensor]:
 def _by_statistics(
     x: Array, gamma: Array, beta: Array, mean: Array, variance: Array, epsilon: float
 ) -> Array:
-    return np.moveaxis((np.moveaxis(x, 1, -1) - mean) / np.sqrt(variance + epsilon) * gamma + beta, -1, 1)
+    y: Array = (np.moveaxis(x, 1, -1) - mean) / np.sqrt(variance + epsilon) * gamma + beta
+    return np.moveaxis(y, -1, 1)
 
 
 @operator(
@@ -52,7 +52,8 @@ def batch_norm(
 def _by_groups(x: Array, gamma: Array, beta: Array, groups: int | None, epsilon: float) -> Array:
     rows = x.reshape(len(x), groups or x.shape[1], -1)
     scores = (rows - rows.mean(-1, keepdims=True)) / np.sqrt(rows.var(-1, keepdims=True) + epsilon)
-    return np.moveaxis(np.moveaxis(scores.reshape(x.shape), 1, -1) * gamma + beta, -1, 1)
+    y: Array = np.moveaxis(scores.reshape(x.shape), 1, -1) * gamma + beta
+    return np.moveaxis(y, -1, 1)
 
 
 @operator(

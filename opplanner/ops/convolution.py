@@ -1,7 +1,7 @@
 """Convolution and pooling, on [batch, channels, *space]."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -26,37 +26,23 @@ _POOLED = cases(
 )
 
 
-def _taps(
-    space: Sequence[int],
-    kernel: Sequence[int],
-    strides: Any,
-    dilations: Any,
-    pads: Any,
-    auto_pad: str,
-    up: bool,
-) -> Iterator[tuple[Array, Array]]:
-    """For the oracles: each axis's [count, width] input positions, and which of them lie within the padding."""
-    for axis, (size, width) in enumerate(zip(space, kernel, strict=True)):
+def _patches(
+    x: Array, kernel: Sequence[int], strides: Any, dilations: Any, pads: Any, auto_pad: str, ceil_mode: bool
+) -> Array:
+    """For the oracles: [batch, channels, count, width, count, width, ...], with NaN off the edge."""
+    patches = x.astype(float)
+    for axis, (size, width) in enumerate(zip(x.shape[2:], kernel, strict=True)):
         stride, dilation = (given[axis] if given else 1 for given in (strides, dilations))
-        before, after = pads[axis :: len(space)] if pads else (0, 0)
+        before, after = pads[axis :: len(kernel)] if pads else (0, 0)
         reach = (width - 1) * dilation
         if auto_pad.startswith("same"):
             total = max((math.ceil(size / stride) - 1) * stride + reach + 1 - size, 0)
             before, after = sorted([total // 2, total - total // 2], reverse=auto_pad == "same_lower")
-        end = min(size + after - reach + stride - 1, size) if up else size + after - reach
-        positions = np.arange(-before, end, stride)[:, None] + dilation * np.arange(width)
-        yield positions, positions < size + after
-
-
-def _patches(x: Array, *settings: Any) -> tuple[Array, Array]:
-    """For the oracles: [batch, channels, count, width, count, width, ...] with NaN off the edge, and a mask."""
-    x, counted = x.astype(float), np.ones(())
-    for axis, (positions, padded) in enumerate(_taps(x.shape[2:], *settings)):
-        size = x.shape[2 + 2 * axis]
-        extended = np.insert(x, size, np.nan, 2 + 2 * axis)
-        x = np.take(extended, np.where((positions >= 0) & (positions < size), positions, size), 2 + 2 * axis)
-        counted = np.multiply.outer(counted, padded)
-    return x, counted
+        end = min(size + after - reach + stride - 1, size) if ceil_mode else size + after - reach
+        taps = np.arange(-before, end, stride)[:, None] + dilation * np.arange(width)
+        extended = np.insert(patches, size, np.nan, 2 + 2 * axis)
+        patches = np.take(extended, np.where((taps >= 0) & (taps < size), taps, size), 2 + 2 * axis)
+    return patches
 
 
 def _convolved(
@@ -69,11 +55,11 @@ def _convolved(
     groups: int,
     auto_pad: str,
 ) -> Array:
-    patches = np.nan_to_num(_patches(x, weight.shape[2:], strides, dilations, pads, auto_pad, False)[0])
+    patches = np.nan_to_num(_patches(x, weight.shape[2:], strides, dilations, pads, auto_pad, False))
     summed = (list(range(1, patches.ndim, 2)), list(range(1, weight.ndim)))
     pairs = zip(np.split(patches, groups, 1), np.split(weight, groups), strict=True)
     y = np.concatenate([np.tensordot(part, filters, summed) for part, filters in pairs], -1)
-    return np.moveaxis(y + (0 if bias is None else bias), -1, 1)
+    return np.moveaxis(y if bias is None else np.asarray(y + bias), -1, 1)
 
 
 @operator(
@@ -139,16 +125,15 @@ def _window_maxima(
     ceil_mode: bool,
     indices: str,
 ) -> Array | tuple[Array, Array]:
-    order = np.arange(math.prod(x.shape[2:])).reshape(
-        x.shape[2:], order="F" if indices == "column_major" else "C"
-    )
-    numbers = np.add.outer(np.arange(math.prod(x.shape[:2])).reshape(x.shape[:2]) * order.size, order)
+    numbers = np.arange(x.size).reshape(x.shape)
     values, places = (
-        _patches(a, kernel, strides, dilations, pads, auto_pad, ceil_mode)[0] for a in (x, numbers)
+        _patches(a, kernel, strides, dilations, pads, auto_pad, ceil_mode) for a in (x, numbers)
     )
     widths = tuple(range(3, values.ndim, 2))
     top = np.nanmax(values, widths, keepdims=True)
     found = np.where(values == top, places, np.inf).min(widths).astype(np.int64)
+    if indices == "column_major":
+        found = numbers.transpose(0, 1, *range(x.ndim - 1, 1, -1)).ravel().argsort()[found]
     return (top.squeeze(widths), found) if indices else top.squeeze(widths)
 
 
@@ -218,17 +203,18 @@ def _window_means(
     ceil_mode: bool,
     count_pads: bool,
 ) -> Array:
-    values, counted = _patches(x, kernel, strides, dilations, pads, auto_pad, ceil_mode)
-    widths = tuple(range(3, values.ndim, 2))
-    weights = np.broadcast_to(counted, values.shape) if count_pads else ~np.isnan(values)
-    return np.asarray(np.nansum(values, widths) / weights.sum(widths))
+    values = _patches(x, kernel, strides, dilations, pads, auto_pad, ceil_mode)
+    return np.asarray(
+        np.nanmean(np.nan_to_num(values) if count_pads else values, tuple(range(3, values.ndim, 2)))
+    )
 
 
 @operator(
     oracle=_window_means,
     samples=cases(
         _POOLED,
-        good(_IMAGE, kernel=[3, 3], strides=[2, 2], pads=[1, 1, 1, 1], ceil_mode=True, count_pads=True),
+        good(_IMAGE, kernel=[3, 3], strides=[2, 2], pads=[1, 1, 1, 1], count_pads=True),
+        bad("shape-mismatch", _IMAGE, kernel=[2, 2], strides=[2, 2], ceil_mode=True, count_pads=True),
     ),
 )
 def average_pool(
@@ -245,11 +231,20 @@ def average_pool(
     sweeps = sweeps_over(x, kernel, strides, dilations, pads, auto_pad, ceil_mode)
     axes = _window_axes(x)
     total = windows(x, sweeps, 0).accumulator().sum(axes)
-    if all(sweep.overhang == 0 and (count_pads or sweep.before + sweep.after == 0) for sweep in sweeps):
+    if count_pads:
+        # ONNX's reference counts what hangs over the padding, and ONNX Runtime and torch do not.
+        message = (
+            "With the padding counted, the last window must not reach past it, for runtimes differ there"
+        )
+        for sweep in sweeps:
+            x.builder.require_equal(
+                sweep.overhang, 0, message, "Turn off ceil_mode, or do not count the pads."
+            )
+    if count_pads or all(sweep.before + sweep.after + sweep.overhang == 0 for sweep in sweeps):
         count = total.constant(math.prod(kernel))
     else:
         ones = total.constant(1).broadcast([1, *x.shape[1:-1], 1])
-        count = windows(ones, sweeps, int(count_pads), overhang=0).sum(axes).maximum(1)
+        count = windows(ones, sweeps, 0).sum(axes).maximum(1)
     return (total / count).cast(x.dtype).squeeze(axes).move_axis(-1, 1)
 
 

@@ -57,7 +57,7 @@ def _count(start: Tensor, limit: Tensor, stride: float) -> Size:
         raise Error(
             "shape-overflow", f"The range from {begin} to {end} has no length.", "Give finite numbers."
         )
-    return math.ceil(count)
+    return math.ceil(float(count))
 
 
 def _as_size(x: Tensor) -> Size | None:

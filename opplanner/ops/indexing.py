@@ -28,9 +28,9 @@ def gather(x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
 
 
 def _gathered_elements(x: Array, indices: Array, axis: int) -> Array:
-    places = list(np.indices(indices.shape))
+    places = np.indices(indices.shape)
     places[axis] = indices
-    return x[tuple(places)]
+    return np.asarray(x[tuple(places)])
 
 
 @operator(
@@ -73,7 +73,7 @@ def _gathered_tuples(x: Array, indices: Array, batch_dims: int) -> Array:
 )
 def gather_nd(x: Tensor, indices: Tensor, batch_dims: int = 0) -> Tensor:
     message = f"Indices of shape {show_shape(indices.shape)} must address {show_shape(x.shape)}"
-    fix = "Give both the same batch axes, and end the indices in an axis of one coordinate for each indexed axis."
+    fix = "Give both the same batch axes, and put the coordinates on the last axis of the indices."
     depth = indices.shape[-1] if indices.rank else 0
     if not isinstance(depth, int):
         raise NeedsValue("the length of an index")

@@ -1,5 +1,7 @@
 """Linear quantization: real = (stored - zero point) · step."""
 
+from typing import Literal
+
 import numpy as np
 from pydantic import NonNegativeInt
 
@@ -41,17 +43,20 @@ def _repeated(parameter: Array | None, x: Array, axis: int, block_size: int) -> 
     return np.moveaxis(parameter.reshape([-1] + [1] * (x.ndim - 1)), 0, axis)
 
 
-def _in_precision(x: Tensor, dtype: DType) -> Tensor:
-    """Rounded to `dtype`, and ready for arithmetic."""
-    if not dtype.is_float:
-        raise Error("type-mismatch", f"Quantization does not compute in {dtype}.", "Use a float step.")
-    return x.cast(dtype).cast(DType.F32) if dtype.is_half else x.cast(dtype)
+def _computed(step: Tensor) -> Tensor:
+    if not step.dtype.is_float or step.dtype is DType.F64:
+        raise Error("type-mismatch", f"A step cannot be {step.dtype}.", "Cast it to f32.")
+    return step.cast(DType.F32)
 
 
-def _saturated(x: Tensor, step: Tensor, zero_point: Tensor, precision: DType) -> Tensor:
+def _saturated(x: Tensor, step: Tensor, zero_point: Tensor, precision: DType = DType.F32) -> Tensor:
+    def rounded(value: Tensor) -> Tensor:
+        return value.cast(precision).cast(DType.F32)
+
+    dividend, divisor = rounded(x), rounded(step)
     with x.builder.excusing(Hazard.FLOAT_OVERFLOW):
-        steps = _in_precision(_in_precision(x, precision) / _in_precision(step, precision), precision)
-    shifted = steps.apply(Prim.ROUND) + zero_point.cast(steps.dtype)
+        steps = rounded(dividend / divisor)
+    shifted = steps.apply(Prim.ROUND) + zero_point.cast(DType.F32)
     return shifted.maximum(zero_point.dtype.lowest).minimum(zero_point.dtype.highest).cast(zero_point.dtype)
 
 
@@ -87,7 +92,7 @@ def quantize(
     axis: int = 1,
     block_size: NonNegativeInt = 0,
     to: DTypeName | None = None,
-    precision: DTypeName | None = None,
+    precision: Literal["f16", "bf16"] | None = None,
 ) -> Tensor:
     zero = x.constant(0, DType(to or "u8")) if zero_point is None else zero_point
     if not zero.dtype.is_integer or zero.dtype.bits > 16 or to not in (None, zero.dtype):
@@ -95,7 +100,7 @@ def quantize(
         raise Error("type-mismatch", message, "Use one of i8, u8, i16 and u16 for both.")
     if zero_point is not None:
         zero = _spread(zero, x, axis, block_size)
-    return _saturated(x, _spread(step, x, axis, block_size), zero, DType(precision or step.dtype))
+    return _saturated(x, _spread(_computed(step), x, axis, block_size), zero, DType(precision or "f32"))
 
 
 def _dequantized(
@@ -125,7 +130,9 @@ def dequantize(
     to: DTypeName | None = None,
 ) -> Tensor:
     target = DType(to or step.dtype)
-    factor = _spread(_in_precision(step, target), x, axis, block_size)
+    if not target.is_float or target is DType.F64:
+        raise Error("type-mismatch", f"Values cannot be dequantized to {target}.", "Use f32, f16 or bf16.")
+    factor = _spread(_computed(step), x, axis, block_size)
     exact = factor.dtype if factor.dtype.holds(x.dtype) else DType.I64
     shifted = x.cast(exact)
     if zero_point is not None:
@@ -145,15 +152,14 @@ def _quantized_by_range(x: Array) -> tuple[Array, Array, Array]:
     samples=cases(
         good(reals(3, 37)), good(reals(9, lo=1)), good([0.0, 0.0]), bad("float-overflow", [-3e38, 3e38])
     ),
-    floats="stored",
     results=3,
 )
 def quantize_by_range(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     lo, hi = x.min().reshape(()).minimum(0), x.max().reshape(()).maximum(0)
     # A range of a few subnormals would give the step 0.
     step = where(hi.equals(lo), 1, ((hi - lo) / 255).maximum(x.dtype.smallest_subnormal))
-    zero_point = _saturated(-lo, step, x.constant(0, DType.U8), x.dtype)
-    return _saturated(x, step, zero_point, x.dtype), step, zero_point
+    zero_point = _saturated(-lo, step, x.constant(0, DType.U8))
+    return _saturated(x, step, zero_point), step, zero_point
 
 
 def _shifted_product(a: Array, b: Array, a_zero_point: Array | None, b_zero_point: Array | None) -> Array:

@@ -154,7 +154,7 @@ def _padded(x: Array, pads: Array, value: Array | None, axes: Array | None, mode
         *(good(_BOX, [2, 9, -1, 13], None, [0, -1], mode=mode) for mode in ("edge", "reflect", "wrap")),
         good(reals(1), [2, 2], mode="reflect"),
         bad("shape-mismatch", _BOX, [1, 1]),
-        bad("shape-mismatch", reals(2), [-3, 2]),
+        bad("shape-mismatch", reals(2), [-3, 0]),
         bad("shape-mismatch", reals(0), [1, 1], mode="edge"),
     ),
     scaled=("x", "value"),
@@ -174,13 +174,13 @@ def pad(
     filler = x.constant(0) if value is None else scalar(value, x)
     maximum = x.builder.bounds.maximum
     for axis, first, last in zip(chosen, widths, widths[len(chosen) :], strict=False):
-        kept = x.shape[axis] - maximum(-first, 0) - maximum(-last, 0)
-        x.builder.require(Compare(0, "<=", kept), "shape-mismatch", message, fix)
-        x = x.slice(axis, maximum(-first, 0), kept)
-        before, after = maximum(first, 0), maximum(last, 0)
+        before, after, cut = maximum(first, 0), maximum(last, 0), maximum(-first, 0)
         if mode == "constant":
             x = surrounded(x, axis, [(before, filler), (after, filler)])
-        elif before + after != 0:
+        kept = x.shape[axis] - cut - maximum(-last, 0)
+        x.builder.require(Compare(0, "<=", kept), "shape-mismatch", message, fix)
+        x = x.slice(axis, cut, kept)
+        if mode != "constant" and before + after != 0:
             has_source = AnyOf((Compare(1, "<=", kept), Compare(before + after, "==", 0)))
             x.builder.require(has_source, "shape-mismatch", message, fix)
             x = x.take(_sources(x, kept, before, after, mode), axis)

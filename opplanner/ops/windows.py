@@ -80,20 +80,14 @@ def channels_last(x: Tensor) -> Tensor:
     return x.move_axis(1, -1)
 
 
-def windows(
-    x: Tensor, sweeps: Sequence[Sweep], padding: float | None, overhang: float | None = None
-) -> Tensor:
+def windows(x: Tensor, sweeps: Sequence[Sweep], padding: float | None) -> Tensor:
     """[batch, *counts, *widths, channels]. A `padding` of None repeats the edge, which must then exist."""
     for axis, sweep in enumerate(sweeps, 1):
         if padding is None:
             first, last = x.slice(axis, 0, 1), x.slice(axis, x.shape[axis] - 1, 1)
         else:
             first = last = x.constant(padding)
-        if overhang is None:
-            x = surrounded(x, axis, [(sweep.before, first), (sweep.after + sweep.overhang, last)])
-        else:
-            x = surrounded(x, axis, [(sweep.before, first), (sweep.after, last)])
-            x = surrounded(x, axis, [(0, first), (sweep.overhang, x.constant(overhang))])
+        x = surrounded(x, axis, [(sweep.before, first), (sweep.after + sweep.overhang, last)])
     for axis, sweep in enumerate(sweeps, 1):
         if sweep.width == 1:
             x = x.slice(axis, 0, sweep.count, sweep.stride).unsqueeze([-1])

@@ -4,6 +4,8 @@ from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from opplanner.formats.onnx.calls import Call, Names
 from opplanner.formats.onnx.storage import Tensors
 from opplanner.ir import Array, Builder, Tensor
@@ -22,6 +24,8 @@ class Assembly:
 
     def add(self, part: Input | Constant | Node) -> None:
         """Each part comes after those that it reads."""
+        if isinstance(part, Constant):
+            _freeze(part.array)
         self.graph._add(part)
         self._untyped.append(part)
 
@@ -62,3 +66,10 @@ class Assembly:
     ) -> None:
         operator = find_operator(called)
         self.add(Node(name, operator, tuple(inputs), tuple(outputs), operator.check_attributes(given)))
+
+
+def _freeze(array: Array) -> None:
+    """Read-only through and through, which lets the analyses keep what they work out from a weight."""
+    owner: object = array
+    while isinstance(owner, np.ndarray):
+        owner.flags.writeable, owner = False, owner.base

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
+from typing import Any
 
 import networkx as nx
 from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto, defs, helper
@@ -15,17 +16,18 @@ from opplanner.ops.graph import MAX_NODES
 
 MAX_NESTING = 100
 FunctionKey = tuple[str, str, str]  # domain, name and overload
+Schema = Any  # defs.OpSchema, whose stubs leave out its functions
 
 # ONNX gave these a definition only in a later version, which means the same for what the earlier ones take.
 _UNCHANGED = {"DepthToSpace", "LeakyRelu", "PRelu", "SpaceToDepth"}
 
 
 @cache
-def schema_of(op_type: str, opset: int) -> defs.OpSchema | None:
+def schema_of(op_type: str, opset: int) -> Schema | None:
     return defs.get_schema(op_type, opset) if opset >= 1 and defs.has(op_type, opset) else None
 
 
-def defining_schema(op_type: str, opset: int) -> defs.OpSchema | None:
+def defining_schema(op_type: str, opset: int) -> Schema | None:
     """The schema whose function defines this operator, if there is one."""
     schema = schema_of(op_type, NEWEST_OPSET if op_type in _UNCHANGED else opset)
     return schema if schema and (schema.has_function or schema.has_context_dependent_function) else None
@@ -60,7 +62,7 @@ def local_functions(
     return found
 
 
-def standard_body(out: Assembly, call: Call, schema: defs.OpSchema) -> list[Call]:
+def standard_body(out: Assembly, call: Call, schema: Schema) -> list[Call]:
     defaults = {
         name: slot.default_value for name, slot in schema.attributes.items() if slot.default_value.type
     }
@@ -75,27 +77,42 @@ def standard_body(out: Assembly, call: Call, schema: defs.OpSchema) -> list[Call
     if not schema.min_input <= len(call.inputs) <= schema.max_input:
         message = f"{call.op_type} cannot have {len(call.inputs)} inputs."
         raise Error("bad-inputs", message, f"Give it from {schema.min_input} to {schema.max_input}.")
+    call = replace(call, within=call.within or call.op_type)
+    # A version's definitions all mean the same, and the oldest uses the plainest operators.
     if schema.has_function:
-        content = schema.get_function_with_opset_version(_version(schema.function_opset_versions, call))
+        content = schema.get_function_with_opset_version(min(schema.function_opset_versions))
+        first = out.typed(call.inputs[0])
+        if first is not None and first.dtype.is_half:
+            return _widened(out, call)
     else:
-        version = _version(schema.context_dependent_function_opset_versions, call)
         types = [_type_of(out, call, name).SerializeToString() for name in call.inputs]
         try:
             content = schema.get_context_dependent_function_with_opset_version(
-                version, _as_node(call).SerializeToString(), types
+                min(schema.context_dependent_function_opset_versions),
+                _as_node(call).SerializeToString(),
+                types,
             )
         except (RuntimeError, ValueError, IndexError):
             content = b""
     if not content:
         message = f"ONNX does not define {call.op_type} for these attributes and input types."
         raise Error("unsupported-operator", message, "Export it spelled out in other operators.")
-    return body(
-        out, replace(call, within=call.within or call.op_type), FunctionProto.FromString(content), defaults
+    return body(out, call, FunctionProto.FromString(content), defaults)
+
+
+def _widened(out: Assembly, call: Call) -> list[Call]:
+    """A definition that ignores dtypes is computed in f32 and rounded once, like any operator of ours."""
+    inputs = tuple(
+        out.step(call, "cast", [name], to="f32")
+        if (x := out.typed(name)) is not None and x.dtype.is_half
+        else name
+        for name in call.inputs
     )
-
-
-def _version(versions: Sequence[int], call: Call) -> int:
-    return max((version for version in versions if version <= call.opset), default=min(versions))
+    wide = out.values.fresh(f"{call.name}/f32")
+    narrowing = Call(
+        call.name, "CastLike", "", "", {"": NEWEST_OPSET}, (wide, call.inputs[0]), call.outputs, {}
+    )
+    return [replace(call, inputs=inputs, outputs=(wide,)), narrowing]
 
 
 def _as_node(call: Call) -> NodeProto:

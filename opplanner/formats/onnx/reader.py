@@ -14,7 +14,7 @@ from opplanner.formats.onnx import functions
 from opplanner.formats.onnx.assembly import Assembly
 from opplanner.formats.onnx.calls import Call, Names, call_of, live, name_of, opsets_of
 from opplanner.formats.onnx.storage import Tensors, dtype_of, load_model
-from opplanner.formats.onnx.table import NEWEST_OPSET, OLDEST_OPSET, RULES
+from opplanner.formats.onnx.table import NEWEST_OPSET, OLDEST_OPSET, rule_for
 from opplanner.ops.graph import Graph
 from opplanner.ops.nodes import Constant, Input
 
@@ -142,8 +142,8 @@ class _Translation:
                     (_unsupported(c) for c in inner if (c.domain, c.op_type, c.overload) not in self._local),
                 )
             )
-        elif call.op_type in RULES:
-            RULES[call.op_type].apply(self._out, call)
+        elif rule := rule_for(call):
+            rule.apply(self._out, call)
         elif schema := functions.defining_schema(call.op_type, call.opset):
             return functions.standard_body(self._out, call, schema)
         return []
@@ -160,7 +160,7 @@ def _unsupported(call: Call) -> str | None:
         raise Error(
             "unsupported-opset", message, f"Export it for an opset from 9 to {NEWEST_OPSET}, or update onnx."
         )
-    if call.op_type not in RULES:
+    if not rule_for(call):
         return None if functions.defining_schema(call.op_type, call.opset) else call.label
     known = min(max(call.opset, OLDEST_OPSET), NEWEST_OPSET)
     used, understood = (functions.schema_of(call.op_type, opset) for opset in (call.opset, known))

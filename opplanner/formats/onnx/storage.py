@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from google.protobuf import json_format, text_format
-from google.protobuf.message import DecodeError
+from google.protobuf import json_format, text_format  # type: ignore[import-untyped, unused-ignore]
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 from onnx import TensorProto, helper, numpy_helper
 
 from opplanner.claims.file_errors import file_errors
@@ -19,7 +19,7 @@ from opplanner.ir.builder import MAX_RANK
 MAX_FILE_BYTES = 2**31 - 1  # protobuf's own limit
 MAX_SPARSE_ELEMENTS = 2**28
 _MAPPED_FROM = 2**26  # bytes of a side file
-_DTYPES = {helper.np_dtype_to_tensor_dtype(dtype.numpy): dtype for dtype in DType}
+_DTYPES: dict[int, DType] = {helper.np_dtype_to_tensor_dtype(dtype.numpy): dtype for dtype in DType}
 _REEXPORT = "Export or download the model again."
 
 
@@ -42,6 +42,7 @@ def load_model(path: Path) -> onnx.ModelProto:
             message = f"{path} is larger than 2 GB, which no ONNX file can be."
             raise Error("limit-exceeded", message, "Save the weights in a side file.")
         content = path.read_bytes()
+    model: onnx.ModelProto
     try:
         if form in (None, "protobuf"):
             model = onnx.ModelProto.FromString(content)
@@ -92,7 +93,11 @@ class Tensors:
             )
             raise Error("bad-onnx", message, _REEXPORT) from None
         # The proofs take a bool to be 0 or 1, whatever byte the file holds.
-        return np.asarray(array.view(np.uint8) != 0) if array.dtype == bool else np.require(array, None, "AC")
+        return (
+            np.asarray(array.view(np.uint8) != 0)
+            if array.dtype == bool
+            else np.require(array, None, ["A", "C"])
+        )
 
     def _dense(self, tensor: TensorProto) -> Array:
         dtype = dtype_of(tensor.data_type).numpy
@@ -137,7 +142,7 @@ class Tensors:
 
 
 def _belongs_to(model: Path, location: str) -> bool:
-    """A link may leave the model's folder only for where the model really is, or for its Hugging Face blobs."""
+    """A link may leave the model's folder only for where the model is, or its Hugging Face blobs."""
     if os.pardir in Path(os.path.normpath(location)).parts:
         return False
     folder, target = (Path(os.path.realpath(path)) for path in (model.parent, model.parent / location))
