@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from opplanner.arithmetic.order import LANES
 from opplanner.ir import DType, Prim
@@ -18,13 +19,13 @@ from opplanner.native.sweeps import Widths, sweep, varying_terms, widths_for
 from opplanner.native.vectors import Vector, VectorEmitter
 from opplanner.schedule.loops import Loop
 from opplanner.schedule.spaces import Kind
-from opplanner.schedule.terms import Op, Term, weight_of
+from opplanner.schedule.terms import Op, Term, before_widening, weight_of
 from opplanner.schedule.views import count_of
 from opplanner.shapes import evaluate
 
 _WIDEST_STRIP = 1024  # columns, so that the lanes of a sum stay in the second-level cache
 _STRIP_UNIT = 64
-_ROWS_AT_ONCE = 4  # added to a lane between its load and its store
+_ROWS_AT_ONCE = 6  # added to a lane between its load and its store
 _WHOLE_AXIS = 1 << 62
 
 
@@ -78,6 +79,25 @@ class ColumnKernel:
             code.reduce(cursors, tile, results)
 
 
+class _MaskedRows(NamedTuple):
+    """A sum that takes whole rows or zeros. It skips the zeros."""
+
+    condition: int
+    value: int
+    tests: list[int]  # that `value` is finite: needed in skipped rows only, since the sum shows the rest
+
+
+def _masked_rows(terms: Sequence[Term], place: int, varying: set[int]) -> _MaskedRows | None:
+    choice = terms[before_widening(terms, terms[place].operands[0])]
+    if terms[place].op is not Prim.REDUCE_SUM or choice.op is not Prim.SELECT:
+        return None
+    condition, value, otherwise = choice.operands
+    if condition in varying or terms[otherwise] != Term(Op.NUMBER, choice.dtype):
+        return None
+    test = Term(Op.TEST_FINITE, choice.dtype, (value,))
+    return _MaskedRows(condition, value, [terms.index(test)] if test in terms and value in varying else [])
+
+
 class _Strip:
     def __init__(
         self,
@@ -101,6 +121,11 @@ class _Strip:
         self._widths = Widths(
             self._widths.wide, widths_for(function.target, kernel.terms, kernel.widest).narrow
         )
+        self._masked_rows = {
+            place: rows
+            for place in self._reducers
+            if (rows := _masked_rows(self._terms, place, self._varying))
+        }
         self._memory = {
             place: (function.scratch + pitch * (number * (kernel.lanes + 1) * 8)).to(reducer.dtype)
             for number, (place, reducer) in enumerate(self._reducers.items())
@@ -125,6 +150,8 @@ class _Strip:
         def write_states(e: VectorEmitter, at: Index, mask: Vector | None) -> None:
             for place, reducer in reducers.items():
                 state = [e.load(self._lane(place, 0) + at)]
+                if place in self._masked_rows and self._masked_rows[place].tests:
+                    guards.flag_unless_finite(e, state[0], mask)
                 state += (
                     [e.load(self._lane(place, self._lanes) + at), height(e)] if reducer.fields > 1 else []
                 )
@@ -132,7 +159,10 @@ class _Strip:
                     home = cursors[self._terms[place].slot] + (tile * len(state) + field) * results
                     home.ahead(at).store(e, value, mask)
 
-        self._accumulate(effects_of(self._terms), around_mean=False)
+        moved = {test for rows in self._masked_rows.values() for test in rows.tests}
+        self._accumulate(
+            [place for place in effects_of(self._terms) if place not in moved], around_mean=False
+        )
         narrow = Widths(self._widths.narrow, self._widths.narrow)
         if Prim.REDUCE_M2 in prims:
             sweep(function, self._width, narrow, find_means)
@@ -153,13 +183,9 @@ class _Strip:
                     total.set(e.load(self._lane(place, lane) + at).value)
             with function.loop(block + lane, (block + block_rows).minimum(self._height), lanes) as row:
                 access = self._access(e, self._row_at(row), at, mask, effects)
-                for place, reducer in reducers.items():
-                    x = access.value(self._terms[place].operands[0])
-                    if around_mean:
-                        x = squared_distance(e, x, e.load(self._lane(place, lanes) + at))
-                    x = reducer.combine(e, Vector(sums[place].get(), x.dtype), reducer.masked(e, x, mask))
-                    sums[place].set(x.value)
-                    access.set(place, x)
+                for place in reducers:
+                    mean = e.load(self._lane(place, lanes) + at) if around_mean else None
+                    self._add(access, place, sums[place], mean)
                 access.run(effects)
             for place, total in sums.items():
                 e.store(Vector(total.get(), reducers[place].dtype), self._lane(place, lane) + at)
@@ -170,6 +196,29 @@ class _Strip:
         ):
             sweep(function, self._width, self._widths, add_rows)
         self._fold(height.minimum(lanes))
+
+    def _add(self, access: Access, place: int, total: Cell, mean: Vector | None) -> None:
+        e, reducer, terms = access.emitter, self._reducers[place], self._terms
+
+        def add(access: Access, source: int) -> None:
+            x = access.value(terms[place].operands[0])
+            x = reducer.masked(e, squared_distance(e, x, mean) if mean else x, access.mask)
+            combine = reducer.add_by_fma if terms[source].op is Op.LOAD else reducer.combine
+            access.set(place, combine(e, Vector(total.get(), x.dtype), x))
+            total.set(access.value(place).value)
+
+        if (rows := self._masked_rows.get(place)) is None:
+            add(access, before_widening(terms, terms[place].operands[0]))
+            return
+        with e.builder.if_else(e.any(access.values[rows.condition])) as (kept, skipped):
+            with kept:
+                branch = access.branch()
+                branch.set(rows.condition, e.constant(1, DType.BOOL))
+                if terms[rows.value].op is Op.LOAD:
+                    branch.set(rows.value, access.load_again(rows.value))
+                add(branch, rows.value)
+            with skipped:
+                access.branch().run(rows.tests)
 
     def _access(
         self, e: VectorEmitter, cursors: Sequence[Cursor], at: Index, mask: Vector | None, effects: list[int]
@@ -183,20 +232,24 @@ class _Strip:
         return access
 
     def _fold(self, used: Index) -> None:
-        """A lane that no row reached holds the identity, which changes no bit."""
-        function, e = self._function, VectorEmitter(self._function, self._widths.narrow)
-        halves = Cell(function, function.index(self._lanes // 2).value)
-        with function.repeat() as go_on_if:
-            half = Index(function.builder, halves.get())
-            go_on_if(half > 0)
-            with (
-                function.loop(0, (used - half).minimum(half)) as lane,
-                function.loop(0, self._width, e.lanes) as at,
-            ):
-                for place, reducer in self._reducers.items():
-                    near, far = (self._lane(place, row) + at for row in (lane, lane + half))
-                    e.store(reducer.combine(e, e.load(near), e.load(far)), near)
-            halves.set((half // 2).value)
+        """A lane that no row reached stands for the identity."""
+        e = VectorEmitter(self._function, self._widths.narrow)
+        if self._lanes == 1:
+            return
+        with (
+            self._function.loop(used, self._lanes) as lane,
+            self._function.loop(0, self._width, e.lanes) as at,
+        ):
+            for place, reducer in self._reducers.items():
+                e.store(reducer.identity(e), self._lane(place, lane) + at)
+        with self._function.loop(0, self._width, e.lanes) as at:
+            for place, reducer in self._reducers.items():
+                lanes = [e.load(self._lane(place, lane) + at) for lane in range(self._lanes)]
+                while (half := len(lanes) // 2) > 0:
+                    lanes = [
+                        reducer.combine(e, a, b) for a, b in zip(lanes[:half], lanes[half:], strict=True)
+                    ]
+                e.store(lanes[0], self._lane(place, 0) + at)
 
 
 def column_launch(step: Loop, machine: Machine) -> Launch:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
+from typing import Self
 
 from opplanner.arithmetic.definitions import exp_of_nonpositive
 from opplanner.ir import DType, Prim
@@ -12,6 +14,9 @@ from opplanner.native import guards
 from opplanner.native.function import Index, Pointer, word
 from opplanner.native.vectors import Vector, VectorEmitter
 from opplanner.schedule.terms import EFFECTS, Op, Term
+
+
+_TESTS = EFFECTS - {Op.STORE}
 
 
 def needed_terms(terms: Sequence[Term], roots: Iterable[int], known: Container[int]) -> list[int]:
@@ -23,7 +28,10 @@ def needed_terms(terms: Sequence[Term], roots: Iterable[int], known: Container[i
             if operand not in seen and operand not in known:
                 seen.add(operand)
                 stack.append(operand)
-    return sorted(seen)
+    # A test follows its operands at once, so that they need not stay in registers.
+    return sorted(
+        seen, key=lambda place: (max(terms[place].operands) if terms[place].op in _TESTS else place, place)
+    )
 
 
 def inputs_of(terms: Sequence[Term], place: int) -> tuple[int, ...]:
@@ -87,6 +95,12 @@ class Evaluation:
     def set(self, place: int, value: Vector) -> None:
         self.values[place] = value
         self._done.add(place)
+
+    def branch(self) -> Self:
+        """A copy for code that may not run, whose values must not be used after it."""
+        other = copy(self)
+        other.values, other._done = dict(self.values), set(self._done)
+        return other
 
     def skip(self, places: Iterable[int]) -> None:
         """Another evaluation has run these."""
@@ -185,6 +199,8 @@ class Access(Evaluation):
         e = self.emitter
         if term.op is Op.POSITION:
             return self._position(*map(self.value, term.operands))
+        if term.op is Prim.CAST and term.dtype is DType.F64 and self.terms[term.operands[0]].op is Op.LOAD:
+            return e.cast(self.load_again(term.operands[0]), term.dtype)
         if term.op not in (Op.OFFSET, Op.FETCH):
             return super()._compute(term)
         cursor = self._cursors[term.slot].ahead(self._at)
@@ -196,6 +212,13 @@ class Access(Evaluation):
                 e, self.mask
             )
         return e.gather(cursor.pointer, e.apply(Prim.ADD, offset, cursor.offsets(e)), self.mask)
+
+    def load_again(self, place: int) -> Vector:
+        """A load that LLVM cannot share with another. x86 widens from memory twice as fast as from a register."""
+        cursor = self._cursors[self.terms[place].slot]
+        if cursor.step != 1:
+            return self.value(place)
+        return (cursor + self.emitter.function.opaque_zero()).ahead(self._at).load(self.emitter, self.mask)
 
     def _position(self, index: Vector, size: Vector) -> Vector:
         e = self.emitter

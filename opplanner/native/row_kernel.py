@@ -49,6 +49,11 @@ class RowKernel:
         sizes = [function.next_index() for _ in range(self.axes)]
         views = Views(function, self.slots, self.axes)
         code = RowCode(function, self.plan, self.length or length, function.scratch, pitch)
+
+        def next_row(cursors: Sequence[Cursor]) -> dict[int, Pointer]:
+            """In a single pass memory is read steadily, and the CPU sees what comes next by itself."""
+            return views.next_row(cursors, self.axes - 1) if self.axes and len(self.plan.passes) > 1 else {}
+
         first = function.task * rows_per_task
         stop = (first + rows_per_task).minimum(rows)
         if (streams := self.streams(function.target)) > 1:
@@ -57,12 +62,10 @@ class RowKernel:
             with function.loop(first, first + apart) as row:
                 numbers = [(row + apart * stream).minimum(stop - 1) for stream in range(streams)]
                 starts = [views.moved(views.cursors, number, sizes) for number in numbers]
-                code.run_together([Row(cursors, _further_on(cursors)) for cursors in starts])
+                code.run_together([Row(c, next_row(c) or _further_on(c)) for c in starts])
             return
         with views.each_row(first, stop, sizes) as cursors:
-            # In a single pass memory is read steadily, and the CPU sees what comes next by itself.
-            looks_ahead = self.axes and len(self.plan.passes) > 1
-            code.run_together([Row(cursors, views.next_row(cursors, self.axes - 1) if looks_ahead else {})])
+            code.run_together([Row(cursors, next_row(cursors))])
 
 
 def _further_on(cursors: Sequence[Cursor]) -> dict[int, Pointer]:

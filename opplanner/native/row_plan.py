@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -15,11 +15,13 @@ from opplanner.native.reducers import Reducer
 from opplanner.native.sweeps import LIGHT, varying_terms
 from opplanner.native.target import Target
 from opplanner.schedule.loops import fields_of, tile_of
-from opplanner.schedule.terms import Op, Term, weight_of
+from opplanner.schedule.terms import Op, Term, before_widening, weight_of
 
 Length = TypeVar("Length", int, Index)
 
 _MOST_STREAMS = 3
+_PAIRED_LENGTH = 1024  # two such rows, and what is kept of them, fit the first-level cache
+_PAIRED_WEIGHT = 64  # beyond it the wait between passes does not show, and the code would double
 _WORTH_KEEPING = 4  # instructions: a value that takes fewer is computed again in a later pass
 _SLACK = 64  # elements after each row in scratch, so that no access there needs a mask
 
@@ -28,7 +30,7 @@ _SLACK = 64  # elements after each row in scratch, so that no access there needs
 class Pass:
     reductions: list[int]
     effects: list[int]
-    scans: list[int]
+    values: list[int]  # computed for later passes: scans, and what is costly
 
 
 class RowPlan:
@@ -44,10 +46,11 @@ class RowPlan:
         self.last_effects = [place for place in effects_of(terms) if place not in self.varying]
         self.finite_extremes: set[int] = set()  # reductions that test their operand
         self.kept: dict[int, int] = {}  # by the pass that computes it
-        self._divide()
-        self.stored_slots = {term.slot for term in terms if term.op is Op.STORE}
-        self.weights = [0] * len(self.passes)
-        self._choose_kept(steps)
+        self.weights: list[int] = []  # of the passes
+        self.stored_slots = {term.slot for term in terms if term.op is Op.STORE and steps[term.slot] != 0}
+        costs = self._costs(steps)
+        self._divide(costs)
+        self._choose_kept(costs)
         # The longest pass has the time to wait for memory.
         self.prefetching = max(range(len(self.passes)), key=self.weights.__getitem__, default=0)
 
@@ -67,65 +70,81 @@ class RowPlan:
         return sum(self.bytes_of(place, length) for place in self.in_scratch)
 
     def streams(self, target: Target) -> int:
-        """How many rows to reduce side by side. One row alone waits for its own additions, and for memory."""
-        if len(self.passes) != 1 or self.weights[0] > LIGHT or self.longest < 2 * _SLACK:
+        """How many rows to take at a time. One row alone waits for its own additions, and for memory."""
+        if self.longest < 2 * _SLACK or not any(step.reductions for step in self.passes):
             return 1
-        (step,) = self.passes
-        if not step.reductions or any(self.terms[place].op is Op.STORE for place in step.effects):
-            return 1
-        reducers = {place: Reducer.of(self.terms, place) for place in step.reductions}
-        lanes = LANES * 64 // target.vector_bits
-        registers = sum(
-            lanes if r.is_ordered else 3 if self.is_extreme(p) else 1 for p, r in reducers.items()
-        )
-        return min(max((target.registers - 4) // registers, 1), _MOST_STREAMS)
+        if len(self.passes) > 1:
+            return 2 if self.longest <= _PAIRED_LENGTH and sum(self.weights) <= _PAIRED_WEIGHT else 1
+        return 1 if self.stored_slots else self.side_by_side(0, target)
 
-    def _divide(self) -> None:
-        terms = self.terms
-        stages: list[int] = []
-        for term in terms:
-            stages.append(max((stages[x] for x in term.operands), default=0) + (term.op in REDUCTIONS))
-        effects = [place for place in effects_of(terms) if place in self.varying]
-        reductions = [place for place, term in enumerate(terms) if term.op in REDUCTIONS]
-        scans = [place for place, term in enumerate(terms) if term.op is Prim.CUMSUM]
-        for place in filter(self.is_extreme, reductions):
-            test = Term(Op.TEST_FINITE, terms[place].dtype, terms[place].operands)
-            if test in terms and terms.index(test) in effects:
-                effects.remove(terms.index(test))
-                self.finite_extremes.add(place)
-        for stage in range(max(stages, default=0) + 1):
-            due = [place for place in reductions if stages[place] == stage + 1]
-            moments = [place for place in due if terms[place].op is Prim.REDUCE_M2]
-            now = ([p for p in places if stages[p] == stage] for places in (effects, scans))
-            plain = Pass([p for p in due if p not in moments], *now)
-            self.passes += [plain] * bool(self.roots(plain)) + [Pass([p], [], []) for p in moments]
+    def side_by_side(self, number: int, target: Target) -> int:
+        """How many rows can share the loop of a pass, with all their lanes in registers."""
+        if self.weights[number] > LIGHT or not self.passes[number].reductions:
+            return 1
+        registers = 0
+        for place in self.passes[number].reductions:
+            reducer = Reducer.of(self.terms, place)
+            lanes = LANES * 64 // target.vector_bits + (reducer.prim is Prim.REDUCE_M2)
+            registers += lanes if reducer.is_ordered else 3 if self.is_extreme(place) else 1
+        return min(max((target.registers - 4) // registers, 1), _MOST_STREAMS)
 
     def is_extreme(self, place: int) -> bool:
         term = self.terms[place]
         return term.dtype.is_float and term.op in (Prim.REDUCE_MAX, Prim.REDUCE_MIN)
 
     def roots(self, step: Pass) -> list[int]:
-        return [*step.effects, *step.scans, *(self.terms[place].operands[0] for place in step.reductions)]
+        return [*step.effects, *step.values, *(self.terms[place].operands[0] for place in step.reductions)]
 
-    def _choose_kept(self, steps: Sequence[int | None]) -> None:
+    def _divide(self, costs: Mapping[int, int]) -> None:
         terms = self.terms
+        stages: list[int] = []
+        for term in terms:
+            stages.append(max((stages[x] for x in term.operands), default=0) + (term.op in REDUCTIONS))
+        effects = [place for place in effects_of(terms) if place in self.varying]
+        reductions = [place for place, term in enumerate(terms) if term.op in REDUCTIONS]
+        for place in filter(self.is_extreme, reductions):
+            test = Term(Op.TEST_FINITE, terms[place].dtype, terms[place].operands)
+            if test in terms and terms.index(test) in effects:
+                effects.remove(terms.index(test))
+                self.finite_extremes.add(place)
+        for stage in range(max(stages, default=0) + 1):
+            scans = [
+                place for place, term in enumerate(terms) if (term.op, stages[place]) == (Prim.CUMSUM, stage)
+            ]
+            first, later = Pass([], [place for place in effects if stages[place] == stage], scans), []
+            for place in (place for place in reductions if stages[place] == stage + 1):
+                summed = before_widening(terms, terms[place].operands[0])
+                # Widening a costly value as it is made lengthens its chain; from scratch it is quick.
+                is_costly = Reducer.of(terms, place).is_ordered and costs.get(summed, 0) > LIGHT
+                first.values += [summed] * is_costly
+                if is_costly or terms[place].op is Prim.REDUCE_M2:
+                    later.append(Pass([place], [], []))
+                else:
+                    first.reductions.append(place)
+            self.passes += [first, *later] if self.roots(first) else later
+
+    def _choose_kept(self, costs: Mapping[int, int]) -> None:
         first: dict[int, int] = {}
-        costs: dict[int, int] = {}
-        for place in sorted(self.varying):
-            term = terms[place]
-            must_keep = term.op is Prim.CUMSUM or (term.op is Op.LOAD and steps[term.slot] != 1)
-            own = _WORTH_KEEPING if must_keep else weight_of(term.op)
-            costs[place] = min(own + sum(costs.get(x, 0) for x in set(term.operands)), _WORTH_KEEPING)
         for number, step in enumerate(self.passes):
             stack, seen = self.roots(step), set()
+            self.weights.append(0)
             while stack:
                 if (place := stack.pop()) in seen or place not in self.varying or place in self.kept:
                     continue
                 seen.add(place)
-                term = terms[place]
-                widens = term.op is Prim.CAST and term.dtype.bits > terms[term.operands[0]].dtype.bits
-                if first.setdefault(place, number) < number and costs[place] >= _WORTH_KEEPING and not widens:
+                is_done = first.setdefault(place, number) < number
+                if is_done and costs[place] >= _WORTH_KEEPING and before_widening(self.terms, place) == place:
                     self.kept[place] = first[place]
                 else:
-                    stack += inputs_of(terms, place)
-                    self.weights[number] += weight_of(term.op)
+                    stack += inputs_of(self.terms, place)
+                    self.weights[number] += weight_of(self.terms[place].op)
+
+    def _costs(self, steps: Sequence[int | None]) -> dict[int, int]:
+        """Of computing each varying term afresh, up to a limit."""
+        costs: dict[int, int] = {}
+        for place in sorted(self.varying):
+            term = self.terms[place]
+            must_keep = term.op is Prim.CUMSUM or (term.op is Op.LOAD and steps[term.slot] != 1)
+            own = _WORTH_KEEPING if must_keep else weight_of(term.op)
+            costs[place] = min(own + sum(costs.get(x, 0) for x in set(term.operands)), LIGHT + 1)
+        return costs

@@ -13,7 +13,7 @@ from opplanner.native.reducers import Accumulator, Extreme, Reducer, Scanner, sq
 from opplanner.native.row_plan import RowPlan
 from opplanner.native.sweeps import sweep, widths_for
 from opplanner.native.vectors import Vector, VectorEmitter
-from opplanner.schedule.terms import Op
+from opplanner.schedule.terms import Op, before_widening
 
 
 class Row(NamedTuple):
@@ -56,7 +56,9 @@ class RowCode:
                 _Stream(*row, Access(VectorEmitter(self.function, 1), plan.terms, row.cursors), memory)
             )
         for number in range(len(plan.passes)):
-            _PassCode(self, number, streams).run()
+            is_shared = plan.side_by_side(number, self.function.target) >= len(streams)
+            for together in [streams] if is_shared else [[stream] for stream in streams]:
+                _PassCode(self, number, together).run()
         for stream in streams:
             stream.scalars.run(plan.last_effects)
 
@@ -74,8 +76,10 @@ class _PassCode:
         used = [*self._roots, *(x for place in needed for x in inputs_of(terms, place))]
         self._loaded = sorted(at_hand.intersection(used))
         self._reducers = {place: Reducer.of(terms, place) for place in step.reductions}
+        scans = [place for place in step.values if terms[place].op is Prim.CUMSUM and place not in at_hand]
         self._scanners = [
-            {place: Scanner(row.function, Reducer.of(terms, place)) for place in step.scans} for _ in streams
+            {place: Scanner(row.function, Reducer.of(terms, place)) for place in sorted(set(scans))}
+            for _ in streams
         ]
         self._is_ordered = any(reducer.is_ordered for reducer in self._reducers.values())
         self._prefetches = number == plan.prefetching
@@ -129,8 +133,8 @@ class _PassCode:
         def accumulator(place: int) -> Accumulator | Extreme:
             if plan.is_extreme(place):
                 return Extreme(lanes, self._reducers[place], place in plan.finite_extremes)
-            summed = terms[terms[place].operands[0]]
-            is_bare = summed.op is Prim.CAST and terms[summed.operands[0]].op is Op.LOAD and not means
+            summed = before_widening(terms, terms[place].operands[0])
+            is_bare = terms[summed].op is Op.LOAD or summed in self._loaded
             return Accumulator(lanes, self._reducers[place], by_fma=is_bare)
 
         sums = [{place: accumulator(place) for place in self._reducers} for _ in self._streams]

@@ -10,11 +10,12 @@ from dataclasses import replace
 import numpy as np
 
 from opplanner.ir import DType, Prim, Range, Var, faults_of
-from opplanner.ir.primitives import REDUCTIONS, SOURCES, VIEWS
+from opplanner.ir.primitives import POINTWISE, REDUCTIONS, SOURCES, VIEWS
 from opplanner.ir.program import needed_for
 from opplanner.schedule.guarding import Test, plan_tests
 from opplanner.schedule.guards import Guards
-from opplanner.schedule.views import View, count_of
+from opplanner.schedule.matmul_layout import storage_order
+from opplanner.schedule.views import View, count_of, dense_strides
 from opplanner.shapes import Bounds, Shape, Size
 
 _SMALL_CONSTANT = 1 << 16
@@ -31,6 +32,10 @@ def identity_of(prim: Prim, dtype: DType) -> float:
     if prim is Prim.REDUCE_MIN:
         return math.inf if dtype.is_float else dtype.highest
     return int(prim is Prim.REDUCE_PROD)
+
+
+def widens(var: Var) -> bool:
+    return var.prim is Prim.CAST and var.dtype.bits > var.operands[0].dtype.bits
 
 
 class Flow:
@@ -55,13 +60,13 @@ class Flow:
         self.fixed: set[Var] = set()
         self._views: dict[Var, View] = {}
         self._reads: dict[Var, tuple[View, ...]] = {}
-        self._copies: dict[Var, View] = {}
+        self._products: set[Var] = set()  # and what is made of them pointwise
         self._fold = fold
 
         outputs = list(outputs)
         conditions = [check.condition for check in guards.checks if isinstance(check.condition, Var)]
         order = needed_for([*outputs, *conditions, *guards.hazards, *ranges])
-        tests = plan_tests(order, outputs, guards, ranges, bounds)
+        tests = self._planned = plan_tests(order, outputs, guards, ranges, bounds)
         places: dict[Var, list[int]] = defaultdict(list)
         for place, var in enumerate(outputs):
             places[var].append(place)
@@ -79,13 +84,6 @@ class Flow:
     def reads(self, var: Var) -> tuple[View, ...]:
         """One view for each operand. Those of a GATHER have its result's shape, and the first is its table."""
         return self._reads[var]
-
-    def dense(self, var: Var) -> View:
-        """A row-major view of `var`, copied if it must be. The copy is made when a step first reads it."""
-        view = self.view(var)
-        if not view.is_dense and var not in self._copies:
-            self._copies[var] = View.of(self._copy(var, listed=False))
-        return self._copies.get(var, view)
 
     def is_fixed(self, view: View) -> bool:
         """Whether the base's elements are known before the first run."""
@@ -128,8 +126,38 @@ class Flow:
             self._views[var] = replace(self._views[var], base=self._copy(var.operands[0]))
         elif var.prim is Prim.CONCAT:
             self._concatenate(var)
+        elif var.prim is Prim.GATHER:
+            self._list(var, self._gather(var, operands))
+        elif perm := self._product_order(var, operands):
+            self._list(var, tuple(view.transpose(perm) for view in operands))
+            shape = tuple(var.shape[axis] for axis in perm)
+            self._views[var] = View(var, shape, dense_strides(shape)).transpose(
+                tuple(np.argsort(perm).tolist())
+            )
         else:
-            self._list(var, self._gather(var, operands) if var.prim is Prim.GATHER else operands)
+            self._list(var, operands)
+        if var.prim is Prim.MATMUL or (
+            var.prim in POINTWISE and any(x.base in self._products for x in operands)
+        ):
+            self._products.add(var)
+
+    def _product_order(self, var: Var, operands: tuple[View, ...]) -> tuple[int, ...]:
+        """The axes in the order of memory, for pointwise work on a transposed product, such as a convolution.
+
+        Done in that order it joins the product's kernel. Conditions and what they select keep the plain order,
+        in which tests pair their elements, and so does a widening, which belongs with its reader.
+        """
+        if var.prim not in POINTWISE or var.dtype is DType.BOOL or widens(var):
+            return ()
+        full = [x for x in operands if count_of(x.base.shape) == count_of(var.shape)]
+        if not any(x.base in self._products for x in full) or any(
+            t.only_where for t in self._planned.get(var, ())
+        ):
+            return ()
+        order, *others = map(storage_order, full)
+        if order is None or order == sorted(order) or any(other != order for other in others):
+            return ()
+        return (*(axis for axis in range(len(var.shape)) if axis not in order), *order)
 
     def _is_worth_folding(self, var: Var, operands: tuple[View, ...]) -> bool:
         """What is much larger than its sources, such as a broadcast, is cheaper to compute where it is used."""

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from opplanner.arithmetic.order import TILE
 from opplanner.ir import Prim, Var
 from opplanner.ir.primitives import REDUCTIONS
-from opplanner.schedule.flow import Flow
+from opplanner.schedule.flow import Flow, widens
 from opplanner.schedule.spaces import NO_CUTS, Cuts, Kind, Space, cuts_of, nested
 from opplanner.schedule.step import Step
 from opplanner.schedule.terms import weight_of
@@ -80,8 +80,6 @@ class Grouping:
                 self._join(
                     self._start(Space(Kind.POINTWISE, count_of(view.base.shape))), [view.base], NO_CUTS
                 )
-            elif view.base.prim is Prim.RESHAPE and view.base.operands and view.base not in self._cuts:
-                self._wait(view.base)  # from `Flow.dense`
             self._place(view.base)
         self.homes.update((view.base, len(self.order)) for view in step.writes)
         self.order.append(step)
@@ -97,7 +95,7 @@ class Grouping:
 
     def _is_waiting(self, var: Var) -> bool:
         # It is cheaper to widen a value again than to store the wider one.
-        return var in self._cuts and (var not in self.homes or _widens(var))
+        return var in self._cuts and (var not in self.homes or widens(var))
 
     def _waiting_operands(self, var: Var) -> list[Var]:
         table = self.table_of(var)
@@ -123,7 +121,7 @@ class Grouping:
     def _detach(self, var: Var) -> None:
         """Have `var` read its operands from memory, in their narrowest form."""
         for operand in self._waiting_operands(var):
-            while _widens(operand) and (earlier := self._waiting_operands(operand)):
+            while widens(operand) and (earlier := self._waiting_operands(operand)):
                 self._cuts[operand], operand = NO_CUTS, earlier[0]
             self._place(operand)
             self._cuts.pop(operand, None)
@@ -252,7 +250,3 @@ def _fit(group: Group, root: Var, space: Space, cuts: Cuts) -> tuple[Space, Cuts
     ):
         return None
     return (own, cuts) if own.allows(cuts | group.cuts) else None
-
-
-def _widens(var: Var) -> bool:
-    return var.prim is Prim.CAST and var.dtype.bits > var.operands[0].dtype.bits

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum, auto
 from typing import TYPE_CHECKING, NamedTuple
@@ -57,6 +57,13 @@ class Term(NamedTuple):
     slot: int = -1
     bits: int = 0
     range: Range | None = None
+
+
+def before_widening(terms: Sequence[Term], place: int) -> int:
+    """The term that this one is a wider copy of, or else itself."""
+    term = terms[place]
+    widens = term.op is Prim.CAST and term.dtype.bits > terms[term.operands[0]].dtype.bits
+    return term.operands[0] if widens else place
 
 
 @dataclass(frozen=True)
