@@ -14,7 +14,6 @@ from opplanner.native.matmul_blocks import evenly, wanted_tasks
 from opplanner.native.matmul_calls import write
 from opplanner.native.matmul_operands import (
     Arguments,
-    Block,
     Engine,
     Epilogue,
     Formula,
@@ -26,10 +25,11 @@ from opplanner.native.matmul_operands import (
 )
 from opplanner.native.matmul_tiles import Tile
 from opplanner.native.row_plan import RowPlan
-from opplanner.native.rows import RowCode
+from opplanner.native.rows import Row, RowCode
 from opplanner.schedule.matmul import AttentionStep
 from opplanner.shapes import MAX_ELEMENTS, evaluate_shape
 
+_ROWS_TOGETHER = 2  # so that one row's reductions end while the other's work goes on
 _SCORES = 1 << 12  # at a time: with their weights they fit the first-level cache
 _FEWEST_TILES, _MOST_TILES = 4, 16  # of rows at a time
 
@@ -59,7 +59,7 @@ def launch(step: AttentionStep, machine: Machine) -> Launch:
         for columns in (n, n, width):
             arguments.block(rows, columns)
         arguments.room(rows, DType.I64)
-        arguments.room(kernel.plan.scratch_bytes(n), DType.U8)
+        arguments.room(kernel.plan.scratch_bytes(n) * _ROWS_TOGETHER, DType.U8)
         arguments.streams(step.rows.reads, rows)
         arguments.streams(outputs, rows)
         return arguments.work(batch * divide_up(m, share))
@@ -83,20 +83,25 @@ class Attention:
         engine = Engine(function, DType.F32)
         m, k, n, width, share, most_rows, cuts = (function.next_index() for _ in range(7))
         queries, keys, values = Left(engine, self.packs_queries), Right(engine), Right(engine)
-        scores, weights, mixed = Block(engine), Block(engine), Block(engine)
+        scores, weights, mixed = engine.block(), engine.block(), engine.block()
         lines, row_code = engine.room(DType.I64), RowCode(function, self.plan, n, engine.room(DType.U8))
         streams, epilogue = Streams(engine, self.rows), Epilogue(engine, self.epilogue)
 
         item, top = function.task // cuts, function.task % cuts * share
         end = item * m + (top + share).minimum(m)
-        key_panels, value_panels = keys.panels(item, 0, k, 0, n), values.panels(item, 0, n, 0, width)
+        keys.seek(item, 0, n)
+        values.seek(item, 0, width)
+        key_panels, value_panels = keys.panels(0, k), values.panels(0, n)
         with function.loop(0, most_rows) as line:
             write(lines + line, line * weights.stride)
         with function.loop(item * m + top, end, most_rows) as row:
             rows = (end - row).minimum(most_rows)
             engine.product(queries.rows(row, rows, 0, k), key_panels, k, n, scores)
             streams_at = streams.of_block(row, rows, 0)
-            with function.loop(0, rows) as line:
-                row_code.run([scores.line(line), *streams_at(line), weights.line(line)])
+            with function.loop(0, rows, _ROWS_TOGETHER) as first:
+                together = [(first + later).minimum(rows - 1) for later in range(_ROWS_TOGETHER)]
+                row_code.run_together(
+                    [Row([scores.line(line), *streams_at(line), weights.line(line)], {}) for line in together]
+                )
             engine.product(Rows(weights.start, lines, rows), value_panels, n, width, mixed)
             epilogue.finish(mixed, row, rows, 0, width)

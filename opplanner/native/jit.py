@@ -90,6 +90,9 @@ def object_code(text: str, target: Target) -> bytes:
 @cache
 def _machine(target: Target) -> Any:
     _initialize()
+    if target.triple != llvm.get_process_triple():
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
     return llvm.Target.from_triple(target.triple).create_target_machine(
         target.cpu, target.features, opt=2, reloc="pic", codemodel="small"
     )
@@ -97,8 +100,8 @@ def _machine(target: Target) -> Any:
 
 @cache
 def _initialize() -> None:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
 
 
 @cache

@@ -7,15 +7,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from opplanner.ir import Array, DType, Prim
-from opplanner.native import attention
+from opplanner.native import attention, matmul_depthwise
 from opplanner.native.function import Cell, Function, Index, Pointer
 from opplanner.native.launch import Launch, Machine, Work, divide_up
-from opplanner.native.matmul_blocks import blocks_of
+from opplanner.native.matmul_blocks import Source, blocks_of, goes_down_first
 from opplanner.native.matmul_calls import read
 from opplanner.native.matmul_operands import (
     Arguments,
     Axes,
-    Block,
     Engine,
     Epilogue,
     Formula,
@@ -32,13 +31,17 @@ from opplanner.schedule.matmul_layout import Matrices
 from opplanner.schedule.views import View, count_of, dense_strides
 from opplanner.shapes import evaluate_shape
 
-_packed_weights: weakref.WeakValueDictionary[tuple[View, int, Tile], Array] = weakref.WeakValueDictionary()
+_packed_weights: weakref.WeakValueDictionary[tuple[View, int, int, Tile], Array] = (
+    weakref.WeakValueDictionary()
+)
 
 
 def launches(step: Step, machine: Machine) -> list[Launch]:
     if isinstance(step, AttentionStep):
         return [attention.launch(step, machine)]
     assert isinstance(step, MatmulStep)
+    if matmul_depthwise.fits(step):
+        return [matmul_depthwise.launch(step, machine)]
     dtype, right = step.left.view.dtype, step.right
     tile, streams = Tile.of(machine.target, dtype), (*step.epilogue.reads, step.result)
     left, extent = step.left, step.extent
@@ -52,14 +55,19 @@ def launches(step: Step, machine: Machine) -> list[Launch]:
         guards_overflow=step.guards_overflow,
         epilogue=Formula.of(step.epilogue, step.result),
     )
-    threads = machine.threads
+    threads, is_turned = (
+        machine.threads,
+        right.column_stride != 1 and right.rows[-1:] and right.rows[-1][1] == 1,
+    )
+    source = Source.PANELS if weights else Source.COLUMNS if is_turned else Source.ROWS
 
     def work(sizes: Mapping[str, int]) -> Work:
         batch, m, k, n = evaluate_shape(extent, sizes)
-        blocks = blocks_of(batch, m, k, n, tile, threads, kernel.packs_right)
+        blocks = blocks_of(batch, m, k, n, tile, threads, source)
         down, across = divide_up(m, blocks.rows), divide_up(n, blocks.columns)
         arguments = Arguments(dtype, tile, sizes)
         arguments.add(m, k, n, *blocks, down, across)
+        arguments.add(*((1, down) if goes_down_first(m, k, n) else (across, 1)))
         arguments.left(left, kernel.packs_left, blocks.rows, blocks.depth)
         if weights is None:
             arguments.right(right, blocks.depth, blocks.columns)
@@ -88,7 +96,7 @@ def _weights(step: MatmulStep, machine: Machine, tile: Tile) -> tuple[Array, Mat
     matrix = k * tile.padded(n)
     if count * matrix > max(2 * stored, 1 << 16):  # mostly padding, or a view that repeats its elements
         return None
-    if (panels := _packed_weights.get(key := (view, k, tile))) is None:
+    if (panels := _packed_weights.get(key := (view, k, n, tile))) is None:
         if (elements := machine.constant(view)) is None:
             return None
         panels = _packed_weights[key] = packed(elements.reshape(count, k, n), tile)
@@ -110,31 +118,33 @@ class Matmul:
     def emit(self, function: Function) -> None:
         engine = Engine(function, self.dtype)
         m, k, n, most_rows, most_steps, most_columns, down, across = (function.next_index() for _ in range(8))
+        row_pitch, column_pitch = function.next_index(), function.next_index()  # in tasks
         left = Left(engine, self.packs_left)
         if self.packs_right:
             right = Right(engine)
         else:
             weights, stack = function.next_pointer(self.dtype), Axes(engine)
-        block, epilogue = Block(engine), Epilogue(engine, self.epilogue)
+        block, epilogue = engine.block(), Epilogue(engine, self.epilogue)
         bound = _SumBound(engine) if self.guards_overflow else None
 
-        item, top = function.task // across // down, function.task // across % down * most_rows
+        item, top = function.task // across // down, function.task // row_pitch % down * most_rows
         row, rows = item * m + top, (m - top).minimum(most_rows)
-        column = function.task % across * most_columns
+        column = function.task // column_pitch % across * most_columns
         columns = (n - column).minimum(most_columns)
+        if self.packs_right:
+            right.seek(item, column, columns)
+        else:
+            matrix = weights + read(stack.offsets(item, 1))
         with function.loop(0, k.maximum(1), most_steps) as step:
             steps = (k - step).minimum(most_steps)
             a = left.rows(row, rows, step, steps)
             if self.packs_right:
-                panels = upcoming = right.panels(item, step, steps, column, columns)
+                panels = upcoming = right.panels(step, steps)
                 depth, first_step = steps, function.index(0)
             else:
-                matrix = weights + read(stack.offsets(item, 1))
                 panels, depth, first_step = matrix + column * k, k, step
-                deeper, beside = (
-                    panels + (step + steps) * engine.tile.width,
-                    matrix + (column + columns) % n * k,
-                )
+                deeper = panels + (step + steps) * engine.tile.width
+                beside = matrix + (function.task + 1) // column_pitch % across * most_columns * k
                 chosen = function.builder.select(step + steps < k, deeper.value, beside.value)
                 upcoming = Pointer(function.builder, chosen, self.dtype)
             engine.multiply(

@@ -2,26 +2,40 @@
 
 from __future__ import annotations
 
+from enum import Enum, auto
 from typing import NamedTuple
 
 from opplanner.native.launch import divide_up
 from opplanner.native.matmul_tiles import Tile
 
-# With 4-byte elements, a block of the left operand and one of sums take about half of a 512 KiB cache.
-_DEPTH = 768
-_ROWS = 48
-_COLUMNS = 384
-# Where the right operand is packed during the run, more rows share that work.
-_ROWS_WHEN_PACKING = 256
-_COLUMNS_WHEN_PACKING = 128
 _TASKS_PER_THREAD = 4
 _SMALLEST_TASK = 1 << 17  # multiply-adds: a few microseconds, beside a hand-off of about one
+_MOST_ROWS = 768
+_LARGE_WEIGHTS = 1 << 21  # elements: too many to count on the last-level cache
 
 
 class Blocks(NamedTuple):
     rows: int
     depth: int
     columns: int
+
+
+# With 4-byte elements, what a task uses again and again takes about half of the second-level cache.
+_PACKED = Blocks(48, 768, 384)
+_PACKED_WIDE = Blocks(96, 384, 384)  # for AVX-512, whose panels are four times as wide
+# Where the right operand is packed during the run, more rows share that work.
+_UNPACKED = Blocks(516, 768, 64)
+# With a tile or two of rows, the time goes into reading that operand, so it is read in its own order.
+_BY_ROWS = Blocks(12, 16, 2048)
+_BY_COLUMNS = Blocks(12, 384, 16)
+
+
+class Source(Enum):
+    """How the right operand lies."""
+
+    PANELS = auto()
+    ROWS = auto()
+    COLUMNS = auto()
 
 
 def evenly(size: int, count: int, unit: int) -> int:
@@ -33,21 +47,41 @@ def wanted_tasks(work: int, threads: int) -> int:
     return 1 if threads == 1 else max(min(threads * _TASKS_PER_THREAD, work // _SMALLEST_TASK), 1)
 
 
-def blocks_of(batch: int, m: int, k: int, n: int, tile: Tile, threads: int, packs_right: bool) -> Blocks:
-    most_rows, most_columns = (
-        (_ROWS_WHEN_PACKING, _COLUMNS_WHEN_PACKING) if packs_right else (_ROWS, _COLUMNS)
-    )
-    down, across = max(divide_up(m, most_rows), 1), max(divide_up(n, most_columns), 1)
+def goes_down_first(m: int, k: int, n: int) -> bool:
+    """Whether neighbouring tasks should share columns, not rows, so that large weights are fetched once."""
+    return n > m and k * n > _LARGE_WEIGHTS
+
+
+def blocks_of(batch: int, m: int, k: int, n: int, tile: Tile, threads: int, source: Source) -> Blocks:
+    most = _limits(m, k, n, tile, source)
+    down, across = max(divide_up(m, most.rows), 1), max(divide_up(n, max(most.columns, tile.width)), 1)
     # Reading the right operand costs about as much as multiplying one tile of rows by it.
     wanted = wanted_tasks(batch * (m + tile.rows) * k * n, threads)
-    if threads > 1 and down > 1 and batch == 1 and m >= threads * most_rows // 2:
+    if batch == 1 and m >= threads * most.rows:
         down = divide_up(down, threads) * threads  # each thread keeps its rows from step to step
+    most_down, most_across = divide_up(m, tile.rows), divide_up(n, tile.width)
     while batch * down * across < wanted:
-        if across < divide_up(n, tile.width) and (n * down >= m * across or down >= divide_up(m, tile.rows)):
+        if across < most_across and (n * down >= m * across or down >= most_down):
             across += 1
-        elif down < divide_up(m, tile.rows):
+        elif down < most_down:
             down += 1
         else:
             break
-    depth = evenly(k, divide_up(k, _DEPTH), 16)
+    depth = evenly(k, divide_up(k, most.depth), 16)
     return Blocks(evenly(m, down, tile.rows), depth, evenly(n, across, tile.width))
+
+
+def _limits(m: int, k: int, n: int, tile: Tile, source: Source) -> Blocks:
+    if source is Source.PANELS:
+        most = _PACKED_WIDE if tile.width > 16 else _PACKED
+        room = most.rows * (most.depth + most.columns)
+        if n < most.columns:  # short rows: more of them fit, and tasks are fewer
+            return most._replace(rows=min(room // (min(k, most.depth) + n + tile.width), _MOST_ROWS))
+        return most
+    few = _BY_ROWS if source is Source.ROWS else _BY_COLUMNS
+    if m > few.rows:
+        return _UNPACKED
+    room = few.depth * few.columns
+    if source is Source.ROWS:
+        return few._replace(depth=max(room // max(n, tile.width), few.depth))
+    return few._replace(columns=max(room // max(k, 1), few.columns))

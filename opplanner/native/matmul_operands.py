@@ -90,6 +90,9 @@ class Engine:
     def room(self, dtype: DType | None = None) -> Pointer:
         return (self.function.scratch + self.function.next_index()).to(dtype or self.dtype)
 
+    def block(self) -> Block:
+        return Block(self.room(), self.function.next_index())
+
     def product(self, left: Rows, panels: Pointer, steps: Index, columns: Index, sums: Block) -> None:
         """All of k at once, of operands that are in cache."""
         self.multiply(*left, panels, columns, steps, 0, steps, sums.start, sums.stride, 0, panels)
@@ -142,20 +145,22 @@ class Right:
         self._batch, self._rows, self._columns = Axes(engine), Axes(engine), Axes(engine)
         self._room = engine.room()
 
-    def panels(
-        self, item: Index, first_step: Index | int, steps: Index, column: Index | int, columns: Index
-    ) -> Pointer:
-        start = self._start + read(self._batch.offsets(item, 1))
-        down, across = self._rows.offsets(first_step, steps), self._columns.offsets(column, columns)
-        self._engine.pack(start, down, steps, across, columns, self._room, self._engine.tile.width)
+    def seek(self, item: Index | int, column: Index | int, columns: Index) -> None:
+        """Choose the matrix and the columns that `panels` will pack."""
+        self._matrix = self._start + read(self._batch.offsets(item, 1))
+        self._across = self._columns.offsets(column, columns), columns
+
+    def panels(self, first_step: Index | int, steps: Index, width: int | None = None) -> Pointer:
+        engine, down = self._engine, self._rows.offsets(first_step, steps)
+        engine.pack(self._matrix, down, steps, *self._across, self._room, width or engine.tile.width)
         return self._room
 
 
-class Block:
+class Block(NamedTuple):
     """Sums in scratch memory. Each row has room for whole vectors."""
 
-    def __init__(self, engine: Engine) -> None:
-        self.start, self.stride = engine.room(), engine.function.next_index()
+    start: Pointer
+    stride: Index
 
     def line(self, line: Index) -> Cursor:
         return Cursor(self.start + line * self.stride, 1)

@@ -18,6 +18,7 @@ from opplanner.schedule.matmul_layout import Runs
 from opplanner.shapes import evaluate
 
 _MOST_AXES = 64
+_PREFETCH_BYTES = 256
 
 
 def axes_table(runs: Runs, sizes: Mapping[str, int]) -> Array:
@@ -94,6 +95,11 @@ class Pack:
             function.next_index(),
         )
         lanes, emitter = tile.lanes, VectorEmitter(function, tile.lanes)
+
+        def fetch(at: Pointer) -> Vector:
+            function.prefetch(at.to(DType.U8) + _PREFETCH_BYTES)
+            return emitter.load(at)
+
         # A few rows at a time, each from end to end: that is the order in which memory is quick to read.
         with function.loop(0, rows, lanes) as row:
             height = (rows - row).minimum(lanes)
@@ -113,10 +119,10 @@ class Pack:
                     with function.when(direct):
                         start = source + read(places)
                         with function.loop(0, height) as line:
-                            emitter.store(emitter.load(start + read(starts + line)), out + line * stride)
+                            emitter.store(fetch(start + read(starts + line)), out + line * stride)
                     with function.when(turned):
                         start = source + read(starts)
-                        square = [emitter.load(start + read(places + lane)) for lane in range(lanes)]
+                        square = [fetch(start + read(places + lane)) for lane in range(lanes)]
                         for number, vector in enumerate(_transposed(emitter, square)):
                             emitter.store(vector, out + stride * number)
                     with function.when(builder.not_(builder.or_(direct, turned))):

@@ -93,7 +93,11 @@ class _Matcher:
     def matmul(self, product: Var) -> MatmulStep:
         members = [product]
         left, right = (self._operand(product, side, members) for side in (0, 1))
-        epilogue, result = self._epilogue(product, members)
+        extent = Extent.of(product)
+        is_packed_anyway = left.column_stride != 1 or self.flow.is_fixed(left.view)
+        if extent.n == 1 and is_packed_anyway and (extent.m != 1 or right.is_shared):
+            extent, left, right = _turned(extent, left, right)
+        epilogue, result = self._epilogue(product, extent, members)
         reads = tuple(matrices.view for matrices in (left, right, *epilogue.reads))
         guarded = any(test.op is Op.TEST_HAZARD for test in self.flow.tests.get(product, ()))
         return MatmulStep(
@@ -101,7 +105,7 @@ class _Matcher:
             self._ordered(members),
             reads,
             (result.view,),
-            Extent.of(product),
+            extent,
             left,
             right,
             epilogue,
@@ -133,7 +137,7 @@ class _Matcher:
         members.append(mixed)
         queries, keys = (self._operand(scores, side, members) for side in (0, 1))
         values = self._operand(mixed, 1, members)
-        epilogue, result = self._epilogue(mixed, members)
+        epilogue, result = self._epilogue(mixed, Extent.of(mixed), members)
         reads = tuple(matrices.view for matrices in (queries, keys, values, *rows.reads, *epilogue.reads))
         return AttentionStep(
             "attention",
@@ -181,9 +185,8 @@ class _Matcher:
                 return operand
         return operand_of(view)
 
-    def _epilogue(self, product: Var, members: list[Var]) -> tuple[Sequel, Matrices]:
-        flow, extent = self.flow, Extent.of(product)
-        chain = [product]
+    def _epilogue(self, product: Var, extent: Extent, members: list[Var]) -> tuple[Sequel, Matrices]:
+        flow, chain = self.flow, [product]
         chain += self._followers(product, lambda var, inside: self._is_elementwise(var, inside, extent))
         while chain[-1].dtype.bits > product.dtype.bits or not all(
             flow.is_free(var, chain) for var in chain[:-1]
@@ -247,6 +250,20 @@ class _Matcher:
         return var.prim in POINTWISE and all(
             is_at_hand(view) if view.base in inside else extent.cut(view) is not None for view in reads
         )
+
+
+def _turned(extent: Extent, matrix: Matrices, vector: Matrices) -> tuple[Extent, Matrices, Matrices]:
+    """A·v as vᵀ·Aᵀ, which has the same elements in the same order, in rows that vectors can run along."""
+    batch, m, k, _ = extent
+    if vector.is_shared:
+        left = Matrices(vector.view, (), (), vector.rows)
+        return (
+            Extent(1, 1, k, batch * m),
+            left,
+            Matrices(matrix.view, (), matrix.columns, matrix.batch + matrix.rows),
+        )
+    left = Matrices(vector.view, vector.batch, (), vector.rows)
+    return Extent(batch, 1, k, m), left, Matrices(matrix.view, matrix.batch, matrix.columns, matrix.rows)
 
 
 def _place_in(copy: Var, source: View) -> View | None:

@@ -124,3 +124,15 @@ def test_the_tiles_of_neon_and_avx_512(case, vector_bits):
     executable = Executable(schedule_of(program, Guards()), list(program.inputs.values()), target, threads=2)
     arrays = arrays_for(program, sizes)
     assert_same_bits(executable.bind(sizes)(arrays)[0], expected(program, arrays, sizes))
+
+
+@pytest.mark.parametrize("m", [2, 101])
+@pytest.mark.parametrize("kind", ["constant", "rows", "columns"])
+def test_a_large_right_operand(m, kind):
+    rng, sketch = np.random.default_rng(0), Sketch()
+    a, b = (rng.integers(-9, 9, shape).astype(np.float32) for shape in ((m, 1030), (1030, 2100)))
+    x, stored = sketch.input("f32", a.shape), b.T.copy() if kind == "columns" else b
+    y = x.constant(b) if kind == "constant" else sketch.input("f32", stored.shape)
+    program = sketch.program(x @ (y.transpose((1, 0)) if kind == "columns" else y))
+    (got,), _ = run(program, [a, stored][: len(program.inputs)], threads=2)
+    np.testing.assert_array_equal(got, a.astype(np.float64) @ b)

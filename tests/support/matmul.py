@@ -78,6 +78,23 @@ def convolution_with_channels_last(s):
     return y.move_axis(1, -1) @ weights(x, 20, 4)
 
 
+def depthwise_convolution(s):
+    x = s.input("f32", ["a", 17, 13, 101])
+    windows = x.window(1, 15, 3).window(2, 12, 2).move_axis(3, 0).reshape((101, x.shape[0] * 180, 6))
+    return (windows @ weights(x, 101, 6, 1) + weights(x, 101, 1, 1)).maximum(0)
+
+
+def matrix_by_vector(s):
+    matrices = s.input("f32", ["a", "n", "b"]).transpose((0, 2, 1))
+    y = matrices @ s.input("f32", ["n", 1]) + s.input("f32", ["a", "b", 1])
+    return y.transpose((0, 2, 1)) @ s.input("f32", ["a", "b", 1])
+
+
+def weights_by_vectors(s):
+    x = s.input("f32", ["a", 70, 1])
+    return weights(x, 45, 70) @ x + weights(x, 45, 1)
+
+
 def attention(s):
     q, k, v = (heads(s.input("f32", ["a", length, 30]), 3) for length in "bnn")
     scores = q @ k.transpose((0, 1, 3, 2)) * 0.25 + s.input("f32", ["a", 1, 1, "n"])
@@ -111,6 +128,9 @@ CASES = {
     strided_epilogue: ["matmul"],
     convolution: ["pointwise", "pointwise", "matmul"],
     convolution_with_channels_last: ["matmul", "matmul"],
+    depthwise_convolution: ["matmul"],
+    matrix_by_vector: ["matmul", "matmul"],
+    weights_by_vectors: ["matmul"],
     attention: ["attention", "matmul"],
     attention_by_another_rule: ["pointwise", "attention"],
     integers: ["matmul"],
