@@ -67,6 +67,7 @@ class Graph:
         except (ValueError, TypeError, ArithmeticError):
             message = f"The constant {name} is no rectangular array of {dtype or 'numeric'} values."
             raise Error("type-mismatch", message, "Give numbers that its dtype can hold.") from None
+        converted.flags.writeable = False  # what is proved rests on it
         self._add(Constant(name, converted, scale))
         return Value(self, name)
 

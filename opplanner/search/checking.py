@@ -6,6 +6,7 @@ from typing import Any
 
 from opplanner.analysis.roundoff import error_bounds
 from opplanner.claims.spec import Spec
+from opplanner.errors import Error
 from opplanner.ir import Property, Role
 from opplanner.ops.graph import Graph
 from opplanner.planner.execution import Options
@@ -63,6 +64,9 @@ def _report(graph: Graph, spec: Spec, announce: Callable[[str], None]) -> Report
     announce("Expanding operators")
     assessment = Assessment(program_for(graph, spec), spec.waive)
     announce("Proving")
+    for assumption in assessment.ranges.contradicted:
+        message = f"{assumption.message}, and no input in the domain meets that."
+        raise Error("bad-spec", message, "Correct the assumption, or widen the ranges.")
     obligations, domain = assessment.obligations, None
     kept = list(spec.keep_f32) if spec.precision else None
     if not assessment.is_settled:
@@ -73,7 +77,7 @@ def _report(graph: Graph, spec: Spec, announce: Callable[[str], None]) -> Report
         domain = suggest_domain(graph, spec, assessment)
         if spec.precision:
             announce("Choosing nodes to keep in f32")
-            kept = nodes_to_keep(graph, spec, assessment)
+            kept = nodes_to_keep(graph, spec, assessment.program)
     announce("Bounding round-off")
     errors = error_bounds(assessment.program, assessment.ranges)
     notes = [*summary.waiver_notes(spec, assessment), *summary.precision_notes(graph, spec, assessment)]

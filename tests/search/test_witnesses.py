@@ -207,6 +207,11 @@ def test_waivers():
         op.plan(graph_of(POOL), waive=waive, **keys).run({"h": np.ones((1, 1, 4), np.float32), "mask": [[0]]})
 
 
-def test_assumptions_that_nothing_meets_are_noted():
-    report = op.check(graph_of(POOL), ranges={"h": (-1, 1), "mask": (0, 1)}, assume=["mask >= 2"])
-    assert any("No input was found" in note for note in report.notes)
+def test_assumptions_that_nothing_meets_are_refused_or_noted():
+    ranges = {"h": (-1, 1), "mask": (0, 1)}
+    with pytest.raises(op.Error, match="no input in the domain meets"):
+        op.check(graph_of(POOL), ranges=ranges, assume=["mask >= 2"])
+    hidden = ["sum(mask, axis=1) >= 1", "sum(h * h) < 0.25 * max(h * h)"]
+    assert any(
+        "No input was found" in note for note in op.check(graph_of(POOL), ranges=ranges, assume=hidden).notes
+    )
