@@ -9,7 +9,7 @@ from opplanner.ops.graph import Graph
 from opplanner.planner.obligations import Assessment
 from opplanner.planner.programs import program_for
 
-_BUDGET = 300_000  # primitives analysed
+_BUDGET = 200_000  # primitives analysed
 _FEWEST_TRIES, _MOST_TRIES = 30, 400
 
 
