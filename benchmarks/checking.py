@@ -1,8 +1,10 @@
-"""Time and memory of `opplanner check`, each as a whole process: `python checking.py [small|minilm|growth ...]`.
+"""Time and memory of `opplanner check` as a whole process: `python checking.py [small|minilm|growth ...]`.
 
 `minilm` downloads the model. `growth` checks chains and wide graphs of up to 200,000 nodes.
 """
 
+import compileall
+import itertools
 import os
 import shlex
 import subprocess
@@ -13,7 +15,10 @@ from pathlib import Path
 
 from timing import header, row
 
+import opplanner
+
 EXAMPLES = Path(__file__).parents[1] / "examples"
+MINILM = ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
 MINILM_DOMAIN = (
     "--dim sequence_length=1..512 --range input_ids=0..30521 "
     "--range attention_mask=0..1 --range token_type_ids=0..1"
@@ -51,7 +56,7 @@ def small():
 
 def minilm():
     # In a process of its own, since a child's peak memory starts from its parent's.
-    download = "import huggingface_hub as hub; print(hub.hf_hub_download('Xenova/all-MiniLM-L6-v2', 'onnx/model.onnx'))"
+    download = f"from huggingface_hub import hf_hub_download; print(hf_hub_download{MINILM})"
     model = subprocess.check_output([sys.executable, "-c", download], text=True).strip()
     header("all-MiniLM-L6-v2", "verdict", "seconds", "target", "peak MB")
     show("in its domain", 10, measure("check", model, flags=MINILM_DOMAIN, repeats=2))
@@ -62,24 +67,24 @@ def minilm():
 def chain(count):
     """Each node reads the one before it."""
     forms = ("tanh, inputs: [{}]", "add, inputs: [{}, x]", "multiply, inputs: [{}, x]", "relu, inputs: [{}]")
-    for i in range(count):
-        yield forms[i % len(forms)].format(f"n{i - 1}" if i else "x")
+    return [], (forms[i % len(forms)].format(f"n{i - 1}" if i else "x") for i in range(count))
 
 
 def wide(count):
     """Half of the nodes scale the input, each by a constant of its own, and a tree adds them up."""
-    for i in range(count // 2):
-        yield f"multiply, inputs: [x, {1 + i / count}]"
-    for i in range(count // 2 - 1):
-        yield f"add, inputs: [n{2 * i}, n{2 * i + 1}]"
+    products = (f"multiply, inputs: [x, c{i}]" for i in range(count // 2))
+    sums = (f"add, inputs: [n{2 * i}, n{2 * i + 1}]" for i in range(count // 2 - 1))
+    return (1 + i / count for i in range(count // 2)), itertools.chain(products, sums)
 
 
-def write_graph(path, nodes):
+def write_graph(path, constants, nodes):
     with path.open("w") as file:
-        print("format: 1\ninputs:\n  x: {dtype: f32, shape: [batch, 16], range: [-1, 1]}\nnodes:", file=file)
+        file.write("format: 1\ninputs:\n  x: {dtype: f32, shape: [batch, 16], range: [-1, 1]}\nconstants:\n")
+        file.writelines(f"  c{i}: {value}\n" for i, value in enumerate(constants))
+        file.write("nodes:\n")
         for last, node in enumerate(nodes):
-            print(f"  n{last}: {{op: {node}}}", file=file)
-        print(f"outputs: [n{last}]", file=file)
+            file.write(f"  n{last}: {{op: {node}}}\n")
+        file.write(f"outputs: [n{last}]\n")
 
 
 def growth():
@@ -87,10 +92,10 @@ def growth():
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "graph.yaml"
         for shape in (chain, wide):
-            write_graph(path, shape(4))
+            write_graph(path, *shape(4))
             start_seconds, start_megabytes, _ = measure("check", path, repeats=3)
             for count in (2_000, 20_000, 200_000):
-                write_graph(path, shape(count))
+                write_graph(path, *shape(count))
                 seconds, megabytes, verdict = measure("check", path)
                 each = (seconds - start_seconds) * 1e6 / count, (megabytes - start_megabytes) * 1024 / count
                 row(
@@ -106,6 +111,8 @@ def growth():
 
 
 if __name__ == "__main__":
+    # As an installer does, in case this is a checkout under PYTHONDONTWRITEBYTECODE.
+    compileall.compile_dir(Path(opplanner.__file__).parent, quiet=1)
     parts = {part.__name__: part for part in (small, minilm, growth)}
     for name in sys.argv[1:] or parts:
         parts[name]()

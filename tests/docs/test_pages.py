@@ -20,7 +20,8 @@ def _shell(command, shown):
     import re, subprocess
 
     done = subprocess.run(["bash", "-c", command], capture_output=True, text=True)
-    assert done.returncode in (0, 1, 3) and "Traceback" not in done.stderr, (command, done.stderr)
+    codes = (1, 2) if shown.startswith("error: ") else (0, 1, 3)
+    assert done.returncode in codes and "Traceback" not in done.stderr, (command, done.stderr)
     if outcome := re.match(r"PROVED|REFUTED|UNKNOWN|WAIVED|error: [a-z-]+", shown):
         assert outcome[0] in done.stdout + done.stderr, (command, done.stdout, done.stderr)
 

@@ -1,0 +1,79 @@
+"""The public surface is kept for ever: a line of public_api.txt may be added, and none may change."""
+
+import dataclasses
+import inspect
+import re
+from pathlib import Path
+
+import typer.main
+
+import opplanner
+from opplanner import onnx_backend, ops
+from opplanner.cli.app import app
+from opplanner.formats.schemas import schema
+from opplanner.ops.operator import Operator
+
+ROOT = Path(__file__).parents[2]
+
+
+def signature(function):
+    """Names, kinds and defaults, which are what a caller relies on."""
+    parameters = inspect.signature(function).parameters.values()
+    bare = [p.replace(annotation=p.empty) for p in parameters if p.name != "self"]
+    return str(inspect.Signature(bare))
+
+
+def python_surface():
+    for name in opplanner.__all__:
+        thing = getattr(opplanner, name)
+        if not inspect.isclass(thing):
+            yield f"opplanner.{name}{signature(thing)}"
+            continue
+        yield f"opplanner.{name}"
+        fields = (
+            [field.name for field in dataclasses.fields(thing)] if dataclasses.is_dataclass(thing) else []
+        )
+        for member in sorted({*vars(thing), *fields}):
+            if not member.startswith("_"):
+                value = vars(thing).get(member)
+                yield f"opplanner.{name}.{member}{signature(value) if inspect.isfunction(value) else ''}"
+    for name in sorted(dir(ops)):
+        if isinstance(operator := getattr(ops, name), Operator):
+            yield f"opplanner.ops.{name}{signature(operator.define)}"
+    for name in ("prepare", "run_model", "supports_device"):
+        yield f"opplanner.onnx_backend.{getattr(onnx_backend, name).__name__}"
+
+
+def flags_by_command():
+    commands = typer.main.get_command(app).commands
+    return {
+        name: [flag for parameter in command.params for flag in parameter.opts if flag.startswith("-")]
+        for name, command in commands.items()
+    }
+
+
+def report_fields():
+    report = schema("report")
+    for part, fields in {"Report": report, **report["$defs"]}.items():
+        yield from (f"JSON {part}.{field}" for field in fields["properties"])
+
+
+def test_the_surface_is_pinned(tmp_path):
+    commands = [
+        f"opplanner {name} {flag}".strip()
+        for name, flags in flags_by_command().items()
+        for flag in ["", *flags]
+    ]
+    kept, made = Path(__file__).with_name("public_api.txt"), tmp_path / "public_api.txt"
+    made.write_text("\n".join([*python_surface(), *commands, *report_fields(), ""]))
+    assert made.read_text() == kept.read_text(), f"If this is meant: cp {made} {kept}"
+
+
+def test_every_command_and_flag_is_in_the_manual():
+    words = set(re.findall(r"[-\w]+", (ROOT / "docs" / "cli.md").read_text("utf-8")))
+    assert {word for name, flags in flags_by_command().items() for word in (name, *flags)} <= words
+
+
+def test_every_field_of_a_report_is_in_the_manual():
+    words = set(re.findall(r"`(\w+)`", (ROOT / "docs" / "reports.md").read_text("utf-8")))
+    assert {field.rpartition(".")[2] for field in report_fields()} <= words
