@@ -56,7 +56,7 @@ def float_products(threads):
         weights = {"b": inputs.pop("b")} if is_constant else {}
         signature = ", ".join(f"float{list(x.shape)} {name}" for name, x in inputs.items())
         model = onnx.parser.parse_model(
-            f'<ir_version: 9, opset_import: ["": 17]> g ({signature}) => (float[?,?] y) {{ y = MatMul(a, b) }}'
+            f'<ir_version: 9, opset_import: ["": 17]> g({signature}) => (float[?,?] y) {{y = MatMul(a, b)}}'
         )
         model.graph.initializer.extend(onnx.numpy_helper.from_array(x, name) for name, x in weights.items())
         session = onnxruntime.InferenceSession(model.SerializeToString(), options)

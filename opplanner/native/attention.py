@@ -1,4 +1,4 @@
-"""Two products with a row formula between them, a few rows at a time, so that scores never leave the cache."""
+"""Two products with a row formula between them, a few rows at a time, so that scores stay in cache."""
 
 from __future__ import annotations
 

@@ -79,8 +79,11 @@ def object_code(text: str, target: Target) -> bytes:
         tuning.loop_vectorization = tuning.slp_vectorization = False
         tuning.loop_unrolling = tuning.loop_interleaving = False
         passes = llvm.create_pass_builder(machine, tuning)
-        with passes.getModulePassManager() as pipeline:
-            pipeline.run(module, passes)
+        pipeline = passes.getModulePassManager()
+        pipeline.run(module, passes)
+        # llvmlite's own `close` resolves to a base class that frees nothing, and so leaks the passes.
+        llvm.NewPassManager._dispose(pipeline)
+        pipeline.detach()
         code = bytes(machine.emit_object(module))
     if outside := undefined_symbols(code) - _BYTE_MOVERS:
         raise RuntimeError(f"Generated code must stand alone, but needs {', '.join(sorted(outside))}.")

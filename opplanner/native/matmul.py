@@ -1,4 +1,4 @@
-"""The MATMUL primitive. A task sums one block of the result in scratch memory, then runs the epilogue on it."""
+"""The MATMUL primitive. A task sums one block in scratch memory, then runs the epilogue on it."""
 
 from __future__ import annotations
 
@@ -55,10 +55,8 @@ def launches(step: Step, machine: Machine) -> list[Launch]:
         guards_overflow=step.guards_overflow,
         epilogue=Formula.of(step.epilogue, step.result),
     )
-    threads, is_turned = (
-        machine.threads,
-        right.column_stride != 1 and right.rows[-1:] and right.rows[-1][1] == 1,
-    )
+    threads = machine.threads
+    is_turned = right.column_stride != 1 and [stride for _, stride in right.rows[-1:]] == [1]
     source = Source.PANELS if weights else Source.COLUMNS if is_turned else Source.ROWS
 
     def work(sizes: Mapping[str, int]) -> Work:

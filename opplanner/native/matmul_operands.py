@@ -113,7 +113,7 @@ class Rows(NamedTuple):
 
     start: Pointer
     offsets: Pointer
-    count: Index
+    height: Index
 
 
 class Left:
@@ -168,7 +168,7 @@ class Block(NamedTuple):
 
 @dataclass(frozen=True)
 class Formula:
-    """A `Sequel` without its sizes and addresses. It loads the products from slot 0, and stores to the last."""
+    """A `Sequel` without its sizes and addresses. It loads products from slot 0, and stores to the last."""
 
     terms: tuple[Term, ...]
     dtypes: tuple[DType, ...]  # of the streams, which are the slots from 1 on

@@ -183,7 +183,7 @@ class _Team:
     def __init__(self) -> None:
         words = aligned_bytes(8 * (self._WORDS + MAX_THREADS * self._LANE_WORDS)).view(np.int64)
         self._fields, self._lanes = words[: self._WORDS], words[self._WORDS :].reshape(MAX_THREADS, -1)
-        calls = [ctypes.cast(_libc[name], ctypes.c_void_p).value for name in _LIBC_CALLS]
+        calls = [ctypes.cast(_libc[name], ctypes.c_void_p).value or 0 for name in _LIBC_CALLS]
         self._fields[:6] = [*calls, self._lanes.ctypes.data]
         self.address = words.ctypes.data
         self.threads = 1
@@ -192,7 +192,7 @@ class _Team:
     def grow(self, threads: int, scratch_bytes: int, argument_bytes: int) -> None:
         with _hiring:
             # Runs at the same time share the cores: only one team may have more threads than there are.
-            elsewhere = sum(team.threads for team in _staffed if team is not self)
+            elsewhere = sum(team.threads for team in _staffed if team is not self and team not in _idle)
             allowed = min(threads, (os.cpu_count() or 1) - elsewhere) if elsewhere else threads
             scratch_bytes = max(scratch_bytes, self.scratch_bytes)
             argument_bytes = max(argument_bytes, self.argument_bytes)

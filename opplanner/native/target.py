@@ -21,7 +21,8 @@ _X86_LEVELS = (
     (
         "avx2 fma f16c bmi bmi2 lzcnt movbe",
         "x86-64-v3 haswell core-avx2 broadwell skylake alderlake raptorlake meteorlake arrowlake arrowlake-s "
-        "lunarlake pantherlake gracemont sierraforest grandridge clearwaterforest bdver4 znver1 znver2 znver3",
+        "lunarlake pantherlake gracemont sierraforest grandridge clearwaterforest "
+        "bdver4 znver1 znver2 znver3",
     ),
     (
         "avx512f avx512bw avx512cd avx512dq avx512vl",

@@ -34,7 +34,7 @@ class Extent(NamedTuple):
         return cls(count_of(tuple(batch)), m, product.operands[0].shape[-1], n)
 
     def cut(self, view: View) -> Matrices | None:
-        """A view of as many elements as the product has, or one for each row, if vectors can walk its rows."""
+        """A view with an element for each product, or for each row, if vectors can walk its rows."""
         if count_of(view.shape) != self.batch * self.m * self.n:
             view = View(view.base, (*view.shape, self.n), (*view.strides, 0), view.offset)
         found = matrices_of(view, 1, self.batch * self.m, self.n)
@@ -43,7 +43,7 @@ class Extent(NamedTuple):
 
 @dataclass(frozen=True)
 class Sequel:
-    """What becomes of a block of products. The chain's first slot is the product, and the rest are `reads`."""
+    """What becomes of a block of products. The chain's first slot is the product; the rest are `reads`."""
 
     chain: Chain
     reads: tuple[Matrices, ...]
@@ -233,7 +233,7 @@ class _Matcher:
         )
 
     def _stays_in_rows(self, var: Var, inside: set[Var], extent: Extent) -> bool:
-        """Whether each row of `var`, or its one value for the row, needs only that row of the vars `inside`."""
+        """Whether each row of `var`, or its one value there, needs only that row of the vars `inside`."""
         rows, reads = extent.batch * extent.m, self.flow.reads(var)
         if extent.n == 1:
             return False

@@ -40,7 +40,7 @@ def matrices_of(view: View, batch: Size, rows: Size, columns: Size) -> Matrices 
 
 
 def operand_of(view: View, source: View | None = None) -> Matrices:
-    """`view` as an operand of MATMUL. If its base is a copy of `source`, that is read instead, if it can be."""
+    """`view` as an operand of MATMUL. Its base is a copy of `source`, which is read instead if it can be."""
     axes: list[Runs] = [((size, stride),) for size, stride in zip(view.shape, view.strides, strict=True)]
     order = None if source is None else storage_order(view)
     if source is not None and order is not None:

@@ -1,4 +1,4 @@
-"""Recorded bits. If one changes on purpose, raise `arithmetic.VERSION` and record the new digests under it."""
+"""Recorded bits. If one changes on purpose, raise `arithmetic.VERSION` and record new digests under it."""
 
 import ctypes
 import hashlib

@@ -1,0 +1,46 @@
+"""Every buffer lies against a page that cannot be touched, so a stray access kills the test run."""
+
+import ctypes
+import mmap
+
+import numpy as np
+import pytest
+from support.fusion import assert_same_bits, expected
+from support.matmul import CASES, SIZES, arrays_for, program_of
+
+from opplanner.native import compile_program, executable, matmul_packing, pool
+from opplanner.schedule import Guards
+
+
+def fenced_bytes(count, at_end=True):
+    room = (count // mmap.PAGESIZE + 1) * mmap.PAGESIZE
+    block = np.frombuffer(mmap.mmap(-1, room + 2 * mmap.PAGESIZE), np.uint8)
+    for fence in (block, block[-mmap.PAGESIZE :]):
+        assert not ctypes.CDLL(None).mprotect(ctypes.c_void_p(fence.ctypes.data), mmap.PAGESIZE, 0)
+    return block[mmap.PAGESIZE + (room - count) * at_end :][:count]
+
+
+def fenced(x, at_end):
+    copy = fenced_bytes(x.nbytes, at_end).view(x.dtype).reshape(x.shape)
+    copy[...] = x
+    return copy
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_no_kernel_leaves_its_buffers(case, monkeypatch):
+    for module in (pool, executable, matmul_packing):
+        monkeypatch.setattr(module, "aligned_bytes", fenced_bytes)
+    program = program_of(case)
+    compiled = compile_program(program, Guards())
+    for sizes in (SIZES[0], SIZES[1], SIZES[4], {"a": 1, "b": 19, "n": 33}):
+        arrays, bound = arrays_for(program, sizes), compiled.bind(sizes)
+        want = expected(program, arrays, sizes)
+        for at_end in (True, False):
+            monkeypatch.setattr(
+                pool, "_idle", []
+            )  # a new team has just the scratch memory that was asked for
+            working = fenced_bytes(bound._working_bytes, at_end)
+            inputs = [fenced(x, at_end) for x in arrays]
+            outputs = [fenced(np.zeros_like(y), at_end) for y in want]
+            bound._table.run([x.ctypes.data for x in (working, *inputs, *outputs)])
+            assert_same_bits(outputs, want)
