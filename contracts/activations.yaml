@@ -77,7 +77,7 @@ operators:
     provides:
       - dtypes: f32
         deterministic: derived
-        approximate: {ulp: 4, slope: 1, evidence: exhaustive}
+        approximate: {ulp: 3, slope: 1, evidence: exhaustive}
         facts: [{that: y >= 0, evidence: exhaustive}]
   softmax:
     equation: y = exp(x - max(x)) / sum(exp(x - max(x))), along axis
