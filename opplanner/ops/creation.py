@@ -66,7 +66,8 @@ def _as_size(x: Tensor) -> Size | None:
         return x.as_sizes("the ends of a range")[0]
     if (known := x.known()) is not None:
         return int(known) if float(known).is_integer() else None
-    if x.var.prim is Prim.CAST and (sizes := sizes_in(x.var.operands[0])) is not None:
+    var = x.var.operands[0] if x.var.prim is Prim.RESHAPE else x.var
+    if var.prim is Prim.CAST and (sizes := sizes_in(var.operands[0])) is not None:
         size: Size = sizes.item()
         if max(map(abs, x.builder.bounds.interval(size))) <= 2**x.dtype.precision:
             return size

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from onnx import AttributeProto, NodeProto, OperatorSetIdProto
 
+from opplanner.errors import Error
 from opplanner.ops.nodes import Node
 from opplanner.ops.operator import find_operator
 from opplanner.ops.order import in_order
@@ -65,6 +66,13 @@ class Names:
         return name
 
 
+def require_text(names: Iterable[object]) -> None:
+    """Protobuf hands over a string that is not UTF-8 as bytes."""
+    for name in names:
+        if not isinstance(name, str):
+            raise Error("bad-onnx", f"The name {name!r} is not UTF-8.", "Export the model again.")
+
+
 def domain_of(name: str) -> str:
     return "" if name == "ai.onnx" else name
 
@@ -79,6 +87,7 @@ def name_of(node: NodeProto) -> str:
 
 def call_of(node: NodeProto, name: str, opsets: Mapping[str, int]) -> Call:
     attributes = {attribute.name: attribute for attribute in node.attribute}
+    require_text([*node.input, *node.output, *attributes, node.op_type, node.domain])
     domain = domain_of(node.domain)
     return Call(
         name, node.op_type, domain, node.overload, opsets, tuple(node.input), tuple(node.output), attributes

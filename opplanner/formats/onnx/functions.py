@@ -10,7 +10,7 @@ from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto, defs, help
 
 from opplanner.errors import Error
 from opplanner.formats.onnx.assembly import Assembly
-from opplanner.formats.onnx.calls import Call, call_of, domain_of, live, name_of, opsets_of
+from opplanner.formats.onnx.calls import Call, call_of, domain_of, live, name_of, opsets_of, require_text
 from opplanner.formats.onnx.table import NEWEST_OPSET
 from opplanner.ops.graph import MAX_NODES
 
@@ -140,6 +140,7 @@ def body(
     if any(call.inputs[len(function.input) :]) or any(call.outputs[len(function.output) :]):
         message = f"{call.label} has {len(function.input)} inputs and {len(function.output)} outputs."
         raise Error("bad-inputs", message, "Give it no more than that.")
+    require_text([*function.input, *function.output])
     given = {**defaults, **call.attributes}
     opsets = {**call.opsets, **opsets_of(function.opset_import)}
     names = dict.fromkeys(["", *function.input], "") | dict(zip(function.input, call.inputs, strict=False))

@@ -12,7 +12,7 @@ import onnx
 from opplanner.errors import Error
 from opplanner.formats.onnx import functions
 from opplanner.formats.onnx.assembly import Assembly
-from opplanner.formats.onnx.calls import Call, Names, call_of, live, name_of, opsets_of
+from opplanner.formats.onnx.calls import Call, Names, call_of, live, name_of, opsets_of, require_text
 from opplanner.formats.onnx.storage import Tensors, dtype_of, load_model
 from opplanner.formats.onnx.table import NEWEST_OPSET, OLDEST_OPSET, rule_for
 from opplanner.ops.graph import Graph
@@ -76,8 +76,9 @@ def _refuse_bad_names(values: list[str], outputs: list[str]) -> None:
             raise Error(
                 "duplicate-name", f"The value {name!r} is given {count} times.", "Rename all but one."
             )
-    if not all(isinstance(name, str) and name for name in (*values, *outputs)):
-        raise Error("bad-onnx", "A value's name is empty, or is not UTF-8.", "Export the model again.")
+    require_text([*values, *outputs])
+    if not all([*values, *outputs]):
+        raise Error("bad-onnx", "An input, weight or output has no name.", "Export the model again.")
 
 
 def _input(value: onnx.ValueInfoProto, sizes: Names) -> Input:
@@ -151,7 +152,7 @@ class _Translation:
 
 def _unsupported(call: Call) -> str | None:
     """What to call the operator, if it is one that cannot be read."""
-    if call.domain or not isinstance(call.op_type, str):
+    if call.domain:
         return call.label
     if not 1 <= call.opset <= onnx.defs.onnx_opset_version():
         message = (

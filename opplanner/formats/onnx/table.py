@@ -16,7 +16,6 @@ _PLAIN = {
     "ArgMax": "arg_max",
     "ArgMin": "arg_min",
     "Ceil": "ceil",
-    "Concat": "concat",
     "Cos": "cos",
     "CumSum": "cumsum",
     "Div": "divide",
@@ -94,6 +93,7 @@ RULES: dict[str, Rule] = {
     "Cast": Rule("cast", ignored=_FLOAT8_ONLY),
     "CastLike": Rule("cast_like", ignored=_FLOAT8_ONLY),
     "Clip": Rule("clip", as_inputs={"min": 1, "max": 2}),
+    "Concat": Rule("concat", defaults={"axis": None}),  # ONNX has no default
     "Constant": Rule("", build=rules.constant),
     "ConstantOfShape": Rule("fill", as_inputs={"value": 1}, build=rules.fill),
     "Conv": Rule("conv", {"group": "groups"}, build=rules.conv),
