@@ -51,7 +51,7 @@ def view_arguments(
 
 
 class Views:
-    """The next arguments of a function: for each slot its start, its step, and its strides along `axes` axes."""
+    """The next arguments of a function: for each slot its start, its step, and `axes` strides."""
 
     def __init__(self, function: Function, slots: Sequence[Slot], axes: int) -> None:
         self._function = function

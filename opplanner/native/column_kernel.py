@@ -1,4 +1,4 @@
-"""Kernels whose vectors lie across the reduced or scanned axis, and the merge of tiles."""
+"""Kernels whose vectors lie across the reduced or scanned axis."""
 
 from __future__ import annotations
 
@@ -108,19 +108,12 @@ class _Strip:
         width: Index,
         pitch: Index,
     ) -> None:
-        self._function, self._row_at, self._height, self._width, self._pitch = (
-            function,
-            row_at,
-            height,
-            width,
-            pitch,
-        )
+        self._function, self._row_at = function, row_at
+        self._height, self._width, self._pitch = height, width, pitch
         self._terms, self._reducers, self._lanes = kernel.terms, kernel.reducers, kernel.lanes
         self._varying = varying_terms(kernel.terms, [slot.step for slot in kernel.slots], along_rows=False)
-        self._widths = widths_for(function.target, kernel.terms, kernel.widest, at_least=2 * LANES)
-        self._widths = Widths(
-            self._widths.wide, widths_for(function.target, kernel.terms, kernel.widest).narrow
-        )
+        wide = widths_for(function.target, kernel.terms, kernel.widest, at_least=2 * LANES).wide
+        self._widths = widths_for(function.target, kernel.terms, kernel.widest)._replace(wide=wide)
         self._masked_rows = {
             place: rows
             for place in self._reducers
@@ -289,48 +282,3 @@ def column_launch(step: Loop, machine: Machine) -> Launch:
         return Work(head + arguments, divide_up(blocks * strips, per_task), kernel.scratch_bytes(strip))
 
     return Launch(kernel, work, step.reads)
-
-
-@dataclass(frozen=True)
-class MergeKernel:
-    """Folds [tiles, fields, results] into the first results. A task is a range of them."""
-
-    reducer: Reducer
-    must_be_finite: bool
-    is_single: bool
-
-    def emit(self, function: Function) -> None:
-        states = function.next_pointer(self.reducer.dtype)
-        tiles, results, per_task = (function.next_index() for _ in range(3))
-        first = function.task * per_task
-
-        def body(e: VectorEmitter, at: Index, mask: Vector | None) -> None:
-            result = self.reducer.merge_tiles(e, states + first + at, results, tiles, mask)
-            if self.must_be_finite:
-                guards.flag_unless_finite(e, result, mask)
-
-        lanes = 1 if self.is_single else function.target.vector_bits // 64
-        sweep(function, (results - first).minimum(per_task), Widths(lanes, lanes), body)
-
-
-def merge_launches(step: Loop, machine: Machine) -> list[Launch]:
-    places = [place for place, term in enumerate(step.terms) if term.op in REDUCTIONS and term.slot >= 0]
-    return [_merge_launch(step, place, machine) for place in places]
-
-
-def _merge_launch(step: Loop, place: int, machine: Machine) -> Launch:
-    term, results = step.terms[place], count_of(step.outer + step.inner)
-    must_be_finite = Term(Op.TEST_FINITE, term.dtype, (place,)) in step.terms
-    kernel = MergeKernel(
-        Reducer.of(step.terms, place), must_be_finite, step.kind == Kind.TILES or results == 1
-    )
-
-    def work(sizes: Mapping[str, int]) -> Work:
-        count = evaluate(results, sizes)
-        tiles = max(divide_up(evaluate(count_of(step.along), sizes), kernel.reducer.tile), 1)
-        if not count or (tiles == 1 and not must_be_finite):
-            return Work((), 0)
-        per_task = divide_up(divide_up(count, task_count(count * tiles, machine.threads)), LANES) * LANES
-        return Work([step.views[term.slot], tiles, count, per_task], divide_up(count, per_task))
-
-    return Launch(kernel, work, ())

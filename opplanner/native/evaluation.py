@@ -15,7 +15,6 @@ from opplanner.native.function import Index, Pointer, word
 from opplanner.native.vectors import Vector, VectorEmitter
 from opplanner.schedule.terms import EFFECTS, Op, Term
 
-
 _TESTS = EFFECTS - {Op.STORE}
 
 
@@ -214,7 +213,7 @@ class Access(Evaluation):
         return e.gather(cursor.pointer, e.apply(Prim.ADD, offset, cursor.offsets(e)), self.mask)
 
     def load_again(self, place: int) -> Vector:
-        """A load that LLVM cannot share with another. x86 widens from memory twice as fast as from a register."""
+        """A load that LLVM cannot share: x86 widens from memory twice as fast as from a register."""
         cursor = self._cursors[self.terms[place].slot]
         if cursor.step != 1:
             return self.value(place)

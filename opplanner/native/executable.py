@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import ctypes
-import os
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from opplanner.errors import Error
 from opplanner.ir import Array, Prim, Program, Var
 from opplanner.native import jit
 from opplanner.native.code import KERNEL_NAME, kernels_of, launches_of, module_of
 from opplanner.native.launch import Kernel, Machine
-from opplanner.native.outputs import RECYCLED_BYTES, Recycler
+from opplanner.native.memory import RECYCLED_BYTES, Recycler, address_of, out_of_memory, require_memory
 from opplanner.native.pool import Address, Call, Table, aligned_bytes
 from opplanner.native.target import Target, host_target
 from opplanner.schedule import Guards, Schedule, schedule_of
@@ -90,9 +87,14 @@ class BoundProgram:
         self._held: list[Array] = []
         works = [(launch.kernel, launch.work(sizes)) for launch in executable.launches]
         scratch = max((work.scratch_bytes for _, work in works), default=0) * executable.threads
-        _require_memory(layout.total + scratch + sum(size for _, _, size, _ in self._outputs))
+        require_memory(layout.total + scratch + sum(size for _, _, size, _ in self._outputs))
         self.calls = [
-            Call(self._word(kernel), list(map(self._word, work.arguments)), work.tasks, work.scratch_bytes)
+            Call(
+                executable.libraries[kernel][KERNEL_NAME],
+                list(map(self._word, work.arguments)),
+                work.tasks,
+                work.scratch_bytes,
+            )
             for kernel, work in works
             if work.tasks
         ]
@@ -119,7 +121,7 @@ class BoundProgram:
                 bases.append(address)
             flagged = self._table.run(bases)
         except MemoryError:
-            raise _out_of_memory("The system has no more memory to give for this run.") from None
+            raise out_of_memory("The system has no more memory to give for this run.") from None
         arenas.append(arena)
         return outputs, flagged or self._executable.is_flagged
 
@@ -139,22 +141,3 @@ class BoundProgram:
             return address_of(self._executable.constants[base]) + offset
         start = self._addresses[base]
         return Address(start.slot, start.offset + offset) if isinstance(start, Address) else start + offset
-
-
-def address_of(array: Array) -> int:
-    """`array.ctypes.data`, several times quicker: the field after the object's header, as in PyArray_DATA."""
-    return _read_pointer(id(array) + object.__basicsize__).value or 0
-
-
-_read_pointer = ctypes.c_void_p.from_address
-
-
-def _require_memory(needed: int) -> None:
-    if needed > (present := os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")):
-        raise _out_of_memory(
-            f"A run needs {needed / 2**30:,.1f} GiB, and this machine has {present / 2**30:.1f}."
-        )
-
-
-def _out_of_memory(message: str) -> Error:
-    return Error("out-of-memory", message, "Use smaller inputs, or split the batch.")

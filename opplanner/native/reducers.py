@@ -176,7 +176,7 @@ class Extreme:
     def result(self) -> Vector:
         e, dtype = VectorEmitter(self._emitter.function, 1), self._dtype
         apply, signed = e.apply, self._dtypes[0]
-        # The largest with its sign clear and the largest with it set, if there are such, and the least of all.
+        # The largest with its sign clear and with it set, if there are such, and the least bits of all.
         positive, negative, least = (e.bitcast(part.result(), dtype) for part in self._parts)
         if self._must_be_finite:
             guards.flag_unless_finite(e, positive)

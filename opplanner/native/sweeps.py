@@ -22,7 +22,7 @@ class Widths(NamedTuple):
 
 
 def widths_for(target: Target, terms: Iterable[Term], longest: int, at_least: int = 1) -> Widths:
-    """Several registers at a time give the CPU independent chains. No vector is wider than a row can be long."""
+    """Several registers at a time give the CPU independent chains. No vector is wider than a row."""
     terms = list(terms)
     weight = sum(weight_of(term.op) for term in terms)
     # A cast is left out: widening for a sum does not make the rest of the work wide.

@@ -82,7 +82,7 @@ class Flow:
         return self._views[var]
 
     def reads(self, var: Var) -> tuple[View, ...]:
-        """One view for each operand. Those of a GATHER have its result's shape, and the first is its table."""
+        """One view for each operand. A GATHER's have its result's shape, and its table comes first."""
         return self._reads[var]
 
     def is_fixed(self, view: View) -> bool:
@@ -144,7 +144,7 @@ class Flow:
     def _product_order(self, var: Var, operands: tuple[View, ...]) -> tuple[int, ...]:
         """The axes in the order of memory, for pointwise work on a transposed product, such as a convolution.
 
-        Done in that order it joins the product's kernel. Conditions and what they select keep the plain order,
+        In that order it joins the product's kernel. Conditions and what they select keep the plain order,
         in which tests pair their elements, and so does a widening, which belongs with its reader.
         """
         if var.prim not in POINTWISE or var.dtype is DType.BOOL or widens(var):
@@ -160,7 +160,7 @@ class Flow:
         return (*(axis for axis in range(len(var.shape)) if axis not in order), *order)
 
     def _is_worth_folding(self, var: Var, operands: tuple[View, ...]) -> bool:
-        """What is much larger than its sources, such as a broadcast, is cheaper to compute where it is used."""
+        """What is much larger than its sources, such as a broadcast, is best computed where it is used."""
         bases = {view.base for view in operands}
         if not var.is_constant or not all(base in self.fixed or base.prim is Prim.CONSTANT for base in bases):
             return False
@@ -204,8 +204,8 @@ class Flow:
         return base
 
     def _concatenate(self, var: Var) -> None:
-        whole, start = View.of(var), 0
-        parts = []
+        whole, parts = View.of(var), []
+        start: Size = 0
         for operand in var.operands:
             if count_of(operand.shape) != 0:
                 parts.append(self._copy(operand))

@@ -6,8 +6,8 @@ Then it joins, with all that waited before it, the kernel that made its operands
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
 
 from opplanner.arithmetic.order import TILE
 from opplanner.ir import Prim, Var
@@ -15,10 +15,12 @@ from opplanner.ir.primitives import REDUCTIONS
 from opplanner.schedule.flow import Flow, widens
 from opplanner.schedule.spaces import NO_CUTS, Cuts, Kind, Space, cuts_of, nested
 from opplanner.schedule.step import Step
-from opplanner.schedule.terms import weight_of
+from opplanner.schedule.terms import is_number, weight_of
 from opplanner.schedule.views import View, count_of
 
-MAX_WEIGHT = 512  # of a kernel, so that compile time stays linear
+_MAX_WEIGHT = 384  # of a kernel, so that compile time stays linear
+_ACCESS_WEIGHT = 4  # of a view, whose address and strides take registers
+_PASS_WEIGHT = 24  # of a reduction, which brings loops of its own
 _NEIGHBOURS = 4  # how many kernels back to look for one that reads the same data
 _FEW_ROWS = 8
 _LONG_ROW = 1 << 17  # leaves the second-level cache
@@ -27,7 +29,6 @@ _SHORT_ROW = 8
 
 @dataclass(eq=False)
 class Group:
-    position: int
     space: Space
     cuts: Cuts = NO_CUTS
     members: dict[Var, int] = field(default_factory=dict)  # with their places; operands first
@@ -52,7 +53,8 @@ class Grouping:
     def __init__(self, flow: Flow, claims: Iterable[Step]) -> None:
         self.flow = flow
         self.order: list[Group | Step] = []
-        self.homes: dict[Var, int] = {}  # the position that makes each var, and stores it if it must
+        self.homes: dict[Var, Group | Step] = {}  # what makes each var, and stores it if it must
+        self._positions: dict[Group | Step | None, int] = {None: -1}
         self._cuts: dict[Var, Cuts] = {}  # of a waiting var and all that waits before it
         self._weights: dict[Var, int] = {}  # likewise; shared operands count twice
         steps = {step.vars[-1]: step for step in claims}
@@ -63,7 +65,8 @@ class Grouping:
             elif var in claimed:
                 continue
             elif var.prim is Prim.CONCAT:
-                self.homes[var] = max(self.homes[part.base] for part in flow.reads(var))
+                parts = (self.homes[part.base] for part in flow.reads(var))
+                self.homes[var] = max(parts, key=self._positions.__getitem__)
             elif var.prim in REDUCTIONS or var.prim is Prim.CUMSUM:
                 self._reduce(var)
             else:
@@ -81,8 +84,8 @@ class Grouping:
                     self._start(Space(Kind.POINTWISE, count_of(view.base.shape))), [view.base], NO_CUTS
                 )
             self._place(view.base)
-        self.homes.update((view.base, len(self.order)) for view in step.writes)
-        self.order.append(step)
+        self.homes.update((view.base, step) for view in step.writes)
+        self._append(step)
 
     def _add_input_tests(self) -> None:
         groups = [group for group in reversed(self.order) if isinstance(group, Group)]
@@ -128,12 +131,10 @@ class Grouping:
 
     def _wait(self, var: Var) -> None:
         self._cuts[var] = self._survey(var)
-        weight = weight_of(var.prim) + sum(
-            self._weights[operand] for operand in set(self._waiting_operands(var))
-        )
-        if too_heavy := weight > MAX_WEIGHT // 2:
-            weight = sum(weight_of(member.prim) for member in self._cone(var))
-            too_heavy = weight > MAX_WEIGHT // 3
+        weight = self._own_weight(var) + sum(map(self._weights.__getitem__, set(self._waiting_operands(var))))
+        if too_heavy := weight > _MAX_WEIGHT // 2:
+            weight = sum(map(self._own_weight, self._cone(var)))
+            too_heavy = weight > _MAX_WEIGHT // 4  # or shared operands would have it counted at every step
         self._weights[var] = 1 if too_heavy else weight
         if too_heavy or not self.flow.readers[var] or var in self.flow.destinations:
             self._place(var)
@@ -162,7 +163,7 @@ class Grouping:
             cuts = cuts_of(self.flow.reads(var)[0])
             space = self._space_for(var, cuts)
             if not space.allows(cuts):  # a view that has the operand's own axes always fits columns
-                space = space._replace(kind=Kind.COLUMNS)
+                space = replace(space, kind=Kind.COLUMNS)
         self._assign(var, space, cuts)
 
     def _space_for(self, var: Var, cuts: Cuts) -> Space:
@@ -170,14 +171,14 @@ class Grouping:
         outer, along, inner = count_of(shape[: var.axis]), shape[var.axis], count_of(shape[var.axis + 1 :])
         space = Space(Kind.ROWS, outer, along, inner)
         if var.prim is Prim.CUMSUM:
-            return space if inner == 1 and space.allows(cuts) else space._replace(kind=Kind.SCAN)
+            return space if inner == 1 and space.allows(cuts) else replace(space, kind=Kind.SCAN)
         if inner != 1 or (outer != 1 and self._runs_across(var, space, cuts)):
-            return space._replace(kind=Kind.COLUMNS)
+            return replace(space, kind=Kind.COLUMNS)
         is_shared = bounds.le(outer, _FEW_ROWS) and not bounds.le(along, 4 * TILE)
-        return space._replace(kind=Kind.TILES) if is_shared or bounds.le(_LONG_ROW, along) else space
+        return replace(space, kind=Kind.TILES) if is_shared or bounds.le(_LONG_ROW, along) else space
 
     def _runs_across(self, var: Var, space: Space, cuts: Cuts) -> bool:
-        """Whether the data lies better for vectors across the rows: pooling windows, or a transposed input."""
+        """Whether vectors lie better across the rows: in pooling windows, or a transposed input."""
         if not space.allows(cuts):
             return bool(self.flow.bounds.le(space.along, TILE))
         runs = [view.runs() for member in self._cone(var) for view in self.flow.reads(member)]
@@ -188,47 +189,68 @@ class Grouping:
     def _assign(self, root: Var, space: Space, cuts: Cuts) -> None:
         cone = self._cone(root)
         inside = set(cone)
+        tables = [table for var in cone if (table := self.table_of(var))]
         reads = [
-            (view, view is self.table_of(var))
+            view
             for var in cone
             for view in self.flow.reads(var)
-            if view is self.table_of(var) or not (view.base in inside and view.is_whole)
+            if view is not self.table_of(var) and not (view.base in inside and view.is_whole)
         ]
-        latest = max((self.homes.get(view.base, -1) for view, _ in reads), default=-1)
-        weight = sum(weight_of(var.prim) for var in cone)
-        whole = {view.base for view, is_table in reads if view.is_whole and not is_table}
-        for position in dict.fromkeys(
-            [latest, *range(len(self.order) - 1, max(latest, len(self.order) - 1 - _NEIGHBOURS), -1)]
-        ):
-            group = self.order[position] if position >= 0 else None
-            if not isinstance(group, Group) or group.weight + weight > MAX_WEIGHT:
-                continue
-            if position != latest and whole.isdisjoint(group.whole_reads):
-                continue
-            made_there = [read for read in reads if self.homes.get(read[0].base) == position]
-            if all(group.has_at_hand(view) and not is_table for view, is_table in made_there) and (
-                fit := _fit(group, root, space, cuts)
-            ):
+        whole = {view.base for view in reads if view.is_whole}
+        weight = sum(map(self._own_weight, cone)) + _ACCESS_WEIGHT
+        latest = max((self._positions[self.homes.get(view.base)] for view in (*reads, *tables)), default=-1)
+        for group in self._candidates(latest, reads, tables, whole):
+            if group.weight + weight <= _MAX_WEIGHT and (fit := _fit(group, root, space, cuts)):
                 group.space, cuts = fit
                 break
         else:
             group = self._start(space)
+            if space.kind is Kind.POINTWISE and latest < len(self.order) - 2:
+                self._overtake_rows()
         group.weight += weight
         group.whole_reads |= whole
         if root.prim in REDUCTIONS:
             group.has_moments = root.prim is Prim.REDUCE_M2
         self._join(group, cone, cuts)
 
+    def _candidates(
+        self, latest: int, reads: list[View], tables: list[View], whole: set[Var]
+    ) -> Iterator[Group]:
+        """The kernel that makes the last operand, if it has that at hand; then neighbours that share data."""
+        if latest >= 0 and isinstance(maker := self.order[latest], Group):
+            made = [view for view in reads if self.homes.get(view.base) is maker]
+            if all(map(maker.has_at_hand, made)) and all(self.homes.get(x.base) is not maker for x in tables):
+                yield maker
+        for group in reversed(self.order[max(latest + 1, len(self.order) - _NEIGHBOURS) :]):
+            if isinstance(group, Group) and not whole.isdisjoint(group.whole_reads):
+                yield group
+
+    def _own_weight(self, var: Var) -> int:
+        loads = sum(view.base not in self._cuts and not is_number(view.base) for view in self.flow.reads(var))
+        return (_PASS_WEIGHT if var.prim in REDUCTIONS else weight_of(var.prim)) + loads * _ACCESS_WEIGHT
+
     def _start(self, space: Space) -> Group:
-        group = Group(len(self.order), space)
-        self.order.append(group)
+        group = Group(space)
+        self._append(group)
         return group
+
+    def _append(self, entry: Group | Step) -> None:
+        self._positions[entry] = len(self.order)
+        self.order.append(entry)
+
+    def _overtake_rows(self) -> None:
+        """A side operand, such as a row's length, goes before the row kernel, which can then still use it."""
+        rows, side = self.order[-2:]
+        if isinstance(rows, Group) and rows.space.kind is Kind.ROWS:
+            del self.order[-2:]
+            self._append(side)
+            self._append(rows)
 
     def _join(self, group: Group, cone: list[Var], cuts: Cuts) -> None:
         group.cuts |= cuts
         for var in cone:
             group.members.setdefault(var, len(group.members))
-            self.homes.setdefault(var, group.position)
+            self.homes.setdefault(var, group)
 
 
 def _fit(group: Group, root: Var, space: Space, cuts: Cuts) -> tuple[Space, Cuts] | None:

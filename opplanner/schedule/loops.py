@@ -108,7 +108,7 @@ def loop_of(grouping: Grouping, group: Group, stored: Collection[Var]) -> Loop:
         writer.guard(var)
     for var in group.members:
         is_merged = var.prim in REDUCTIONS and space.kind is not Kind.ROWS
-        if var in stored and grouping.homes[var] == group.position and not is_merged:
+        if var in stored and grouping.homes[var] is group and not is_merged:
             writes.append(flow.destinations.get(var) or View.of(var))
             value = writer.stored_form(var, writes[-1].base)
             writer.add(Term(Op.STORE, var.dtype, (value,), writer.slot(aligned(writes[-1]))))

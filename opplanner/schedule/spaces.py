@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from enum import StrEnum, auto
 from functools import lru_cache
 from itertools import pairwise
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
-from opplanner.schedule.views import View, quotient_of
+from opplanner.schedule.views import View, count_of, quotient_of
 from opplanner.shapes import Shape, Size
 
 Cuts: TypeAlias = frozenset[Size]
@@ -24,7 +25,8 @@ class Kind(StrEnum):
     SCAN = auto()
 
 
-class Space(NamedTuple):
+@dataclass(frozen=True)
+class Space:
     """`outer` × `along` × `inner` elements, where `along` is reduced or scanned."""
 
     kind: Kind
@@ -34,7 +36,7 @@ class Space(NamedTuple):
 
     @property
     def count(self) -> Size:
-        return _count(self)
+        return count_of((self.outer, self.along, self.inner))
 
     def allows(self, cuts: Cuts) -> bool:
         if self.kind in (Kind.ROWS, Kind.TILES) and any(quotient_of(cut, self.along) is None for cut in cuts):
@@ -51,11 +53,6 @@ class Space(NamedTuple):
             tuple(sizes[blocks.index(a) : blocks.index(b)][::-1]) for a, b in pairwise(ends)
         )
         return outer, along, inner
-
-
-@lru_cache(maxsize=1024)
-def _count(space: Space) -> Size:
-    return space.outer * space.along * space.inner
 
 
 def cuts_of(view: View) -> Cuts:

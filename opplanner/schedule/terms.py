@@ -45,6 +45,11 @@ _WEIGHTS: dict[Prim | Op, int] = {
 }
 
 
+def is_number(var: Var) -> bool:
+    """Whether it is written into the code, and not loaded."""
+    return var.prim is Prim.CONSTANT and count_of(var.shape) == 1
+
+
 def weight_of(op: Prim | Op) -> int:
     """Roughly how many instructions it takes."""
     return _WEIGHTS.get(op, 1)
@@ -115,7 +120,7 @@ class TermWriter:
 
     def load(self, view: View) -> int:
         base = view.base
-        if base.prim is Prim.CONSTANT and count_of(base.shape) == 1:
+        if is_number(base):
             bits = base.array.reshape(1).view(f"u{base.dtype.bits // 8}")
             return self.add(Term(Op.NUMBER, base.dtype, bits=int(bits[0])))
         op = Op.OFFSET if base.prim is Prim.IOTA and self._addressed else Op.LOAD

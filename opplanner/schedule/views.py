@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from opplanner.ir import DType, Prim, Var
 from opplanner.shapes import Shape, Size, element_count, exact_quotient
@@ -34,7 +34,7 @@ class View:
     def is_dense(self) -> bool:
         return all(stride == 1 for _, stride in self.runs()) and len(self.runs()) <= 1
 
-    @property
+    @cached_property
     def is_whole(self) -> bool:
         """Whether this is all of `base`, in its own order."""
         return self.is_dense and self.offset == 0 and count_of(self.shape) == count_of(self.base.shape)
@@ -66,11 +66,6 @@ class View:
             strides[var.axis], offset = stride * var.step, offset + stride * var.start
             strides += [stride * var.dilation] * (var.prim is Prim.WINDOW)
         return View(self.base, var.shape, tuple(strides), offset)
-
-
-def temporary(dtype: DType, shape: Shape, node: str) -> Var:
-    """Memory that a step needs and that is no value of the program. List it in the step's `writes`."""
-    return Var(0, Prim.RESHAPE, (), dtype, shape, node, False)
 
 
 count_of = lru_cache(maxsize=4096)(element_count)

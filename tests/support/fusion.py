@@ -1,7 +1,7 @@
 """Programs made straight from primitives, and their comparison with the reference interpreter."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,8 +9,9 @@ from opplanner import reference
 from opplanner.ir import Builder, DType, Prim, Program, Range, Tensor, concat, hazards_of, where
 from opplanner.ir.primitives import OPERAND_DTYPES, POINTWISE, REDUCTIONS
 from opplanner.ir.program import needed_for
-from opplanner.native import compile_program
-from opplanner.schedule import Guards
+from opplanner.native import Executable, compile_program
+from opplanner.native.target import host_target
+from opplanner.schedule import Guards, schedule_of
 from opplanner.shapes import Bounds, element_count, evaluate, evaluate_shape, symbol
 
 UNARY = {Prim.NEG, Prim.ABS, Prim.SQRT, Prim.ISQRT, Prim.FLOOR, Prim.CEIL, Prim.ROUND, Prim.NOT, Prim.IS_NAN}
@@ -46,6 +47,17 @@ def all_guards(program):
 
 def run(program, arrays, sizes=None, guards=None, threads=1, cpu=None):
     return compile_program(program, guards or Guards(), threads, cpu).bind(sizes or {})(arrays)
+
+
+def targets():
+    """This CPU, its oldest kin, and the code of a 512-bit CPU, which LLVM splits to fit this one."""
+    host = host_target()
+    older = ["x86-64", "x86-64-v2"] if host.is_x86 else ["generic"]
+    return [host, replace(host, vector_bits=512, registers=32), *map(host_target, older)]
+
+
+def compiled(program, guards, target, threads=1):
+    return Executable(schedule_of(program, guards), list(program.inputs.values()), target, threads)
 
 
 def expected(program, arrays, sizes=None):

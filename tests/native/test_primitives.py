@@ -1,0 +1,85 @@
+"""Every pointwise primitive, on every dtype that it takes, at the edges of that dtype."""
+
+import itertools
+
+import numpy as np
+import pytest
+from support.fusion import UNARY, Sketch, assert_same_bits, compiled, edge_values, expected, targets
+
+from opplanner import reference
+from opplanner.ir import DType, Prim, faults_of, hazards_of, where
+from opplanner.ir.primitives import OPERAND_DTYPES, POINTWISE
+from opplanner.native import compile_program, jit
+from opplanner.native.code import module_of
+from opplanner.native.target import cross_target
+from opplanner.schedule import Guards
+
+
+def everything_of(dtype):
+    """A sketch of two inputs, and each primitive and cast applied to them."""
+    sketch = Sketch()
+    x, y = sketch.input(dtype, ["n"]), sketch.input(dtype, ["n"])
+    prims = [prim for prim in sorted(POINTWISE) if dtype in OPERAND_DTYPES.get(prim, ())]
+    results = [x.apply(prim) if prim in UNARY else x.apply(prim, y) for prim in prims]
+    results += [x.cast(other) for other in DType if other is not dtype]
+    return sketch, [*results, where(x.cast(DType.BOOL), x, y)]
+
+
+def all_pairs(dtype):
+    return [np.array(side) for side in zip(*itertools.product(edge_values(dtype), repeat=2), strict=True)]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "target"),
+    list(zip(DType, itertools.cycle(targets()), strict=False)),
+    ids=lambda x: getattr(x, "cpu", x),
+)
+def test_same_bits_as_the_reference(dtype, target):
+    sketch, results = everything_of(dtype)
+    program, (x, y) = sketch.program(*results), all_pairs(dtype)
+    arrays = [x[y != 0], y[y != 0]] if dtype.is_integer else [x, y]
+    sizes = {"n": len(arrays[0])}
+    got, flagged = compiled(program, Guards(), target).bind(sizes)(arrays)
+    assert not flagged
+    assert_same_bits(got, expected(program, arrays, sizes))
+
+
+@pytest.mark.parametrize("dtype", [DType.I8, DType.I64, DType.U32, DType.F32])
+def test_a_guard_flags_exactly_its_hazards(dtype):
+    sketch, results = everything_of(dtype)
+    for result in (x for x in results if hazards_of(x.var) or faults_of(x.var)):
+        if result.var.prim is Prim.CAST and result.dtype.bits == 16 and result.dtype.is_integer:
+            continue
+        program = sketch.program(result)
+        bound = compile_program(program, Guards(frozenset([result.var]))).bind({"n": 1})
+        x, y = all_pairs(dtype)
+        for pair in zip(x[:, None], y[:, None], strict=True):
+            if len(result.var.operands) == 1 and pair[1].tobytes() != y[:1].tobytes():
+                continue
+            inputs = dict(zip(program.inputs, pair, strict=True))
+            outcome = reference.trace([result.var], inputs, {"n": 1}, watch=[result.var])
+            is_wrong = bool(outcome.fault or outcome.tainted(result.var).any())
+            assert bound(pair)[1] == is_wrong, (result.var, pair)
+
+
+@pytest.mark.parametrize(
+    ("triple", "cpu"),
+    [("x86_64-linux-gnu", "x86-64"), ("x86_64-linux-gnu", "x86-64-v4"), ("aarch64-linux-gnu", "generic")],
+)
+def test_code_for_other_cpus_calls_no_library(triple, cpu):
+    target = cross_target(triple, cpu)
+    sketch, results = everything_of(DType.F32)
+    wide, whole = results[0].cast(DType.F64), results[0].cast(DType.U64)
+    results += [
+        wide.apply(Prim.FLOOR),
+        wide.log(),
+        whole.cast(DType.F32),
+        whole // whole,
+        wide.sum(),
+        wide.max(),
+    ]
+    program = sketch.program(*results)
+    guards = Guards(frozenset(program.vars))
+    for kernel in compile_program(program, guards).libraries:
+        code = jit.object_code(jit.source(module_of(kernel, target)), target)  # refuses outside symbols
+        assert code.startswith(b"\x7fELF")

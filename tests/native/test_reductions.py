@@ -1,0 +1,104 @@
+"""Reductions and scans, in each kind of kernel, around the ends of vectors and tiles."""
+
+import math
+
+import numpy as np
+import pytest
+from support.fusion import Sketch, assert_same_bits, compiled, expected, run, targets
+
+from opplanner.ir import DType, Prim, where
+from opplanner.schedule import Guards, steps
+
+LENGTHS = [0, 1, 15, 17, 255, 257, 4095, 4096, 4097, 3 * 4096 + 1, 5 * 4096]
+LAYOUTS = {
+    "rows": (["a", "n"], 1),
+    "tiles": ([2, "n"], 1),
+    "columns": (["a", "n", 37], 1),
+}
+
+
+def scattered(shape):
+    """Magnitudes so far apart that any other order of additions rounds differently."""
+    rng = np.random.default_rng(0)
+    return rng.standard_normal(shape) * 2.0 ** rng.integers(-30, 30, shape)
+
+
+@pytest.mark.parametrize(
+    ("kind", "target"),
+    list(zip([*LAYOUTS] * 2, targets() * 2, strict=False)),
+    ids=lambda x: getattr(x, "cpu", x),
+)
+def test_order(kind, target):
+    shape, axis = LAYOUTS[kind]
+    sketch = Sketch()
+    x = sketch.input("f64", shape)
+    narrow = x.cast(DType.F32)
+    results = [
+        x.sum(axis),
+        x.reduce(Prim.REDUCE_M2, axis),
+        narrow.max(axis),
+        narrow.min(axis),
+        x.cumsum(axis),
+    ]
+    program = sketch.program(*results, x.cast(DType.I64).sum(axis))
+    assert kind in {step.kind for step in steps(program, Guards())}
+    executable = compiled(program, Guards(), target, threads=3)
+    for length in LENGTHS:
+        sizes = {"a": 2, "n": length}
+        arrays = [scattered([sizes.get(size, size) for size in shape])]
+        got, _ = executable.bind(sizes)(arrays)
+        assert_same_bits(got, expected(program, arrays, sizes))
+        first = np.moveaxis(arrays[0], axis, -1)[(0,) * (len(shape) - 1)]
+        assert got[0].flat[0] == pytest.approx(math.fsum(first), abs=1e-2)
+
+
+@pytest.mark.parametrize("width", [128, 384, 1001])
+def test_a_row_alone_has_the_bits_that_it_has_in_a_batch(width):
+    sketch = Sketch()
+    x = sketch.input("f32", ["a", width])
+    weights = (x - x.max(1)).exp()
+    for program in (sketch.program(x.mean(1)), sketch.program(weights / weights.sum(1))):
+        batch = np.random.default_rng(0).standard_normal((7, width), np.float32)
+        (together,), _ = run(program, [batch], {"a": 7})
+        assert_same_bits([together], expected(program, [batch], {"a": 7}))
+        assert_same_bits(run(program, [batch[6:]], {"a": 1})[0], [together[6:]])
+
+
+@pytest.mark.parametrize(
+    ("row", "highest", "lowest"),
+    [
+        ([-0.0, 0.0], 0.0, -0.0),
+        ([-0.0, -1.0], -0.0, -1.0),
+        ([-3.0, -2.0], -2.0, -3.0),
+        ([2.0, math.inf], math.inf, 2.0),
+        ([1.0, -math.nan], math.nan, math.nan),
+        ([math.nan, -math.inf], math.nan, math.nan),
+    ],
+)
+def test_extremes_mind_nan_and_the_sign_of_zero(row, highest, lowest):
+    sketch = Sketch()
+    x = sketch.input("f32", [2])
+    got, _ = run(sketch.program(x.max(), x.min()), [np.array(row, np.float32)])
+    assert_same_bits(got, [np.array([highest], np.float32), np.array([lowest], np.float32)])
+
+
+def test_a_sum_of_masked_rows_skips_them():
+    sketch = Sketch()
+    x, mask = sketch.input("f32", [3, 130, 70]), sketch.input("bool", [3, 130, 1])
+    program = sketch.program(where(mask, x, 0).sum(1))
+    arrays = [scattered((3, 130, 70)).astype(np.float32), np.random.default_rng(0).random((3, 130, 1)) < 0.5]
+    arrays[0][~arrays[1][..., 0]] = np.nan
+    (got,), _ = run(program, arrays)
+    assert np.isfinite(got).all()
+    assert_same_bits([got], expected(program, arrays))
+
+
+def test_pooling_windows():
+    sketch = Sketch()
+    windows = sketch.input("f32", [2, 9, 41]).window(1, 4, 3, 2).window(2, 20, 3, 2)
+    program = sketch.program(windows.max([3, 4]), windows.sum([3, 4]))
+    x = np.random.default_rng(0).integers(-99, 99, (2, 9, 41)).astype(np.float32)
+    (highest, total), _ = run(program, [x])
+    want = np.lib.stride_tricks.sliding_window_view(x, (3, 3), (1, 2))[:, ::2, ::2]
+    np.testing.assert_array_equal(highest, want.max((3, 4), keepdims=True))
+    np.testing.assert_array_equal(total, want.sum((3, 4), keepdims=True))
