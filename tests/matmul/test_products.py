@@ -3,7 +3,7 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-from support.fusion import Sketch, assert_same_bits, expected, run
+from support.fusion import Sketch, all_guards, assert_same_bits, expected, must_flag, random_array, run
 from support.matmul import (
     CASES,
     CPUS,
@@ -136,3 +136,18 @@ def test_a_large_right_operand(m, kind):
     program = sketch.program(x @ (y.transpose((1, 0)) if kind == "columns" else y))
     (got,), _ = run(program, [a, stored][: len(program.inputs)], threads=2)
     np.testing.assert_array_equal(got, a.astype(np.float64) @ b)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_fused_guards_miss_nothing(case):
+    program, sizes, rng = program_of(case), SIZES[1], np.random.default_rng(0)
+    guarded = compile_program(program, all_guards(program)).bind(sizes)
+    assert not guarded(arrays_for(program, sizes))[1]
+    for _ in range(12):
+        arrays = arrays_for(program, sizes)
+        place = rng.integers(len(arrays))
+        arrays[place] = random_array(rng, DType.of(arrays[place]), arrays[place].shape, wild=True)
+        outputs, flagged = guarded(arrays)
+        if not flagged:
+            assert not must_flag(program, arrays, sizes)
+            assert_same_bits(outputs, expected(program, arrays, sizes))
