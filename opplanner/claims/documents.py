@@ -24,6 +24,12 @@ _SPECIAL = re.compile(r"[-+]?\.(inf|nan)", re.IGNORECASE)
 _RADIX = re.compile(r"0x[0-9a-fA-F]+|0o[0-7]+")
 _JSON_TOKEN = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|[][{}\n]|[^][{}\s,:"]+')
 _MAX_DIGITS = 400
+_STRAYS = {
+    "```": "Remove the lines with ```, which belong to Markdown.",
+    "\xa0": "Replace the no-break spaces (U+00A0) around this line by plain ones.",
+    "“": "Replace the curly quotes by straight ones.",
+    "\t": "Indent with spaces, not tabs.",
+}
 
 
 @dataclass
@@ -46,7 +52,7 @@ class Document:
                 line = self.lines[id(value)][key]
             else:
                 break
-            value = value[key]  # type: ignore[index]
+            value = value[key]
         return f"{self.path}:{line}" if self.has_lines else self.path
 
     def places(self, key: str) -> list[str | None]:
@@ -57,7 +63,9 @@ class Document:
     def check_format(self, newest: int) -> None:
         """Comes before validation, which would blame a later format's keys."""
         version = self.data.get("format")
-        if isinstance(version, int) and version > newest:
+        if isinstance(version, str):
+            version = self.data["format"] = plain_scalar(version.strip())
+        if isinstance(version, int | float) and version > newest:
             message = f"The file has format {version}, and this opplanner reads up to format {newest}."
             raise Error("file-too-new", message, "Upgrade opplanner.", place=self.locate(["format"]))
 
@@ -72,6 +80,8 @@ def read_document(path: str | os.PathLike[str], code: str) -> Document:
     if len(content) > MAX_BYTES:
         fix = "Keep large constants in a tensor file."
         raise Error("limit-exceeded", f"The file is over {MAX_BYTES >> 20} MiB.", fix, place=str(path))
+    if not content.strip():
+        raise Error(code, "The file is empty.", "Write it again, or name another file.", place=str(path))
     parse = parse_json if Path(path).suffix.lower() == ".json" else parse_yaml
     return parse(content, str(path), code)
 
@@ -99,8 +109,10 @@ def parse_yaml(content: bytes, path: str, code: str) -> Document:
         line = bad.problem_mark.line + 1 if bad.problem_mark else 1
         if "nesting" in str(bad.problem):  # libyaml looks ahead, and may meet its own limit first
             raise _too_deep(document, line) from None
-        within = f" {bad.context} from line {bad.context_mark.line + 1}" if bad.context_mark else ""
-        fix = "Indent with spaces, close each bracket, and quote text that holds ': ' or starts with ` or @."
+        start = bad.context_mark.line + 1 if bad.context_mark else line
+        within = f" {bad.context} from line {start}" if start < line else ""
+        fix = "Close each bracket, line up the entries, and quote text that holds ': ' or starts with ` or @."
+        fix = _stray(content, start, line) or fix
         raise document.error(line, f"This is not YAML: {bad.problem}{within}.", fix) from None
     except yaml.reader.ReaderError as bad:
         line = content.count(b"\n", 0, bad.position) + 1
@@ -116,6 +128,7 @@ def parse_json(content: bytes, path: str, code: str) -> Document:
         _Composer(document).compose_json(text)
     except json.JSONDecodeError as bad:
         fix = "JSON takes double quotes only, and no comment or trailing comma. YAML takes all three."
+        fix = _stray(content.replace(b"\t", b" "), bad.lineno, bad.lineno) or fix
         raise document.error(bad.lineno, f"This is not JSON: {bad.msg}.", fix) from None
     except UnicodeError as bad:
         line = content.count(b"\n", 0, getattr(bad, "start", 0)) + 1
@@ -127,6 +140,12 @@ def parse_json(content: bytes, path: str, code: str) -> Document:
             1, "A number has thousands of digits.", "Shorten it.", "limit-exceeded"
         ) from None
     return document
+
+
+def _stray(content: bytes, first: int, last: int) -> str | None:
+    """Advice on what pasting has left in these lines, or in the one before, and is hard to see."""
+    lines = content.splitlines()[max(first - 2, 0) : last]
+    return next((fix for mark, fix in _STRAYS.items() if any(mark.encode() in line for line in lines)), None)
 
 
 def _too_deep(document: Document, line: int) -> Error:

@@ -14,7 +14,7 @@ from opplanner.claims.documents import Document, read_document
 from opplanner.claims.spec import Spec
 from opplanner.errors import Error, did_you_mean
 from opplanner.formats.constants import array_of, digest, spelled_out
-from opplanner.formats.graph_model import FORMAT, GraphFile, NodeEntry, is_numeral
+from opplanner.formats.graph_model import FORMAT, GraphFile, NodeEntry, read_size
 from opplanner.formats.spec_file import spec_data
 from opplanner.formats.submodel import Submodel
 from opplanner.formats.tensors import read_tensor, read_tensors, tensor_suffix, write_tensors
@@ -195,8 +195,8 @@ def _add_outputs(graph: Graph, outputs: Sequence[str] | Mapping[str, str], docum
 
 
 def _input_data(source: Input) -> dict[str, Any]:
-    for size in filter(is_numeral, source.shape):
-        message = f"{source.name} has a size called {size!r}, which a file cannot tell from a number."
+    for size in (size for size in source.shape if read_size(size) != size):
+        message = f"{source.name} has a size called {size!r}, which would read back as {read_size(size)!r}."
         raise Error("bad-graph", message, "Give the number without quotes, or a name such as batch.")
     unusual = {
         key: getattr(source, key)

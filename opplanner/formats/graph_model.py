@@ -23,14 +23,15 @@ def _dtype(name: Any) -> DType:
         raise ValueError(error.fix) from None
 
 
-def is_numeral(size: Any) -> bool:
-    """A number in quotes is a number, not the name of a size."""
-    return isinstance(size, str) and bool(re.fullmatch(r"\s*[-+]?[0-9]+(\.[0-9]*)?\s*", size))
+def read_size(size: Any) -> Any:
+    """Spaces round a name mean nothing, and a number in quotes is a number."""
+    if not isinstance(size, str):
+        return size
+    return float(size) if re.fullmatch(r"\s*[-+]?[0-9]+(\.[0-9]*)?\s*", size, re.ASCII) else size.strip()
 
 
 def _size(size: Any) -> int | str:
-    if is_numeral(size):
-        size = float(size)
+    size = read_size(size)
     if isinstance(size, str) and size:
         return size
     if type(size) in (int, float) and 0 <= size < 2**53 and size == int(size):

@@ -18,7 +18,11 @@ KINDS = ("graph", "spec", "contract", "report")
 def schema(kind: str) -> dict[str, Any]:
     if kind not in KINDS:
         raise Error("bad-usage", f"There is no schema of {kind!r}.", did_you_mean(kind, KINDS))
-    models = {"graph": GraphFile, "spec": SpecFile, "contract": ContractFile}
+    models: dict[str, type[pydantic.BaseModel]] = {
+        "graph": GraphFile,
+        "spec": SpecFile,
+        "contract": ContractFile,
+    }
     body = (models.get(kind) or _report_model()).model_json_schema()
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **body, "title": f"opplanner {kind}"}
 

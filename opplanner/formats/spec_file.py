@@ -3,7 +3,7 @@
 import os
 from typing import Any, Literal
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from opplanner.claims.documents import Document, read_document
 from opplanner.claims.spec import Spec
@@ -18,6 +18,7 @@ class SpecFile(Spec):
     """The domain, claims and waivers that a graph is checked under."""
 
     format: Literal[1] = 1
+    json_schema: str | None = Field(None, alias="$schema", description="For editors. It is never opened.")
 
     @model_validator(mode="before")
     @classmethod
@@ -32,6 +33,8 @@ class SpecFile(Spec):
                     parse(text)
                 except Error as error:
                     error.place = document.locate([key, place])
+                    if text.count("(") != text.count(")") and len(getattr(self, key)) > 1:
+                        error.fix = "Between [ and ] a comma ends an item, so put the expression in quotes."
                     raise
         return Spec.model_construct(**{key: getattr(self, key) for key in Spec.model_fields})
 

@@ -42,7 +42,7 @@ class Stored:
         shape = (stop - first, *rest)
         if math.prod(shape):
             offset = self.offset + first * math.prod(rest) * self.dtype.itemsize
-            span: Array = np.memmap(self.file, self.dtype, "r", offset, shape)  # type: ignore[call-overload]
+            span: Array = np.memmap(self.file, self.dtype, "r", offset, shape)
         else:
             span = np.empty(shape, self.dtype)
         part = np.array(span[(slice(None), *inner)])
@@ -140,7 +140,7 @@ def _move(x: Stored, stream: IO[bytes]) -> None:
 
 def _in_safetensors(file: IO[bytes], path: str | os.PathLike[str]) -> dict[str, Stored]:
     """The library validates the file, but does not tell where a tensor lies."""
-    safetensors.safe_open(path, "numpy")  # type: ignore[no-untyped-call]
+    safetensors.safe_open(path, "numpy")
     (length,) = struct.unpack("<Q", file.read(8))
     return {
         name: Stored(

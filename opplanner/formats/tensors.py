@@ -108,12 +108,12 @@ def to_safetensors(arrays: Mapping[str, Array]) -> bytes:
 def from_safetensors(content: bytes) -> dict[str, Array]:
     return {
         name: np.frombuffer(entry["data"], DType.parse(entry["dtype"]).numpy).reshape(entry["shape"])
-        for name, entry in sorted(safetensors.deserialize(content))
+        for name, entry in sorted(safetensors.deserialize(content))  # type: ignore[no-untyped-call]
     }
 
 
 def chosen(names: Mapping[str, Any], name: str | None, path: str | os.PathLike[str]) -> str:
-    if name in names:
+    if name is not None and name in names:
         return name
     if len(names) == 1:
         return next(iter(names))

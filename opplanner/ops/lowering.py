@@ -94,7 +94,7 @@ def _bounds(spec: Spec, assumptions: Iterable[Expression], dims: Mapping[str, An
             case AllOf(parts):
                 pending += parts
             case Compare(left, "==", right):
-                bounds.note_equal(left, right)
+                bounds.note_equal(left, right, defines_a=left in names)
             case Compare(left, "<=", right):
                 for size, name in names.items():
                     lo, hi = bounds.range_of(name)

@@ -127,8 +127,9 @@ class Split:
             widest = max(math.prod(evaluate_shape(var.shape, one)) * var.dtype.bits // 8 for var in varying)
             most = min(max(CHUNK_BYTES // max(widest, 1), 1), self._top)
             asked = -(-self.total // -(-self.total // most))
-        lo, hi = max(self.program.bounds.range_of(self.dim)[0], 1), min(self._top, self.total)
-        near = min(max(asked, lo), hi)
+        hi: int = min(self._top, self.total)
+        lo = max(self.program.bounds.range_of(self.dim)[0], 1)
+        near: int = min(max(asked, lo), hi)
         for rows in (*range(near, lo - 1, -1)[:_SIZES_TRIED], *range(near + 1, hi + 1)[:_SIZES_TRIED]):
             if not reference.size_failures(self.program, self._sizes_with(rows)):
                 return rows
@@ -176,7 +177,7 @@ class Split:
 
     def _culprit(self, error: Error, start: int) -> Var | None:
         """The tensor in which the error gives a position."""
-        if error.node in self.program.inputs and error.message.startswith("The input "):
+        if error.node and error.node in self.program.inputs and error.message.startswith("The input "):
             return self.program.inputs[error.node]
         matmul = quick_matmul if self.plan.options.backend == "native" else None
         with ieee_mode():

@@ -29,7 +29,9 @@ def on_cluster(
     try:
         import distributed
     except ImportError:
-        raise Error("missing-dependency", "--scheduler needs Dask.", "pip install 'opplanner[dask]'") from None
+        raise Error(
+            "missing-dependency", "--scheduler needs Dask.", "pip install 'opplanner[dask]'"
+        ) from None
     dask: Any = distributed
     try:
         with (
@@ -60,7 +62,7 @@ def _on_pickle(work: Callable[[Plan, Any], Outcome], plan: Plan, chunk: bytes) -
 
 def _pickled(plan: Plan) -> bytes:
     """A user's operators travel with the plan, since the workers need not have their file."""
-    import cloudpickle
+    import cloudpickle  # type: ignore[import-untyped]
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         def reducer_override(self, value: Any) -> Any:

@@ -9,8 +9,8 @@ from opplanner.claims.contracts import GlobalAxes, Provision, dtype_names
 from opplanner.ops.operator import Operator
 from opplanner.report.terminal import Screen
 
-_REQUIRES = ("requires", "or else")
-_PROVIDES = ("dtypes", "provides", "evidence")
+_REQUIRES = ("code", "requires")
+_PROVIDES = ("dtypes", "evidence", "provides")
 _PREFACE = """\
 # Operators
 
@@ -103,11 +103,11 @@ def _tables(operator: Operator) -> Iterator[tuple[tuple[str, ...], list[list[str
     if contract.requires:
         limits = [dtype_names(r.dtypes) for r in contract.requires]
         pairs = zip(contract.requires, limits, strict=True)
-        yield _REQUIRES, [[r.that if on == "any" else f"{r.that} (for {on})", r.code] for r, on in pairs]
+        yield _REQUIRES, [[r.code, r.that if on == "any" else f"{r.that} (for {on})"] for r, on in pairs]
     rows = [
-        ["" if place else dtype_names(provision.dtypes), *claim]
+        ["" if place else dtype_names(provision.dtypes), evidence, claim]
         for provision in contract.provides
-        for place, claim in enumerate(_claims(provision))
+        for place, (claim, evidence) in enumerate(_claims(provision))
     ]
     yield _PROVIDES, rows
 

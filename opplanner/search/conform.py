@@ -17,7 +17,7 @@ from opplanner.planner.plan import Plan, plan
 from opplanner.search import conform_claims as claims
 from opplanner.search import sweep
 from opplanner.search.conform_cases import Case
-from opplanner.search.conform_gradients import gradient_errors
+from opplanner.search.conform_gradients import gradient_errors, is_differentiable
 from opplanner.shapes import evaluate_shape
 
 RUNS, SHAPES, BACKENDS, GRADIENT = "good samples run", "shapes", "backends agree", "gradient"
@@ -141,7 +141,8 @@ class _Trial:
         self.values(case, planned, results)
         with self.testing(SHAPES, case):
             self.named_sizes(case, results)
-        if case.dtype.is_float and not case.dtype.is_half and not any(DType.of(y).is_half for y in results):
+        if is_differentiable(case, results):
+            self.outcomes.setdefault(GRADIENT, Outcome(GRADIENT))
             with self.testing(GRADIENT, case):
                 for problem in gradient_errors(case, results, self.rng):
                     self.note(GRADIENT, case, problem)

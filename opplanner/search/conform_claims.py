@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from opplanner import reference
@@ -23,7 +22,7 @@ def spacing(values: Array, dtype: DType) -> Array:
     """One unit in the last place, in the binade of each value."""
     if not dtype.is_float:
         return np.ones(values.shape)
-    size = np.maximum(np.nan_to_num(abs(values)), float(ml_dtypes.finfo(dtype.numpy).smallest_normal))
+    size = np.maximum(np.nan_to_num(abs(values)), dtype.smallest_subnormal * 2 ** (dtype.precision - 1))
     return np.asarray(np.ldexp(1.0, np.frexp(size)[1] - dtype.precision))
 
 

@@ -15,11 +15,17 @@ _STEPS = (2.0**-20, 2.0**-18)
 _TOLERANCE = 1e-3
 
 
+def is_differentiable(case: Case, results: list[Array]) -> bool:
+    """Whether floats go in and come out, none of them too coarse for a difference quotient."""
+    sides = [[DType.of(x) for x in side if x.size] for side in (case.inputs.values(), results)]
+    return all(any(x.is_float for x in side) and not any(x.is_half for x in side) for side in sides)
+
+
 def gradient_errors(case: Case, results: list[Array], rng: np.random.Generator) -> Iterator[str | None]:
     """One entry for each element that could be compared: what is wrong with it, or None."""
     wrt = {place: x for place, x in case.present.items() if DType.of(x).is_float and place not in case.fixed}
     for result, y in enumerate(results):
-        if not wrt or not DType.of(y).is_float:
+        if not DType.of(y).is_float:
             continue
         cotangent = np.asarray(rng.uniform(-1, 1, y.shape), y.dtype)
         backward = grad(case.graph(), f"y{result}", [f"x{place}" for place in wrt])

@@ -55,10 +55,11 @@ class Bounds:
         if not others and coefficient > 0:
             self._caps[monomial] = min(self._caps.get(monomial, MAX_ELEMENTS), MAX_ELEMENTS // coefficient)
 
-    def note_equal(self, a: Size, b: Size) -> None:
+    def note_equal(self, a: Size, b: Size, *, defines_a: bool = False) -> None:
         """Record an equality that a run checks before it starts, so that its echoes need no check."""
         difference = self.simplify(a - b)
-        for atom in sorted(atoms_of(difference), key=lambda atom: -len(atom.key)):
+        first = atoms_of(a) if defines_a else []
+        for atom in sorted(atoms_of(difference), key=lambda atom: (atom not in first, -len(atom.key))):
             slope, rest = _split(difference, atom)
             if slope in (1, -1) and not any(atom.key in other.key for other in atoms_of(rest)):
                 value = {atom: -slope * rest}

@@ -50,6 +50,9 @@ def ran(graph, **inputs):
     [
         ("format: 1", "format: 2\nlater: key", "file-too-new", 1, "Upgrade"),
         ("format: 1", "", "bad-graph", 1, "format: 1"),
+        ("  s: {op", "\ts: {op", "bad-graph", 7, "tabs"),
+        ("format: 1", "```yaml\nformat: 1", "bad-graph", 1, "Markdown"),
+        ("format: 1", "format:\xa01", "bad-graph", 2, "no-break"),
         ("nodes:", "node:", "bad-graph", 6, "'nodes'"),
         ("shape:", "shap:", "bad-graph", 3, "'shape'"),
         ("f32", "f23", "bad-graph", 3, "'f32'"),
@@ -78,6 +81,7 @@ def ran(graph, **inputs):
         ("outputs: [y]", "outputs: [yy]", "dangling-value", 13, "'y'"),
         ("outputs: [y]", "outputs: {x: y}", "duplicate-name", 13, "another name"),
         ("x <= 1", "x <=", "bad-expression", 15, "Write it like"),
+        ("  - x <= 1", "  [sum(x, axis=1) >= 1]", "bad-expression", 15, "in quotes"),
         ("{n: 1..9}", "{nn: 1..9}", "unknown-name", 16, "'n'"),
         ("{op: add, inputs: [x, c]}", "{onnx: m.onnxtxt, inputs: {aa: x}}", "unknown-name", 7, "'a'"),
         (
@@ -97,13 +101,22 @@ def test_a_slip_gets_its_line_and_advice(tmp_path, old, new, code, line, advice)
 
 
 def test_other_spellings_read_the_same(tmp_path):
-    other = BASE.replace("f32", "Float32").replace("[n, 2]", "[n, '2']").replace("[-1, 1]", "-1..1e0")
-    other = other.replace("softmax", "Softmax").replace("[s]", "s") + "require:\n  # - y >= 0\n"
+    other = BASE.replace("f32", "Float32").replace("[n, 2]", "[' n', '2']").replace("[-1, 1]", "-1..1e0")
+    other = (
+        other.replace("softmax", "Softmax").replace("[s]", "s").replace("format: 1", "format: '1'")
+        + "$schema: graph.json\nrequire:\n  # - y >= 0\n"
+    )
     assert (
         ran(loaded(tmp_path, other), x=[[1, 0]])
         == ran(loaded(tmp_path, BASE), x=[[1, 0]])
         == {"y": [[0.5, 0.5]]}
     )
+
+
+def test_an_empty_spec_file_is_not_taken_for_one_without_claims(tmp_path):
+    (tmp_path / "spec.yaml").touch()
+    with pytest.raises(op.Error, match="empty"):
+        read_spec(tmp_path / "spec.yaml")
 
 
 def test_a_misspelt_spec_key(tmp_path):
@@ -175,7 +188,7 @@ def test_a_saved_graph_has_the_same_report_and_bits(tmp_path, name):
 def test_a_size_that_would_read_back_as_a_number_is_not_saved(tmp_path):
     graph = op.Graph()
     graph.output("x", graph.input("x", "f32", ["12"]))
-    with pytest.raises(op.Error, match="cannot tell from a number"):
+    with pytest.raises(op.Error, match="would read back as 12"):
         graph.save(tmp_path / "g.yaml")
 
 
