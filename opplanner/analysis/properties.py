@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from decimal import ROUND_CEILING, Context
 
 from opplanner.analysis.dependence import Mixed, dependence
 from opplanner.analysis.findings import Finding
@@ -73,7 +74,7 @@ def _accuracy(program: Program, forward: Forward, claim: Property) -> Finding:
     if not error:
         return _proved(claim, "nothing on the way rounds")
     if claim.kind == "error" and bound <= claim.bound:
-        return _proved(claim, f"the error is at most {bound:.3g}")
+        return _proved(claim, f"the error is at most {_above(bound)}")
     if claim.kind == "exact" and first:
         return _lost(program, claim, node_of(first), *_inexact(program, forward, first))
     if error < math.inf:
@@ -82,7 +83,7 @@ def _accuracy(program: Program, forward: Forward, claim: Property) -> Finding:
         most = ", ".join(f"{part / claim.scale:.3g} from {_named(program, name)}" for name, part in parts[:3])
         fix = f"Narrow the inputs' ranges, give {node} more precision, or require error({claim.value}) <= "
         return _lost(
-            program, claim, node, f"the proved bound is {bound:.3g}: {most}", f"{fix}{_above(bound)}."
+            program, claim, node, f"the proved bound is {_above(bound)}: {most}", f"{fix}{_above(bound)}."
         )
     if forward.values[claim.var].tainted or lost is None:
         source = _first_tainted(forward, claim.var)
@@ -125,4 +126,4 @@ def _first_tainted(forward: Forward, var: Var) -> Var:
 
 def _above(bound: float) -> str:
     """Three digits that are at least `bound`."""
-    return f"{bound * 1.005:.3g}"
+    return f"{float(Context(3, ROUND_CEILING).create_decimal(repr(bound))):.3g}"

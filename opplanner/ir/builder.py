@@ -47,6 +47,7 @@ class Builder:
         self.node = ""
         self._resolver = resolver
         self._excused: frozenset[str] = frozenset()
+        self._folds = True
         self._count = after
         self._shared: dict[Hashable, Var] = {}
         self._shapes: set[Shape] = set()
@@ -73,6 +74,15 @@ class Builder:
         finally:
             self._excused = outer
 
+    @contextmanager
+    def folding(self, folds: bool) -> Iterator[None]:
+        """Without folding, arithmetic on small constants stays in the program, where analyses can see it."""
+        outer, self._folds = self._folds, folds
+        try:
+            yield
+        finally:
+            self._folds = outer
+
     def emit(self, prim: Prim, operands: tuple[Var, ...], dtype: DType, shape: Shape, **fields: Any) -> Var:
         """One primitive, folded where it is shape arithmetic and shared where it is a repeat."""
         source = operands[0].dtype if operands else dtype
@@ -84,10 +94,11 @@ class Builder:
         # What can go wrong is never shared between nodes, so that each answers for its own.
         fallible = possible_hazards(prim, source, dtype) or possible_faults(prim, dtype)
         excused = self._excused if fallible else frozenset()
-        key = (prim, operands, dtype, shape, *fields.items(), excused, self.node if fallible else None)
+        owner = self.node if fallible or not self._folds else None
+        key = (prim, operands, dtype, shape, *fields.items(), excused, owner)
         if key not in self._shared:
             var = self._new(prim, operands, dtype, shape, excused=excused, **fields)
-            self._shared[key] = self._folded(var) or var
+            self._shared[key] = (self._folded(var) if self._folds else None) or var
         return self._shared[key]
 
     def constant(self, array: Array) -> Var:

@@ -68,7 +68,8 @@ class Expansion:
         scope |= node.attributes
         self._require(node, typed.dtype, scope)
 
-        results = _tensors(operator.invoke(operator.define, inputs, node.attributes))
+        with self.builder.folding(not _may_round_constants(node, provision, _tensors(inputs))):
+            results = _tensors(operator.invoke(operator.define, inputs, node.attributes))
         if len(node.outputs) > len(results) and any(node.outputs[len(results) :]):
             message = f"{operator.name} gives {len(results)} results, not {len(node.outputs)}."
             raise Error("bad-inputs", message, "Name no more outputs than it gives.")
@@ -131,6 +132,15 @@ def _provision(node: Node, dtype: DType) -> Provision:
             "type-mismatch", f"{node.operator.name} does not take {dtype}.", f"Cast to one of {allowed}."
         )
     return provision
+
+
+def _may_round_constants(node: Node, provision: Provision, inputs: Sequence[Tensor]) -> bool:
+    """Folded, such a result would pass for a stored constant, and its error would be lost."""
+    if not all(x.var.data is not None and x.dtype.is_integer for x in inputs):
+        return False
+    terms = provision.approximate
+    approximates = terms is not None and (terms.slope is not None or not node.operator.is_shipped)
+    return approximates or any(x.scale != 1 for x in inputs)
 
 
 def _half_type(node: Node, inputs: Sequence[Tensor], typed: Tensor) -> DType | None:

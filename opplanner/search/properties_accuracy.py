@@ -1,7 +1,7 @@
 """Looks for an input whose result is provably further from real arithmetic than a claim allows."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -12,11 +12,12 @@ from opplanner.analysis.roundoff.pointwise import JUMPING
 from opplanner.arithmetic import arrays
 from opplanner.ir import Array, Prim, Property, Role, Var
 from opplanner.ir.primitives import POINTWISE, VIEWS
+from opplanner.ir.program import needed_for
 from opplanner.planner.interpreting import quick_matmul
 from opplanner.planner.obligations import Assessment
 from opplanner.search.candidates import Candidates, Inputs, Witness
 from opplanner.search.patterns import Slot
-from opplanner.search.real_values import Real, RealEvaluator, pointwise
+from opplanner.search.real_values import JITTER, Real, RealEvaluator, pointwise
 from opplanner.search.sizes import SECOND, Sizes
 
 _BUDGET = SECOND
@@ -25,6 +26,8 @@ _REAL_COST = 4  # of a trial, in replays
 _LANES = 1 << 15
 _MAX_SAMPLED_STEPS = 300
 _BISECTIONS = 40
+_MAX_ENCLOSED_PRODUCTS = 6
+_JITTER_MARGIN = 64
 
 
 class _Trial(NamedTuple):
@@ -38,14 +41,20 @@ class AccuracySearch:
     def __init__(self, assessment: Assessment, claim: Property) -> None:
         self._program, self._claim = assessment.program, claim
         self._candidates = Candidates(self._program)
-        self._real = RealEvaluator(self._program, [claim.var], enclose=True)
+        steps = needed_for([claim.var])
         values = analysed(self._program, assessment.ranges).values
         self._jumping = [
             var
-            for var in self._real.steps
-            if var.prim in JUMPING and var in values and values[var].error
+            for var in steps
+            if var.prim in JUMPING and values[var].error
             if not (var.prim is Prim.CAST and var.dtype.is_float)
         ][:8]
+        # An enclosure grows with each matrix product until it says nothing. Where no step can flip, how
+        # far the f64 result moves under far coarser rounding tells its error instead.
+        products = sum(var.prim is Prim.MATMUL for var in steps)
+        self._is_deep = products > _MAX_ENCLOSED_PRODUCTS and not self._jumping and claim.var.dtype.is_float
+        self._rounded = {var for var in steps if var.dtype.is_float and values[var].rounding.absolute}
+        self._real = RealEvaluator(self._program, [claim.var], enclose=not self._is_deep)
         self._requirements = [
             check
             for check in self._program.checks
@@ -61,7 +70,7 @@ class AccuracySearch:
         small = [sizes for sizes in space.small() if not reference.size_failures(self._program, sizes)]
         if not small:
             return None
-        choices = [*reversed(small), *space.large(_BUDGET // 200)]
+        choices = [*(small if self._is_deep else reversed(small)), *space.large(_BUDGET // 200)]
         stages = (self._sampled(small[0]), self._recipes(choices), self._bisected(), self._climbed())
         with np.errstate(all="ignore"):
             for stage, share in zip(stages, (0.2, 0.5, 0.75, 1), strict=True):
@@ -83,7 +92,7 @@ class AccuracySearch:
         if replay.fault or reference.value_failures(self._requirements, inputs, sizes, quick_matmul):
             return
         computed = replay.values[var]
-        real = next(value for step, value in self._real.run(inputs, sizes) if step is var)
+        real = self._real_value(inputs, sizes)
         least = _least_error(computed, real)
         jumps = np.concatenate([np.zeros(0), *(replay.values[x].ravel() for x in self._jumping)])
         self._trials.append(_Trial(float(least.max(initial=0)), inputs, sizes, jumps))
@@ -96,6 +105,16 @@ class AccuracySearch:
                 f"{real.center[place]:.17g} in real arithmetic: an error of {least[place] / scale:.3g}."
             )
             self._witness = Witness(inputs, message)
+
+    def _real_value(self, inputs: Inputs, sizes: Sizes) -> Real:
+        def result(jittered: Container[Var]) -> Real:
+            return next(x for var, x in self._real.run(inputs, sizes, jittered) if var is self._claim.var)
+
+        real = result(())
+        if not self._is_deep:
+            return real
+        moved = np.abs(result(self._rounded).center - real.center).max(initial=0)
+        return Real(real.center, np.asarray(_JITTER_MARGIN * moved + JITTER * np.abs(real.center)))
 
     def _recipes(self, choices: list[Sizes]) -> Iterator[tuple[Inputs | None, Sizes]]:
         plain = self._candidates.plain_recipes()
@@ -165,7 +184,7 @@ def _least_error(computed: Array, real: Real) -> Array:
 
 def _keeps_lanes(var: Var) -> bool:
     if var.prim is Prim.CONSTANT:
-        return var.array.size == 1
+        return bool(var.array.size and (var.array == var.array.flat[0]).all())
     return var.prim is Prim.INPUT or var.prim in POINTWISE or var.prim in VIEWS
 
 
@@ -180,7 +199,7 @@ def _lane_errors(steps: tuple[Var, ...], root: Var, lanes: Inputs) -> Array:
     for var in steps:
         if not var.operands:
             computed[var] = (
-                lanes[var.name] if var.prim is Prim.INPUT else np.broadcast_to(var.array.ravel(), _LANES)
+                lanes[var.name] if var.prim is Prim.INPUT else np.broadcast_to(var.array.ravel()[:1], _LANES)
             )
             real[var] = Real(computed[var].astype(np.float64))
         elif var.prim in VIEWS:

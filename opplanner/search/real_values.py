@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple
@@ -19,6 +19,7 @@ from opplanner.ir.views import MOVES, move
 from opplanner.reference.hazards import fault_in, hazards_in
 from opplanner.reference.values import compute
 
+JITTER = 2.0**-44
 _ROUNDING = 2.0**-52
 _ORACLE = 2.0**-44  # what an oracle's own f64 arithmetic is allowed
 _DUST = 1e-300
@@ -64,8 +65,14 @@ class RealEvaluator:
         self.steps = needed_for([*roots, *(x for x in given if not x.operands)])
         self._last_reader = {x: var for var in self.steps for x in self._reads(var)}
 
-    def run(self, inputs: Mapping[str, Array], sizes: Mapping[str, int]) -> Iterator[tuple[Var, Real]]:
-        """Each of `steps` in turn. The caller silences NumPy's warnings."""
+    def run(
+        self, inputs: Mapping[str, Array], sizes: Mapping[str, int], jittered: Container[Var] = ()
+    ) -> Iterator[tuple[Var, Real]]:
+        """Each of `steps` in turn. The caller silences NumPy's warnings.
+
+        Each element of the values in `jittered` is moved by a seeded relative amount of up to `JITTER`.
+        """
+        rng = np.random.default_rng(0)
         values: dict[Var, Real] = {}
         for var in self.steps:
             operands = [values[x] for x in var.operands]
@@ -74,6 +81,8 @@ class RealEvaluator:
             )
             if var in self._approximations:
                 value = _by_oracle(self._approximations[var], value, values)
+            if var in jittered:
+                value = Real(value.center * (1 + JITTER * rng.uniform(-1, 1, value.center.shape)))
             values[var] = value if self._enclose else Real(value.center)
             yield var, values[var]
             for x in self._reads(var):
@@ -124,7 +133,7 @@ def _whole_again(value: Real, dtype: DType) -> Real:
 def _by_oracle(found: Approximation, by_primitives: Real, values: Mapping[Var, Real]) -> Real:
     if not all(x is None or x in values for x in found.inputs) or not by_primitives.center.size:
         return Real(by_primitives.as_float().center, np.full((), np.inf))
-    given = [x and values[x] for x in found.inputs]
+    given = [None if x is None else values[x] for x in found.inputs]
     arguments = [
         x and (x.center if scale == 1 else x.center / scale)
         for x, scale in zip(given, found.input_scales, strict=True)
@@ -133,7 +142,7 @@ def _by_oracle(found: Approximation, by_primitives: Real, values: Mapping[Var, R
     results = operator.invoke(operator.oracle, arguments, found.node.attributes)
     center = np.asarray(results[found.place] if isinstance(results, tuple | list) else results, np.float64)
     center = center.reshape(by_primitives.center.shape) * found.scale
-    first, *others = (x.as_float() for x in given if x)
+    first, *others = (x.as_float() for x in given if x is not None)
     finite = np.where(np.isfinite(first.center), np.abs(first.center), 0.0)
     gain = found.gain if np.isfinite(found.gain) else np.inf if first.radius.any() else found.scale
     radius = (np.abs(center) + found.scale) * _ORACLE + gain * (first.radius + finite * _ROUNDING * 4).max(
@@ -141,8 +150,6 @@ def _by_oracle(found: Approximation, by_primitives: Real, values: Mapping[Var, R
     )
     if any(x.radius.any() for x in others):
         radius = radius + np.inf
-    if found.result.prim is Prim.CONSTANT:  # a stored constant of the same value is this very tensor
-        radius = radius + np.abs(center - by_primitives.center)
     return Real(center, radius)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
@@ -102,6 +103,7 @@ class Value:
     span: float = math.inf  # bounds the odd part of every element: 1 for powers of two
     drift: Drift = EXACT
     rounding: Rounding = NO_ROUNDING
+    real: Fraction | None = None  # of an inexact constant
     never_negative: bool = False  # of the real value, by the way it is made
     overflowed: bool = False  # an infinite element may stand for a real one of its sign, beyond 1e38
     false_nan: bool = False  # rounding may have made a NaN where the real value is a number
@@ -122,6 +124,11 @@ class Value:
     @property
     def error(self) -> float:
         return self.drift.absolute
+
+    @property
+    def is_open(self) -> bool:
+        """Whether a look at how it is made can tell more than its range and its error do."""
+        return self.lo < self.hi or (self.error > 0 and self.real is None)
 
     @property
     def relative_error(self) -> float:

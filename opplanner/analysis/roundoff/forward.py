@@ -12,6 +12,7 @@ from opplanner.analysis.ranges import Ranges
 from opplanner.analysis.roundoff import elementary, pointwise, specials, sums
 from opplanner.analysis.roundoff.accounts import Accounts
 from opplanner.analysis.roundoff.averages import average_of
+from opplanner.analysis.roundoff.constants import settle_constant
 from opplanner.analysis.roundoff.drift import (
     DUST,
     EXACT,
@@ -73,8 +74,9 @@ class Forward:
             out.rounding, carry = self._step(out, operands, grid, ranges)
         except OverflowError:
             out.rounding, carry = Rounding(math.inf, math.inf), lambda *_: UNBOUNDED
-        settle_grid(out, *grid)
         out.drift = _drift(out, operands, carry)
+        settle_constant(out, operands)
+        settle_grid(out, *grid)
         specials.annotate(out, operands)
         self.local[var] = self._local(out, operands, carry)
         self.accounts.record(out, operands)
@@ -124,7 +126,7 @@ class Forward:
         else:
             carried = flat(first.error * found.gain).padded() if first.error else EXACT
             out.drift = _settled(out, out.rounding.after(carried))
-        out.never_negative = not out.error and out.lo >= 0
+        out.real, out.never_negative = None, not out.error and out.lo >= 0
         self.local[out.var] = flat(out.rounding.absolute) if proved else UNBOUNDED
         self.accounts.record(out, given, [1.0] * len(given))
 
@@ -157,9 +159,9 @@ class Forward:
     def _refine(self, var: Var, steps: int, rounds: int, is_root: bool) -> int:
         """Bounds the pointwise region that ends at `var` as a whole. Returns the steps spent."""
         out = self.values[var]
-        if not out.error or out.overflowed or not self._is_step(var):
+        if not (out.error and out.is_open) or out.overflowed or not self._is_step(var):
             return 0
-        region = Region(var, self.values, self._is_step)
+        region = Region(var, self.values, lambda x: self._is_step(x) and self.values[x].is_open)
         size, leaves = len(region.members), len(region.leaves)
         usable = all(x.finite and not x.tainted and x.error < math.inf for x in region.leaves)
         if not usable or not (region.has_relations or (is_root and len(region.steps) > 1)):

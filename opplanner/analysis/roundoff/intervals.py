@@ -75,7 +75,7 @@ erf = np.vectorize(math.erf, otypes=[np.float64])
 
 
 def sigmoid(x: Array) -> Array:
-    return np.exp(np.minimum(x, 0)) / (1 + np.exp(-np.abs(x)))
+    return np.asarray(np.exp(np.minimum(x, 0)) / (1 + np.exp(-np.abs(x))))
 
 
 def choose(condition: Array, a: Interval, b: Interval) -> Interval:
@@ -193,7 +193,7 @@ def _power_slopes(y: Interval, base: Interval, exponent: Interval) -> tuple[Inte
 
 
 _TWO = Interval.point(2.0)
-_ERF_AT_ZERO = _outward(*[np.asarray(2 / math.sqrt(math.pi))] * 2)
+_ERF_AT_ZERO = _TWO / VALUES[Prim.SQRT](Interval.point(math.pi))
 
 SLOPES: dict[Prim, Callable[..., tuple[Interval, ...]]] = {
     Prim.ADD: lambda y, a, b: (ONE, ONE),

@@ -14,6 +14,7 @@ from opplanner.claims.evaluation import value_of
 from opplanner.claims.syntax import parse
 from opplanner.errors import Error
 from opplanner.ir import Builder, DType, NodeTrace, Prim, Program, Range, Tensor, Var
+from opplanner.ir.folding import MAX_FOLDED
 from opplanner.ir.program import needed_for
 from opplanner.shapes import Bounds, Sym
 
@@ -92,9 +93,7 @@ class Meaning:
 
 def _approximations(program: Program) -> dict[Var, Approximation]:
     narrowed = {
-        (var.operands[0], var.node): var
-        for var in program.vars
-        if var.prim is Prim.CAST and var.dtype.is_half
+        (_uncast(var), var.node): var for var in program.vars if var.prim is Prim.CAST and var.dtype.is_half
     }
     found = {}
     for node in program.nodes.values():
@@ -102,7 +101,7 @@ def _approximations(program: Program) -> dict[Var, Approximation]:
         if terms is None or (terms.slope is None and node.operator.is_shipped):
             continue
         given = [program.values[name] if name else None for name in node.inputs]
-        inputs = tuple(var and narrowed.get((var, node.name), var) for var in given)
+        inputs = tuple(var and narrowed.get((_uncast(var), node.name), var) for var in given)
         scales = tuple(program.scales.get(name, 1) for name in node.inputs)
         for place, name in enumerate(node.outputs):
             result = _unrounded(program.values[name], node.name) if name else None
@@ -118,18 +117,19 @@ def _approximations(program: Program) -> dict[Var, Approximation]:
 def _rounded_constants(program: Program) -> set[Var]:
     """Numbers in definitions, such as 1/3, that are neither short nor among those that the graph stores."""
     stored = set(program.values.values())
-    suspects = [
-        var
+    suspects = {
+        var: long
         for var in program.vars
-        if var.prim is Prim.CONSTANT and var.dtype in (DType.F32, DType.F64) and var.array.size == 1
-        if var not in stored and not _is_short(var.array.item(), var.dtype)
-    ]
+        if var.prim is Prim.CONSTANT and var.dtype in (DType.F32, DType.F64)
+        if var not in stored and var.array.size <= MAX_FOLDED
+        if (long := {x for x in var.array.ravel().tolist() if not _is_short(x, var.dtype)})
+    }
     if not suspects:
         return set()
     numbers = set(_stored_numbers(program, stored))
     with np.errstate(over="ignore"):
         numbers |= {float(np.float32(number)) for number in numbers}
-    return {var for var in suspects if var.array.item() not in numbers}
+    return {var for var, long in suspects.items() if long - numbers}
 
 
 def _truncations(program: Program) -> set[Var]:
@@ -152,6 +152,12 @@ def _range(x: Value) -> Range:
     return Range(max(int(x.lo), dtype.lowest), min(int(x.hi), dtype.highest))
 
 
+def _uncast(var: Var) -> Var:
+    while var.prim is Prim.CAST and var.operands[0].dtype.is_float and var.dtype.is_float:
+        var = var.operands[0]
+    return var
+
+
 def _unrounded(var: Var, node: str) -> Var:
     while var.prim is Prim.CAST and var.node == node and (var.dtype.is_half or var.operands[0].dtype.is_half):
         var = var.operands[0]
@@ -167,7 +173,7 @@ def _is_short(number: float, dtype: DType) -> bool:
 def _stored_numbers(program: Program, stored: set[Var]) -> Iterator[float]:
     arrays: list[Any] = [var.array for var in stored if var.prim is Prim.CONSTANT and var.dtype.is_float]
     for node in program.nodes.values():
-        arrays += [x for x in node.attributes.values() if isinstance(x, float | np.ndarray)]
+        arrays += [x for x in node.attributes.values() if isinstance(x, float)]
     for array in map(np.asarray, arrays):
-        if array.size <= 64:
+        if array.size <= MAX_FOLDED:
             yield from array.astype(np.float64).ravel().tolist()

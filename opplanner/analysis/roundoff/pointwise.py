@@ -17,6 +17,8 @@ Rule: TypeAlias = Callable[..., Drift]
 JUMPING = COMPARISONS | {Prim.FLOOR, Prim.CEIL, Prim.ROUND, Prim.CAST}
 """The least error in an operand can move these by a whole step, unless the cast is to a float."""
 
+_STEPS: dict[Prim, Callable[[float], int]] = {Prim.FLOOR: math.floor, Prim.CEIL: math.ceil, Prim.ROUND: round}
+
 
 def unrounded_size(out: Value) -> float:
     return out.size + out.rounding.absolute
@@ -115,7 +117,7 @@ def _stepped(error: float) -> Drift:
 
 
 def _to_whole(out: Value, x: Value) -> Drift:
-    step = {Prim.FLOOR: math.floor, Prim.CEIL: math.ceil, Prim.ROUND: round}.get(out.var.prim, math.trunc)
+    step = _STEPS.get(out.var.prim, math.trunc)
     lo, hi = real_range(x)
     return EXACT if hi - lo < 2 and step(lo) == step(hi) else _stepped(x.error)
 

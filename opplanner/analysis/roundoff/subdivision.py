@@ -10,7 +10,7 @@ from opplanner.ir import Array
 
 _BATCH = 512  # boxes a round
 _PROBES = 16
-_PROBE_WIDTH = 2.0**-12
+_PROBE_WIDTH = 2.0**-16
 _CLOSE_ENOUGH = 1.005
 _MAX_VARIABLES = 12  # with more, halving each one in turn gains nothing
 
@@ -77,5 +77,6 @@ def _halved(boxes: _Boxes, whole: Array) -> _Boxes:
 
 
 def _probes(boxes: _Boxes) -> _Boxes:
-    middle, reach = boxes.lo / 2 + boxes.hi / 2, (boxes.hi / 2 - boxes.lo / 2) * _PROBE_WIDTH
+    middle = boxes.lo / 2 + boxes.hi / 2
+    reach = np.minimum(np.abs(middle) * _PROBE_WIDTH, boxes.hi - middle)
     return _Boxes(middle - reach, middle + reach, boxes.cuts)
