@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from opplanner.ir import DType
-from opplanner.native.evaluation import Cursor
+from opplanner.native.evaluation import NEAR_STEPS, Cursor
 from opplanner.native.function import Cell, Function, Index, Pointer
 from opplanner.schedule.terms import Op, Term
 from opplanner.schedule.views import View
@@ -32,7 +32,7 @@ def slots_of(terms: Sequence[Term], views: Sequence[View], vector_axis: int | No
     return tuple(
         Slot(
             None if slot in counting else view.dtype,
-            step if step in (0, 1, 2) and isinstance(step, int) else None,
+            step if step in NEAR_STEPS and isinstance(step, int) else None,
         )
         for slot, (view, step) in enumerate(zip(views, steps, strict=True))
     )

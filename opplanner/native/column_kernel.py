@@ -15,7 +15,7 @@ from opplanner.native.evaluation import Access, Cursor, effects_of, needed_terms
 from opplanner.native.function import Cell, Function, Index, Pointer
 from opplanner.native.launch import Launch, Machine, Work, divide_up, task_count
 from opplanner.native.reducers import Reducer, squared_distance
-from opplanner.native.sweeps import Widths, sweep, varying_terms, widths_for
+from opplanner.native.sweeps import Widths, lanes_for, sweep, varying_terms, widths_for
 from opplanner.native.vectors import Vector, VectorEmitter
 from opplanner.schedule.loops import Loop
 from opplanner.schedule.spaces import Kind
@@ -38,6 +38,7 @@ class ColumnKernel:
     axes: int  # that are neither reduced nor the vector axis
     reduced: tuple[int | None, ...]  # the sizes of the reduced axes but the first
     widest: int
+    tallest: int  # up to the number of lanes
 
     @property
     def reducers(self) -> dict[int, Reducer]:
@@ -51,7 +52,7 @@ class ColumnKernel:
 
     @property
     def lanes(self) -> int:
-        return LANES if any(reducer.is_ordered for reducer in self.reducers.values()) else 1
+        return self.tallest if any(reducer.is_ordered for reducer in self.reducers.values()) else 1
 
     def scratch_bytes(self, strip: int) -> int:
         return len(self.reducers) * (self.lanes + 1) * strip * 8
@@ -255,8 +256,15 @@ def column_launch(step: Loop, machine: Machine) -> Launch:
     if not reduced:
         views, reduced = tuple(view.with_axis() for view in views), [len(shape)]
     slots = slots_of(step.terms, views, vector_axis)
-    widest = min(1 << ((fixed(width) or _STRIP_UNIT) - 1).bit_length(), _STRIP_UNIT)
-    kernel = ColumnKernel(step.terms, slots, len(kept), tuple(map(fixed, step.along[1:])), widest)
+    widest = min(lanes_for(fixed(width) or _STRIP_UNIT), _STRIP_UNIT)
+    kernel = ColumnKernel(
+        step.terms,
+        slots,
+        len(kept),
+        tuple(map(fixed, step.along[1:])),
+        widest,
+        min(lanes_for(step.longest), LANES),
+    )
     arguments = [
         *(shape[axis] for axis in kept),
         *(size for size in step.along[1:] if fixed(size) is None),

@@ -15,6 +15,9 @@ from opplanner.native.function import Index, Pointer, word
 from opplanner.native.vectors import Vector, VectorEmitter
 from opplanner.schedule.terms import EFFECTS, Op, Term
 
+NEAR_STEPS = (-1, 0, 1, 2, 4)
+"""The strides along a vector that need no gather."""
+
 _TESTS = EFFECTS - {Op.STORE}
 
 
@@ -168,7 +171,11 @@ class Cursor:
         if self.step == 0 or e.lanes == 1:
             single = e.lanes == 1
             return e.splat(VectorEmitter(e.function, 1).load(self.pointer, mask if single else None))
-        return e.load(self.pointer, mask) if self.step == 1 else e.gather(self.pointer, self.offsets(e), mask)
+        if self.step == 1:
+            return e.load(self.pointer, mask)
+        if isinstance(self.step, int) and self.step in NEAR_STEPS:
+            return e.load_spaced(self.pointer, self.step, mask)
+        return e.gather(self.pointer, self.offsets(e), mask)
 
     def store(self, e: VectorEmitter, x: Vector, mask: Vector | None) -> None:
         if self.step == 1 or e.lanes == 1:

@@ -14,6 +14,7 @@ from opplanner.native.function import Function, Pointer
 from opplanner.native.launch import Launch, Machine, Work, divide_up, task_count
 from opplanner.native.row_plan import RowPlan
 from opplanner.native.rows import Row, RowCode
+from opplanner.native.sweeps import lanes_for
 from opplanner.native.target import Target
 from opplanner.schedule.loops import Loop, fields_of, tile_of
 from opplanner.schedule.spaces import Kind
@@ -22,6 +23,7 @@ from opplanner.schedule.views import View, count_of
 from opplanner.shapes import MAX_ELEMENTS, Shape, Size, evaluate
 
 _PREFETCH_BYTES = 1024
+_TRANSPOSED_PIECE = 32
 
 
 @dataclass(frozen=True)
@@ -83,29 +85,44 @@ def row_launches(step: Loop, machine: Machine) -> list[Launch]:
     leading, length = shape[:-1], shape[-1]
     longest = (fixed(length) or MAX_ELEMENTS) if step.kind == Kind.POINTWISE else step.longest
     slots = slots_of(step.terms, views, -1)
-    if step.kind == Kind.ROWS or longest <= TILE:
+    across = _axis_across(step, views, slots)
+    piece = TILE if across is None else _TRANSPOSED_PIECE
+    if step.kind == Kind.ROWS or longest <= piece:
         # Lengths that make the same code should make equal kernels.
-        longest = MAX_ELEMENTS if longest > TILE else 1 << max(longest - 1, 0).bit_length()
+        longest = MAX_ELEMENTS if longest > TILE else lanes_for(longest)
         kernel = RowKernel(step.terms, slots, len(leading), fixed(length), longest)
         return [_launch(step, kernel, views, shape, machine)]
 
-    # Each whole tile becomes a row of its own, and a second launch takes what is left.
-    kernel = RowKernel(step.terms, slots, len(leading) + 1, None, TILE)
+    # Each whole piece becomes a row of its own, and a second launch takes what is left.
+    kernel = RowKernel(step.terms, slots, len(leading) + 1, None, piece)
     # A pointwise kernel serves both launches. A reduction has registers to spare only without a tail.
-    for_tiles = replace(kernel, length=TILE) if step.kind == Kind.TILES else kernel
-    jumps = [view.strides[-1] * TILE for view in views]
+    for_pieces = replace(kernel, length=piece) if step.kind == Kind.TILES else kernel
+    jumps = [view.strides[-1] * piece for view in views]
     for term in step.terms:
         if term.op in REDUCTIONS:
-            jumps[term.slot] = TILE // tile_of(term.op) * fields_of(term.op) * count_of(leading)
-    tiles, pairs = length // TILE, list(zip(views, jumps, strict=True))
-    whole = [replace(view, strides=(*view.strides[:-1], jump, view.strides[-1])) for view, jump in pairs]
+            jumps[term.slot] = piece // tile_of(term.op) * fields_of(term.op) * count_of(leading)
+
+    def with_pieces(axes: Shape, extra: Size) -> Shape:
+        if across is None:
+            return (*axes[:-1], extra, axes[-1])
+        return (*axes[:across], *axes[across + 1 : -1], extra, axes[across], axes[-1])
+
+    count, pairs = length // piece, list(zip(views, jumps, strict=True))
+    whole = [replace(view, strides=with_pieces(view.strides, jump)) for view, jump in pairs]
     rest = [
-        replace(view, strides=(0, *view.strides), offset=view.offset + jump * tiles) for view, jump in pairs
+        replace(view, strides=(0, *view.strides), offset=view.offset + jump * count) for view, jump in pairs
     ]
     return [
-        _launch(step, for_tiles, whole, (*leading, tiles, TILE), machine),
-        _launch(step, kernel, rest, (1, *leading, length % TILE), machine, uncut=length),
+        _launch(step, for_pieces, whole, with_pieces((*leading, piece), count), machine),
+        _launch(step, kernel, rest, (1, *leading, length % piece), machine, uncut=length),
     ]
+
+
+def _axis_across(step: Loop, views: Sequence[View], slots: Sequence[Slot]) -> int | None:
+    """Where a transposed view is contiguous. Short pieces walk this axis while its lines are cached."""
+    gathered = [view for view, slot in zip(views, slots, strict=True) if slot.dtype and slot.step is None]
+    axes = (view.strides.index(1) for view in gathered if 1 in view.strides)
+    return next(axes, None) if step.kind == Kind.POINTWISE else None
 
 
 def _launch(

@@ -27,11 +27,9 @@ def widths_for(target: Target, terms: Iterable[Term], longest: int, at_least: in
     weight = sum(weight_of(term.op) for term in terms)
     # A cast is left out: widening for a sum does not make the rest of the work wide.
     bits = max([term.dtype.bits for term in terms if term.op is not Prim.CAST], default=32)
-    register, registers = (
-        target.vector_bits // bits,
-        4 if weight <= _HEAVY else 2 if weight <= 2 * _HEAVY else 1,
-    )
-    useful = min(1 << max(longest - 1, 0).bit_length(), _MOST_LANES)
+    register = target.vector_bits // bits
+    registers = 4 if weight <= _HEAVY else 2 if weight <= 2 * _HEAVY else 1
+    useful = min(lanes_for(longest), _MOST_LANES)
     return Widths(*(min(max(lanes, at_least), useful) for lanes in (register * registers, register)))
 
 
@@ -49,13 +47,22 @@ def sweep(
             body(wide, at, None)
     if wide.lanes == 1 or whole == length:
         return
-    is_even = narrow.lanes == 1 or (isinstance(length, int) and length % narrow.lanes == 0)
-    if wide.lanes == narrow.lanes:  # no loop, so that LLVM spills here rather than in the main loop
+    if isinstance(length, int) or wide.lanes == narrow.lanes:
+        # No loop, so that LLVM spills here rather than in the main loop.
+        left = length - whole
+        last = (
+            VectorEmitter(function, max(lanes_for(left), narrow.lanes)) if isinstance(left, int) else narrow
+        )
         with function.when(function.index(whole) < length):
-            body(narrow, function.index(whole), narrow.first(length - whole))
+            body(last, function.index(whole), None if left == last.lanes else last.first(left))
         return
     with function.loop(whole, length, narrow.lanes) as at:
-        body(narrow, at, None if is_even else narrow.first(length - at))
+        body(narrow, at, narrow.first(length - at))
+
+
+def lanes_for(count: int) -> int:
+    """The least power of two that holds them."""
+    return 1 << max(count - 1, 0).bit_length()
 
 
 def varying_terms(terms: Sequence[Term], steps: Sequence[object], along_rows: bool) -> set[int]:

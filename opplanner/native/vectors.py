@@ -70,6 +70,13 @@ class _Literal(ir.Value):  # type: ignore[misc]
         return f"{self.type} {self._text}"
 
 
+@dataclass(frozen=True, eq=False)
+class _Prefix(Vector):
+    """A mask whose first `count` lanes are set."""
+
+    count: int
+
+
 def suffix(kind: Any) -> str:
     """How the name of an intrinsic spells a vector type."""
     return f"v{kind.count}{kind.element.intrinsic_name}"
@@ -135,6 +142,9 @@ class VectorEmitter:
 
     def first(self, count: Index | int) -> Vector:
         """The mask of the first `count` lanes."""
+        if isinstance(count, int):
+            lanes = [int(lane < count) for lane in range(self.lanes)]
+            return _Prefix(ir.Constant(self.type_of(DType.BOOL), lanes), DType.BOOL, sum(lanes))
         limit = self.cast(self.splat(self.function.index(count).minimum(self.lanes)), DType.I32)
         return self.apply(Prim.LT, self.lane_numbers(DType.I32), limit)
 
@@ -152,6 +162,19 @@ class VectorEmitter:
             name, zero = f"llvm.masked.load.{suffix(kind)}.p0", ir.Constant(kind, None)
             value = self.function.call(name, kind, pointer.value, mask.value, zero)
         return self._from_memory(value, pointer.dtype)
+
+    def load_spaced(self, pointer: Pointer, step: int, mask: Vector | None = None) -> Vector:
+        """Every `step`-th element, for a small step: all that lie between are loaded, and then dropped."""
+        span = VectorEmitter(self.function, self.lanes * abs(step))
+        reach = (self.lanes - 1) * abs(step)
+        picked = [lane * step + reach * (step < 0) for lane in range(self.lanes)]
+        if mask is None or (isinstance(mask, _Prefix) and step > 0):
+            wanted = span.first((mask.count - 1) * step + 1 if mask else reach + 1)
+        else:
+            lanes = [picked.index(place) if place in picked else self.lanes for place in range(span.lanes)]
+            wanted = self.shuffle(mask, self.constant(0, DType.BOOL), lanes)
+        loaded = span.load(pointer + -reach * (step < 0), wanted)
+        return self.shuffle(loaded, loaded, picked)
 
     def prefetch(self, pointer: Pointer, write: bool = False) -> None:
         """Ask for the cache lines of one vector."""
@@ -173,6 +196,14 @@ class VectorEmitter:
         value = self._to_memory(x)
         if mask is None:
             self.builder.store(value, pointer.value, align=x.dtype.bits // 8)
+        elif isinstance(mask, _Prefix):  # a few plain stores are much quicker than a masked one
+            done = 0
+            for size in (
+                1 << bit for bit in reversed(range(mask.count.bit_length())) if mask.count >> bit & 1
+            ):
+                part = self.shuffle(x, x, range(done, done + size))
+                VectorEmitter(self.function, size).store(part, pointer + done)
+                done += size
         else:
             name = f"llvm.masked.store.{suffix(value.type)}.p0"
             self.function.call(name, ir.VoidType(), value, pointer.value, mask.value)

@@ -15,6 +15,7 @@ from opplanner.ir.program import needed_for
 from opplanner.schedule.guarding import Test, plan_tests
 from opplanner.schedule.guards import Guards
 from opplanner.schedule.matmul_layout import storage_order
+from opplanner.schedule.terms import is_number
 from opplanner.schedule.views import View, count_of, dense_strides
 from opplanner.shapes import Bounds, Shape, Size
 
@@ -61,6 +62,7 @@ class Flow:
         self._views: dict[Var, View] = {}
         self._reads: dict[Var, tuple[View, ...]] = {}
         self._products: set[Var] = set()  # and what is made of them pointwise
+        self._finite_inputs = {var for var, limits in ranges.items() if limits.finite}
         self._fold = fold
 
         outputs = list(outputs)
@@ -115,6 +117,10 @@ class Flow:
         elif var.prim in SOURCES:
             if var.is_constant:
                 self.fixed.add(var)
+        elif var.prim is Prim.IS_NAN and operands[0].base in self._finite_inputs:
+            self._views[var] = _filled(var)  # a NaN there raises the flag, and then no result is used
+        elif var.prim is Prim.SELECT and is_number(operands[0].base):
+            self._views[var] = operands[1 if operands[0].base.array.all() else 2]
         elif var.prim in VIEWS and (view := operands[0].through(var)):
             self._views[var] = view
         elif self._fold and self._is_worth_folding(var, operands):
@@ -235,6 +241,7 @@ class Flow:
 
 
 def _filled(var: Var) -> View:
+    """With a reduction's identity, or else zero."""
     data = np.array(identity_of(var.prim, var.dtype), var.dtype.numpy)
     constant = Var(var.index, Prim.CONSTANT, (), var.dtype, (), var.node, True, data=data)
     return View(constant, var.shape, (0,) * len(var.shape))

@@ -21,6 +21,7 @@ ABSORBERS = {
     "comparison": lambda x: x < 0,
     "slice": lambda x: x.slice(1, 0, 3) * 2,
     "masked rows": lambda x: where(x.iota((5, 1)) < 2, x, 0).sum(0),
+    "replaced": lambda x: where(x.is_nan(), 0, x).max(),
     "unused": lambda x: x.constant(1),
 }
 

@@ -242,6 +242,8 @@ class RandomProgram:
         return x.cast(self.random_dtype())
 
     def select(self, x):
+        if x.dtype is DType.F32 and self.rng.random() < 0.2:
+            return where(x.is_nan(), self.beside(x), x)
         condition = self.beside(x, DType.BOOL) if self.rng.random() < 0.5 else self.number(self.beside(x)) > 0
         return (
             where(condition, x, self.beside(x))
