@@ -14,6 +14,7 @@ from opplanner.analysis.ranges import (
     pointwise,
     quotients,
     reductions,
+    remainders,
 )
 from opplanner.analysis.ranges.cases import Subdivision, under
 from opplanner.analysis.ranges.knowledge import Knowledge
@@ -41,6 +42,10 @@ from opplanner.ir.program import needed_for
 
 _CHANNEL_BUDGET = 1 << 23  # channels kept for one program: past it, later values have only their hull
 _USES_ORDER = COMPARISONS | {Prim.SUB, Prim.DIV}
+_LIMITS = {
+    **dict.fromkeys((Prim.MUL, Prim.DIV, Prim.FLOOR_DIV), quotients.limit_of),
+    Prim.SUB: remainders.limit_of,
+}
 _TRUSTED_EVIDENCE = ("axiom", "exhaustive", "derived")
 
 
@@ -126,7 +131,7 @@ class Interpreter:
             step.order = order_between(known, *known.terms.operands(known.terms.own(var)))
         elif var.prim is Prim.MUL:
             step.order = known.stated_order(*(known.terms.keys[operand] for operand in var.operands))
-        limit = quotients.limit_of(known, var) if var.prim in quotients.PRIMS else None
+        limit = _LIMITS[var.prim](known, var) if var.prim in _LIMITS else None
         if var.prim is Prim.SELECT:
             operands = self._taken(var, operands)
         result = pointwise.apply(step, operands, limit)
@@ -222,6 +227,8 @@ class Interpreter:
     def _provide(self, check: Check, condition: Var) -> None:
         known, values, node = self.known, self.program.values, self.program.nodes.get(check.node)
         if not node or check.evidence not in _TRUSTED_EVIDENCE or self._unjudged.get(check.node):
+            return
+        if not known.values[condition].zero:
             return
         inputs = [values[name] for name in node.inputs if name]
         if any(var.dtype.is_float and known.values.get(var, ANYTHING).flags for var in inputs):

@@ -30,6 +30,7 @@ from opplanner.analysis.ranges.value import (
     point,
     rounded,
     span,
+    tiny,
 )
 from opplanner.ir import DType, Hazard, Prim
 from opplanner.shapes import Bounds
@@ -96,7 +97,8 @@ def _cast(step: Step, a: Value) -> Result:
         # Straight from the integer, as a detour through f64 would round twice.
         lo, hi = map(float, np.array([a.lo, a.hi], source.numpy).astype(dtype.numpy))
         gap = 1.0
-    result = span(lo, hi, a.zero or not (gap or dtype.holds(source)), gap, a.whole)
+    zero = a.zero or not (gap or dtype.holds(source))
+    result = span(lo, hi, zero, max(gap, tiny(dtype), tiny(source)), a.whole)
     if a.channels:
         result = result._replace(channels=(rounded(a.channels[0], dtype), rounded(a.channels[1], dtype)))
     return step.finish(result, a.flags)

@@ -27,7 +27,7 @@ from opplanner.analysis.ranges.value import (
 from opplanner.ir import Array, Prim, Var
 
 _SEARCHED = 24
-_MAX_MEMBERS = 4
+_MAX_MEMBERS = 3
 # What these give for the element that is its row's extreme.
 _AT_EXTREME = {Prim.SUB: span(0.0, 0.0, flags=NAN | TAINTS), Prim.EQ: TRUE, Prim.LE: TRUE, Prim.LT: FALSE}
 

@@ -9,6 +9,7 @@ from opplanner.analysis.ranges.elementary import absolute_error, relative_error
 from opplanner.analysis.ranges.knowledge import Knowledge
 from opplanner.analysis.ranges.matmul import chain_error
 from opplanner.analysis.ranges.moves import collapsed_ends
+from opplanner.analysis.ranges.order import at_most
 from opplanner.analysis.ranges.reductions import SUM_ERROR, squared_spread
 from opplanner.analysis.ranges.symbolic import ends_of
 from opplanner.analysis.ranges.terms import Place
@@ -18,6 +19,7 @@ from opplanner.analysis.ranges.value import (
     Value,
     by_channel,
     join,
+    meet,
     point,
     rounded,
     span,
@@ -28,7 +30,6 @@ from opplanner.analysis.ranges.value import (
 from opplanner.ir import Prim, Var
 from opplanner.shapes import Sym
 
-PRIMS = frozenset({Prim.MUL, Prim.DIV, Prim.FLOOR_DIV})
 _MAX_FACTORS = 8
 _STEEPEST = {Prim.SIN: 1.0, Prim.TANH: 1.0, Prim.ERF: 1.13}  # |f(x)| ≤ this·|x|
 
@@ -50,14 +51,18 @@ class _Ratio(NamedTuple):
 
 
 def limit_of(known: Knowledge, var: Var) -> Value | None:
-    """Holds the rounded result of one of `PRIMS`, for finite operands."""
+    """Holds the rounded result of a division or a product, for finite operands."""
     a, b = known.terms.operands(known.terms.own(var))
     if var.prim is not Prim.MUL:
         if mean := _mean(known, var, a, b):
             return mean
         if not var.dtype.is_float or b.var.is_constant:
             return None
-        return _limit(var, _ratio(known, a, b, 1.0), 1.0, 0.0)
+        limit = _limit(var, _ratio(known, a, b, 1.0), 1.0, 0.0)
+        # Rounding never reverses an order, so here it needs no room.
+        if limit and (size := known.terms.magnitude(a)) and at_most(known, size, b):
+            return meet(limit, span(-1.0, 1.0))
+        return limit
     if not var.dtype.is_float or a.var.is_constant or b.var.is_constant:
         return None
     for x, multiplier in ((a, b), (b, a)):

@@ -72,6 +72,7 @@ class Terms:
         self._aliases: dict[Var, Place] = {}
         self._views: dict[Var, Labels] = {}
         self._narrowest: dict[Var, DType] = {}
+        self._magnitudes: dict[int, Var] = {}  # by the number of their operand
         self._labels: dict[Shape, Labels] = {}
         self._fresh = count(-1, -1)
 
@@ -100,6 +101,14 @@ class Terms:
         if var in self._views:
             return [Place(var.operands[0], _through(self._views[var], place.labels))]
         return []
+
+    def magnitude(self, place: Place) -> Place | None:
+        """The absolute value of a float element, where the program has computed it and it is never tainted."""
+        number, labels = self.key(place)
+        if (var := self._magnitudes.get(number)) is None:
+            return None
+        given = dict(zip(self.keys[var.operands[0]][1], labels, strict=True))
+        return Place(var, tuple(given.get(axis) for axis in range(len(var.shape))))
 
     def fresh_label(self) -> int:
         return next(self._fresh)
@@ -143,6 +152,8 @@ class Terms:
             dtypes = {self.narrowest(operand) for operand in var.operands if operand.dtype is var.dtype}
             if len(dtypes) == 1 and (dtype := dtypes.pop()).is_float:
                 self._narrowest[var] = dtype
+        if var.prim is Prim.ABS and var.dtype.is_float and not value.flags & TAINTS:
+            self._magnitudes[self.keys[var.operands[0]][0]] = var
         signature, axes = self._signature(place, operands, value)
         self.keys[var] = self._numbers.setdefault(signature, len(self._numbers)), axes
 

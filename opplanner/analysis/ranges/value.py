@@ -154,11 +154,15 @@ def meet(a: Value, b: Value) -> Value:
         return both
     if channels:
         channels = np.clip(channels[0], both.lo, both.hi), np.clip(channels[1], both.lo, both.hi)
-    floor, ceiling = (
-        (a.floor if b.floor is None else b.floor),
-        (a.ceiling if b.ceiling is None else b.ceiling),
-    )
+    floor, ceiling = _tighter(a.floor, b.floor, 1), _tighter(a.ceiling, b.ceiling, -1)
     return Value(*both[:6], channels, floor, ceiling, a.ball or b.ball)
+
+
+def _tighter(a: Size | None, b: Size | None, inwards: int) -> Size | None:
+    """Either end is sound. `b` is taken unless `a` is plainly the better one."""
+    if a is None or b is None or a is b:
+        return a if b is None else b
+    return a if isinstance(lead := a - b, int) and lead * inwards > 0 else b
 
 
 def constrained(value: Value, constraint: Value, dtype: DType) -> Value:
