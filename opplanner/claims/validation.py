@@ -31,7 +31,7 @@ class Model(BaseModel):
         elif problem["type"] == "missing":
             message, fix = f"{where} is missing.", f"Add {path[-1]}."
         else:
-            reason = problem["msg"].removeprefix("Value error, ")
+            reason = problem["msg"].removeprefix("Value error, ").replace("Input should be", "Make it")
             message, fix = f"{where} cannot be {repr(problem['input'])[:80]}.", f"{reason.rstrip('.')}."
         raise Error(code, message, fix, place=locate(path) if locate else None)
 

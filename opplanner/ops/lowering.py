@@ -13,7 +13,7 @@ from opplanner.ir import Builder, Check, Program, Resolver, Role, Var
 from opplanner.ir.program import needed_for
 from opplanner.ops.expansion import Expansion
 from opplanner.ops.graph import Graph
-from opplanner.shapes import MAX_ELEMENTS, AllOf, Bounds, Compare, SizeCondition, Sym, symbol
+from opplanner.shapes import MAX_ELEMENTS, AllOf, Bounds, Compare, Sym, symbol
 
 
 def size_names(graph: Graph) -> list[str]:
@@ -44,7 +44,7 @@ def lower(
     for role, expressions in ((Role.ASSUMPTION, assumptions), (Role.CLAIM, claims)):
         for expression in expressions:
             if not expression.names & waiting:
-                about = [graph.outputs.get(name, name) for name in sorted(expression.names)]
+                about = [graph.outputs.get(name, name) for name in sorted(expression.names) if name in scope]
                 node = next(
                     (makers[name] for name in about if name in makers), about[0] if about else graph.name
                 )
@@ -121,12 +121,11 @@ def _add_condition(
         code, fix = "outside-domain", "Pass inputs that meet the assumption, or drop it."
     else:
         code, fix = "value-claim", "Narrow the inputs' ranges, clip the value, or weaken the claim."
-    on_sizes = isinstance(condition, SizeCondition)
-    settled = isinstance(condition, SizeCondition) and condition.decide(builder.bounds) is True
+    settled = (
+        role is Role.CLAIM and not isinstance(condition, Var) and condition.decide(builder.bounds) is True
+    )
     message = f"{expression.text} is {'assumed' if role is Role.ASSUMPTION else 'required'}"
-    essential = on_sizes and role is Role.ASSUMPTION
+    essential = role is Role.ASSUMPTION and not isinstance(condition, Var)
     builder.checks.append(
-        Check(
-            role, code, builder.node, condition, message, fix, subject, essential, settled and not essential
-        )
+        Check(role, code, builder.node, condition, message, fix, subject, essential, settled)
     )

@@ -56,7 +56,7 @@ class Execution:
         program = self.program
         for failure in reference.size_failures(program, sizes):
             if self.options.checked or (isinstance(failure.about, Check) and failure.about.essential):
-                raise failure.error()
+                raise self._error(failure)
         refuse_overflowing_shapes(program, sizes)
         if self.options.backend == "reference":
             return lambda arrays: self._replayed(arrays, sizes)
@@ -77,7 +77,12 @@ class Execution:
             ]
             failures = reference.value_failures(checks, inputs, sizes, self._matmul)
         own = (f for f in failures if isinstance(f.about, Check) and f.about.role is Role.REQUIREMENT)
-        return next((failure.error() for failure in own), None)
+        return next(map(self._error, own), None)
+
+    def _error(self, failure: reference.Failure) -> GuardError:
+        error = failure.error()
+        error.place = self.assessment.place_of(failure.node)
+        return error
 
     def _replayed(self, arrays: Sequence[Array], sizes: Mapping[str, int]) -> dict[str, Array]:
         inputs = dict(zip(self.program.inputs, arrays, strict=True))
@@ -90,7 +95,7 @@ class Execution:
                 raise self.own_error(inputs, sizes) or outside
             replay = reference.replay(self.program, inputs, sizes, matmul=self._matmul)
         for failure in replay.failures:
-            raise failure.error()
+            raise self._error(failure)
         assert replay.outputs is not None
         return replay.outputs
 

@@ -121,6 +121,6 @@ def _typed(source: Input, value: Any) -> Array:
         if wanted.is_float or np.array_equal(converted, array):
             return converted
     message = (
-        f"The input {source.name} is {array.dtype.name}, which does not convert to {wanted} without loss."
+        f"The input {source.name} is {array.dtype.name}, but {wanted} is expected, which may lose digits."
     )
     raise Error("type-mismatch", message, f"Pass it as {wanted.numpy.name}: x.astype({wanted.numpy.name!r}).")

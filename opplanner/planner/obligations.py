@@ -99,15 +99,15 @@ class Assessment:
             return self._open(name, kind, finding.node, finding.message, fix)
         evidence = Evidence.weakest(*(finding.evidence for finding in group)).value
         return Obligation(
-            name, kind, finding.node, "proved", evidence, finding.message, place=self._place(finding.node)
+            name, kind, finding.node, "proved", evidence, finding.message, place=self.place_of(finding.node)
         )
 
     def _open(self, name: str, kind: str, node: str, message: str, fix: str) -> Obligation:
         waiver = self.waivers.get(name)
         status: Status = "waived" if waiver else "unknown"
         return Obligation(
-            name, kind, node, status, None, message, fix, waiver=waiver, place=self._place(node)
+            name, kind, node, status, None, message, fix, waiver=waiver, place=self.place_of(node)
         )
 
-    def _place(self, node: str) -> str | None:
+    def place_of(self, node: str) -> str | None:
         return self.program.nodes[node].place if node in self.program.nodes else None

@@ -13,7 +13,7 @@ from opplanner.search.sizes import SECOND, SizeSpace
 
 _SMALL_BUDGET, _LARGE_BUDGET = 2 * SECOND, 12 * SECOND
 _FEWEST_RUNS, _AMPLE_RUNS = 4, 300
-_PER_TRIAL = SECOND // 4000
+_PER_TRIAL, _PER_WATCHED = SECOND // 4000, SECOND // 20_000
 
 
 class Trials:
@@ -37,6 +37,7 @@ class Trials:
             self.candidates.sizes.smallest or dict.fromkeys(self.candidates.sizes.ends, 1)
         )
         self.budget = max(min(max(_AMPLE_RUNS * least, _SMALL_BUDGET), _LARGE_BUDGET), _FEWEST_RUNS * least)
+        self.shrinking_budget = self.budget
         self.spent = 0
 
     def goes_on(self, share: float = 1) -> bool:
@@ -55,7 +56,7 @@ class Trials:
         self, inputs: Inputs, sizes: Mapping[str, int], also: Iterable[Var] = ()
     ) -> tuple[dict[str, Witness], Mapping[Var, Array]]:
         """What these inputs refute, by obligation id, and the values of `also`. Nothing is recorded."""
-        cost = self.candidates.sizes.cost(sizes)
+        cost = self.candidates.sizes.cost(sizes) + _PER_WATCHED * len(self._watch)
         replay = reference.replay(
             self.program, inputs, sizes, watch=self._watch, also=also, matmul=quick_matmul, memo=self._memo
         )
@@ -72,7 +73,8 @@ class Trials:
         return {name: Witness(inputs, message) for name, message in found.items()}, replay.values
 
     def record(self, found: Mapping[str, Witness]) -> None:
-        self.witnesses = {**found, **self.witnesses}
+        for name, witness in found.items():
+            self.witnesses.setdefault(name, witness)
 
     def _confirmed(
         self, found: Mapping[str, str], inputs: Inputs, sizes: Mapping[str, int]

@@ -37,7 +37,7 @@ def find_witnesses(trials: Trials) -> dict[str, Witness]:
     leads = _leads(trials)
     mixtures = itertools.islice(candidates.recipes(), len(plain), None)
     _sweep(trials, leads, ((recipe, sizes) for sizes in small[:2] for recipe in plain), 0.3)
-    large = space.large(trials.budget // 10)
+    large = space.large(trials.budget // 25)
     _sweep(trials, leads, ((recipe, sizes) for recipe in plain[1:] for sizes in large), 0.5, extra=0.1)
     _sweep(
         trials, leads, zip(itertools.islice(mixtures, 150), itertools.cycle(small or large)), 0.6, extra=0.1
@@ -100,7 +100,7 @@ def _sweep(
         steered = _open(trials, leads)
         found, values = trials.run(inputs, sizes, [var for lead in steered for var in lead.margin.needs])
         for name in [name for name in found if name not in trials.witnesses]:
-            trials.record(_smallest(trials, name, found[name], recipe, sizes))
+            trials.witnesses[name] = _smallest(trials, name, found[name], recipe, sizes)
         for lead in steered:
             if (distance := lead.margin.measure(values)) < np.inf and all(
                 distance != d for d, *_ in lead.misses
@@ -110,22 +110,22 @@ def _sweep(
                 ]
 
 
-def _smallest(
-    trials: Trials, name: str, witness: Witness, recipe: Recipe, sizes: Sizes
-) -> dict[str, Witness]:
-    """The same recipe at the least sizes where it still fails. This has a budget of its own."""
-    space, best, before = trials.candidates.sizes, {name: witness}, trials.spent
+def _smallest(trials: Trials, name: str, witness: Witness, recipe: Recipe, sizes: Sizes) -> Witness:
+    """The same recipe at the least sizes where it still fails."""
+    space, before = trials.candidates.sizes, trials.spent
 
     def fails(smaller: Sizes) -> bool:
-        affordable = trials.spent - before < 2 * trials.budget
-        inputs = trials.build(recipe, smaller) if affordable and space.fits(smaller) else None
+        nonlocal witness
+        affordable = trials.spent - before < trials.shrinking_budget and space.fits(smaller)
+        inputs = trials.build(recipe, smaller) if affordable else None
         found = trials.run(inputs, smaller)[0] if inputs is not None else {}
-        best.update({name: found[name]} if name in found else {})
+        witness = found.get(name, witness)
         return name in found
 
     space.shrunk(sizes, fails)
-    trials.spent = before + (trials.spent - before) // 8
-    return best
+    trials.shrinking_budget -= trials.spent - before
+    trials.spent = before
+    return witness
 
 
 def _descend(trials: Trials, leads: list[_Lead], share: float) -> None:
