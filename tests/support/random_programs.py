@@ -423,6 +423,13 @@ class _Generator:
             risky = where(test, *rng.sample([risky, self.partner(risky)], 2))
         return risky
 
+    def remainder(self):
+        x = self.number()
+        if x.dtype.is_float:
+            return x - self.nearly(x).apply(self.rng.choice([Prim.FLOOR, Prim.CEIL, Prim.ROUND]))
+        n = self.rng.choice([self.partner(x), x.constant(x.count())])
+        return x - self.nearly(x).apply(self.rng.choice([Prim.DIV, Prim.FLOOR_DIV]), n) * self.nearly(n)
+
     def formula(self):
         """Reads its operand several times, as subdivision needs."""
         terms = [self.number()]
@@ -438,5 +445,14 @@ class _Generator:
 G = _Generator
 STEPS = {
     **{G.unary: 4, G.binary: 8, G.cast: 2, G.reduction: 3, G.matmul: 2, G.view: 3, G.gather: 3},
-    **{G.softmax: 3, G.normalized: 4, G.pooled: 2, G.cosine: 1, G.ordered: 2, G.guarded: 6, G.formula: 1},
+    **{
+        G.softmax: 3,
+        G.normalized: 4,
+        G.pooled: 2,
+        G.cosine: 1,
+        G.ordered: 2,
+        G.guarded: 6,
+        G.remainder: 1,
+        G.formula: 1,
+    },
 }

@@ -49,13 +49,13 @@ def remembered(array: Array, key: Hashable, compute: Callable[[], T]) -> T:
             return compute()
         owner = owner.base
     if id(array) not in _results:
-        _results[id(array)] = {}
         weakref.finalize(array, _results.pop, id(array), None)
-    kept = _results[id(array)]
-    result: T = kept.pop(key) if key in kept else compute()
-    kept[key] = result
-    if len(kept) > _KEPT_PER_ARRAY:
-        kept.pop(next(iter(kept)), None)
+    kept = _results.setdefault(id(array), {})
+    result: T | None = kept.get(key)
+    if result is None:
+        if len(kept) >= _KEPT_PER_ARRAY:
+            kept.clear()
+        result = kept[key] = compute()
     return result
 
 

@@ -50,7 +50,8 @@ def note_extreme(known: Knowledge, var: Var) -> None:
         extreme = terms.resolved(other)
         if extreme.var.prim not in (Prim.REDUCE_MAX, Prim.REDUCE_MIN):
             continue
-        if var.prim in (Prim.EQ, Prim.LE) and known.value(x.var).flags & (NAN | TAINTS):
+        may_be_nan = known.value(x.var).flags & (NAN | TAINTS) or not terms.is_whole_term(var)
+        if may_be_nan and var.prim in (Prim.EQ, Prim.LE):
             continue
         if labels := row_axes(known, x, extreme):
             note(known, terms.keys[var], labels, _AT_EXTREME[var.prim])

@@ -110,6 +110,10 @@ class Terms:
         given = dict(zip(self.keys[var.operands[0]][1], labels, strict=True))
         return Place(var, tuple(given.get(axis) for axis in range(len(var.shape))))
 
+    def is_whole_term(self, var: Var) -> bool:
+        """Whether `var` has each element of its term. One that is broadcast along an empty axis has none."""
+        return len(self.keys[var][1]) == sum(size != 1 for size in var.shape)
+
     def fresh_label(self) -> int:
         return next(self._fresh)
 
@@ -152,7 +156,12 @@ class Terms:
             dtypes = {self.narrowest(operand) for operand in var.operands if operand.dtype is var.dtype}
             if len(dtypes) == 1 and (dtype := dtypes.pop()).is_float:
                 self._narrowest[var] = dtype
-        if var.prim is Prim.ABS and var.dtype.is_float and not value.flags & TAINTS:
+        if (
+            var.prim is Prim.ABS
+            and var.dtype.is_float
+            and not value.flags & TAINTS
+            and self.is_whole_term(var.operands[0])
+        ):
             self._magnitudes[self.keys[var.operands[0]][0]] = var
         signature, axes = self._signature(place, operands, value)
         self.keys[var] = self._numbers.setdefault(signature, len(self._numbers)), axes
@@ -162,7 +171,7 @@ class Terms:
         if value.is_only(value.lo):
             return value.lo, ()
         # Equal terms may differ in the sign of a zero, which only an excused division by zero can show.
-        unique = prim in (Prim.DIV, Prim.POW) and var.excused and any(x.zero for x in operands)
+        unique = prim in (Prim.DIV, Prim.POW) and var.excused and operands[prim is Prim.DIV].zero
         if prim in POINTWISE and not unique:
             keys = [self.keys[operand] for operand in var.operands]
             if prim in _COMMUTATIVE and keys[0][0] > keys[1][0]:
