@@ -85,7 +85,7 @@ class Approximate(Model):
     """|y − exact| <= `ulp` units in the last place + `absolute`, an expression like a fact's, in stored units."""
 
     ulp: float = 0
-    absolute: float | str = 0
+    absolute: float | str = 0.0
     # Given where the primitives only approximate the equation, even in real arithmetic: the most that the
     # equation's result moves for a unit change of its first input, in real units and the maximum norm.
     slope: float | None = None

@@ -23,7 +23,7 @@ from opplanner.ops.fixed_point_tables import (
 
 _HIGHEST = int(DType.I64.highest)
 _NARROW_BITS = 31  # a product of two such numbers is one vector instruction
-_NARROW = 2**_NARROW_BITS - 1
+_NARROW = (1 << _NARROW_BITS) - 1
 
 _POSITION_BITS = 27  # fraction bits of an activation's argument
 _BETWEEN_BITS = _POSITION_BITS - STEP_BITS
@@ -114,7 +114,7 @@ def _position(x: Tensor, scale: int) -> Tensor:
 def _times(z: Tensor, limit: int, ratio: Fraction) -> Tensor:
     """z·ratio as i64, never above it and less than 3 below, where 0 ≤ z ≤ limit and limit·ratio ≤ 2^30."""
     dropped = max(limit.bit_length() - _NARROW_BITS, 0)
-    multiplier = math.floor(ratio * 2 ** (dropped + 64))
+    multiplier = math.floor(ratio * (1 << (dropped + 64)))
     spare = multiplier.bit_length() - 32
     narrow = (z >> dropped if dropped else z).cast(DType.I64) & _NARROW
     return (narrow * (multiplier >> spare)) >> (64 - spare)
