@@ -3,14 +3,17 @@
 import signal
 import sys
 
-from opplanner.cli.app import app
-from opplanner.cli.failures import failures_reported
-
 __all__ = ["main"]
 
 
 def main() -> None:
     # As an exception, a polite kill removes half-written files on its way out.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    with failures_reported():
-        app(prog_name="opplanner")
+    try:
+        from opplanner.cli.app import app
+        from opplanner.cli.failures import failures_reported
+
+        with failures_reported():
+            app(prog_name="opplanner")
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)

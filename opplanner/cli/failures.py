@@ -1,5 +1,6 @@
 """Turns every way of failing into a message on standard error and an exit code."""
 
+import signal
 import sys
 import traceback
 from collections.abc import Iterator
@@ -11,8 +12,6 @@ import typer
 from opplanner.errors import Error, GuardError
 from opplanner.report.wording import visible
 
-_INTERRUPTED = 130
-
 
 @contextmanager
 def failures_reported() -> Iterator[None]:
@@ -22,7 +21,7 @@ def failures_reported() -> Iterator[None]:
         raise
     except KeyboardInterrupt:
         _say("Interrupted.")
-        sys.exit(_INTERRUPTED)
+        sys.exit(128 + signal.SIGINT)
     except Exception as failure:
         error = _as_error(failure)
         where = "".join(f" {word} {part}" for word, part in (("at", error.node), ("in", error.place)) if part)

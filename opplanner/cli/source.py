@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from opplanner.cli.flags import Operators, load_operators, one_of, split_pair
+from opplanner.errors import Error
 
 if TYPE_CHECKING:
     from opplanner.ops.graph import Graph
@@ -80,9 +81,21 @@ class Source:
             "keep_f32": self.keep_f32,
         }
         graph.spec = graph.spec.overridden_by(Spec.of(keys))
+        _refuse_swapped(graph)
         return graph
 
 
 def _intervals(flag: str, texts: Sequence[str]) -> dict[str, str]:
+    """Reports write a range as [LO, HI], so that is taken too."""
     pairs = (split_pair(flag, "NAME=LO..HI", text, lambda _: True) for text in texts)
-    return {name.strip(): ends for name, ends in pairs}
+    return {name.strip(): re.sub(r"^\s*\[(.*),(.*)\]\s*$", r"\1 .. \2", ends) for name, ends in pairs}
+
+
+def _refuse_swapped(graph: "Graph") -> None:
+    from opplanner.ops.lowering import size_names
+
+    sizes, inputs = set(size_names(graph)), set(graph.inputs)
+    for name in sorted(graph.spec.ranges.keys() & sizes - inputs):
+        raise Error("unknown-name", f"{name} is a size, not an input.", "Declare it with --dim.")
+    for name in sorted(graph.spec.dims.keys() & inputs - sizes):
+        raise Error("unknown-name", f"{name} is an input, not a size.", "Declare it with --range.")

@@ -81,7 +81,8 @@ def _suggestions(screen: Screen, digest: Digest) -> None:
         screen.heading("Everything is proved in this domain (--write-spec FILE saves it):")
         screen.line(f"  {digest.suggested_flags}")
     if kept := digest.kept:
-        screen.heading(f"Everything is proved with {counted(len(kept), 'node')} left in f32:")
+        saved = "" if digest.suggested_flags else " (--write-spec FILE saves them)"
+        screen.heading(f"Everything is proved with {counted(len(kept), 'node')} left in f32{saved}:")
         screen.line(f"  {digest.keep_flags}")
         screen.line(("For ONNX Runtime's float16 converter:", "bold"))
         screen.line(f"  {digest.block_list}")

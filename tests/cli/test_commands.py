@@ -29,6 +29,13 @@ def test_the_exit_code_follows_the_verdict(flags, code, verdict, format):
     assert verdict in done.stdout.lower()
 
 
+@pytest.mark.parametrize(
+    "ends", ["x=1..2", "x=1.0..2e0", "' x = 1 .. 2 '", "'x=[1., 2]'", "x=0..9 --range x=+1..2"]
+)
+def test_ranges_as_people_type_them(ends):
+    assert report(f"log.yaml --range {ends}")["spec"]["ranges"] == {"x": [1, 2]}
+
+
 def test_unknown_exits_with_3(folder):
     (folder / "shaped.yaml").write_text(
         "format: 1\ninputs: {x: {dtype: f32, shape: [4]}, s: {dtype: i64, shape: [1], range: [4, 4]}}\n"

@@ -20,6 +20,8 @@ def contents(folder):
         ("check log.yaml --precision fp16", 2, "Did you mean 'f16'?"),
         ("run log.yaml --inputs good.npz --backend refrence", 2, "Did you mean 'reference'?"),
         ("check log.yaml --range X=0..1", 2, "Did you mean 'x'?"),
+        ("check log.yaml --range n=1..4", 2, "with --dim"),
+        ("check log.yaml --dim x=1..4", 2, "with --range"),
         ("check log.yaml --rnage x=0..1", 2, "--range"),
         ("chek log.yaml", 2, "Did you mean 'check'"),
         ("explain divison-by-zero", 2, "Did you mean 'division-by-zero'?"),
