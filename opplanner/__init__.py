@@ -1,4 +1,4 @@
-"""Proves tensor graphs free of NaN, overflow and bad indices, then runs them with the same bits on every CPU."""
+"""Proves tensor graphs free of NaN, overflow and bad indices, and runs them with repeatable bits."""
 
 import importlib
 from typing import TYPE_CHECKING, Any

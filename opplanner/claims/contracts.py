@@ -82,7 +82,7 @@ class Fact(Model):
 
 
 class Approximate(Model):
-    """|y − exact| <= `ulp` units in the last place + `absolute`, an expression like a fact's, in stored units."""
+    """|y − exact| <= `ulp` ULP + `absolute`, which is in stored units and is written like a fact."""
 
     ulp: float = 0
     absolute: float | str = 0.0
@@ -126,7 +126,7 @@ class Provision(Model):
 
 
 class GlobalAxes(Model):
-    """Along these axes of the first input, a result depends on other positions. Along the rest it is pointwise."""
+    """Axes of the first input along which a result depends on other positions. The rest are pointwise."""
 
     along: str = Field(alias="global")  # `all`, or an expression that gives an axis, a list, or None for all
 

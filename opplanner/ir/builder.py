@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from opplanner.errors import Error
 from opplanner.ir.dtypes import Array, DType
-from opplanner.ir.folding import MAX_FOLDED, fold, sizes_in
+from opplanner.ir.folding import MAX_FOLDED, fold, is_small, sizes_in
 from opplanner.ir.hazards import Hazard, possible_faults, possible_hazards
 from opplanner.ir.primitives import OPERAND_DTYPES, Prim, Var
 from opplanner.ir.program import Check, Role
@@ -133,7 +134,7 @@ class Builder:
 
     def needed(self, var: Var, purpose: str) -> Array:
         """The value of `var`, on which a shape depends. Integers come as an object array of sizes."""
-        if (values := sizes_in(var)) is not None:
+        if (values := sizes_in(self._as_source(var))) is not None:
             return values
         array = var.data if var.data is not None else self._resolver(var) if self._resolver else None
         if array is None:
@@ -143,7 +144,7 @@ class Builder:
     def require(
         self, condition: SizeCondition, code: str, message: str, fix: str, *, essential: bool = True
     ) -> None:
-        """Sizes that the current node needs. An essential one that fails for constants is an ill-typed graph."""
+        """What the current node needs of the sizes. Constants that fail an essential one are ill-typed."""
         settled = condition.decide(self.bounds)
         if not condition.symbols():
             if settled:
@@ -187,6 +188,27 @@ class Builder:
             raise Error("shape-overflow", message, "Use smaller sizes.")
         self.bounds.note_tensor(count)
         self._shapes.add(shape)
+
+    def _as_source(self, var: Var) -> Var:
+        """`var` folded after all, where it mixes sizes with constants that had to be computed, as by a float."""
+        sources: dict[Var, Var] = {}
+        pending = [var]
+        while pending:
+            if (x := pending.pop()).data is not None or x in sources:
+                continue
+            if x.dtype.is_float or not is_small(x):
+                return var
+            if waiting := [
+                a for a in x.operands if not x.is_constant and a.data is None and a not in sources
+            ]:
+                pending += [x, *waiting]
+            elif (array := self.known(x)) is not None:
+                sources[x] = self.constant(array)
+            elif folded := self._folded(replace(x, operands=tuple(sources.get(a, a) for a in x.operands))):
+                sources[x] = folded
+            else:
+                return var
+        return sources.get(var, var)
 
     def _folded(self, var: Var) -> Var | None:
         values = fold(var, self.bounds)

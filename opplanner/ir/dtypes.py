@@ -45,7 +45,8 @@ class DType(StrEnum):
     @cached_property
     def numpy(self) -> np.dtype[Any]:
         if self is DType.BF16:
-            return np.dtype(ml_dtypes.bfloat16)
+            half: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+            return half
         return np.dtype(bool if self is DType.BOOL else f"{self[0]}{int(self[1:]) // 8}")
 
     @cached_property

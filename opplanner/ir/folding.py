@@ -9,7 +9,7 @@ import numpy as np
 from opplanner.ir.dtypes import Array, DType
 from opplanner.ir.primitives import Prim, Var
 from opplanner.ir.views import MOVES, move
-from opplanner.shapes import Bounds, Size, Sym, element_count
+from opplanner.shapes import Bounds, Size, Sym, element_count, evaluate, evaluate_shape
 
 MAX_FOLDED = 64
 
@@ -38,7 +38,7 @@ def fold(var: Var, bounds: Bounds) -> Array | None:
     if not all(x.data is not None and is_small(x) for x in var.operands) or not is_small(var):
         return None
     if var.prim is Prim.IOTA:
-        return np.arange(var.shape[0]).astype(object)
+        return np.arange(evaluate(var.shape[0], {})).astype(object)
     if not var.operands or isinstance(var.start, Sym):
         return None
     if var.dtype.is_float:
@@ -60,14 +60,13 @@ def _fold_integers(var: Var, operands: list[Array], bounds: Bounds) -> Array:
                 raise _NotFolded
     if var.prim in MOVES:
         return move(var, operands, {})
-    result = np.empty(element_count(var.shape), object)  # type: ignore[arg-type]
     if var.prim in _REDUCED and operands[0].size:
-        rows = np.moveaxis(operands[0], var.axis, -1).reshape(result.size, -1)
-        result[:] = [reduce(_scalar_rule(_REDUCED[var.prim], var.dtype, bounds), row) for row in rows]
+        rows = np.moveaxis(operands[0], var.axis, -1).reshape(-1, operands[0].shape[var.axis])
+        elements = [reduce(_scalar_rule(_REDUCED[var.prim], var.dtype, bounds), row) for row in rows]
     else:
         rule = _scalar_rule(var.prim, var.dtype, bounds)
-        result[:] = [rule(*items) for items in zip(*(x.flat for x in operands), strict=True)]
-    return result.reshape(var.shape)  # type: ignore[arg-type]
+        elements = [rule(*items) for items in zip(*(x.flat for x in operands), strict=True)]
+    return np.array(elements, object).reshape(evaluate_shape(var.shape, {}))
 
 
 _REDUCED = {

@@ -14,7 +14,7 @@ from opplanner.shapes import Bounds, SizeCondition
 
 @dataclass(frozen=True)
 class Range:
-    """An input's finite values lie in [lo, hi], both values of its dtype. NaN and ±inf need `finite=False`."""
+    """An input's finite values lie in [lo, hi], both of its dtype. NaN and ±inf need `finite=False`."""
 
     lo: int | float
     hi: int | float

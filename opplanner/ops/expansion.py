@@ -26,7 +26,8 @@ class Expansion:
 
     def add_input(self, source: Input, sizes: Mapping[str, int] | None = None) -> None:
         """With `sizes`, the input gets the shape that it has in one run."""
-        shape = tuple(s if isinstance(s, int) else sizes[s] if sizes is not None else symbol(s) for s in source.shape)
+        named = symbol if sizes is None else sizes.__getitem__
+        shape = tuple(size if isinstance(size, int) else named(size) for size in source.shape)
         with self.builder.at(source.name):
             var = self.builder.emit(Prim.INPUT, (), source.dtype, shape, name=source.name)
         self.values[source.name] = Tensor(self.builder, var, source.scale)

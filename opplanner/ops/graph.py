@@ -286,7 +286,7 @@ def _call(operator: str, *operands: Any) -> Value:
 
 
 def _is_size(size: Any) -> bool:
-    return bool(size) if isinstance(size, str) else isinstance(size, int | np.integer) and size >= 0
+    return bool(size) if isinstance(size, str) else isinstance(size, int | np.integer) and int(size) >= 0
 
 
 def _check_scale(name: str, scale: Any, dtype: DType, place: str | None) -> None:

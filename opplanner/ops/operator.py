@@ -27,7 +27,7 @@ OPERATORS: dict[str, Operator] = {}
 
 @dataclass(frozen=True)
 class Sample:
-    """Inputs in the signature's order, None for an absent one. A bad sample names the `error` code it gets."""
+    """Inputs in the signature's order, None for an absent one. A bad sample names its `error` code."""
 
     inputs: Sequence[Array | None]
     attributes: Mapping[str, Any] = field(default_factory=dict)

@@ -14,16 +14,16 @@ def in_order(nodes: Sequence[Node], sources: Collection[str], wanted: Iterable[s
     flow: nx.DiGraph[int] = nx.DiGraph()
     flow.add_nodes_from(range(len(nodes)))
 
-    def makers(names: Iterable[str], reader: Node | None) -> list[int]:
+    def makers(names: Iterable[str], node: str | None = None, place: str | None = None) -> list[int]:
         for name in names:
             if name and name not in maker and name not in sources:
                 message = f"No input, constant or node gives the value {name!r}."
                 fix = did_you_mean(name, [*sources, *maker])
-                raise Error("dangling-value", message, fix, reader and reader.name, reader and reader.place)
+                raise Error("dangling-value", message, fix, node, place)
         return [maker[name] for name in names if name in maker]
 
     for place, node in enumerate(nodes):
-        flow.add_edges_from((source, place) for source in makers(node.inputs, node))
+        flow.add_edges_from((source, place) for source in makers(node.inputs, node.name, node.place))
     try:
         order = list(nx.lexicographical_topological_sort(flow))
     except nx.NetworkXUnfeasible:
@@ -32,7 +32,7 @@ def in_order(nodes: Sequence[Node], sources: Collection[str], wanted: Iterable[s
         path = " -> ".join(node.name for node in [*cycle, cycle[0]])
         fix = "Make one of these nodes read another value."
         raise Error("cycle", f"The nodes form a cycle: {path}.", fix, cycle[0].name, cycle[0].place) from None
-    live = set(makers(list(wanted), None))
+    live = set(makers(list(wanted)))
     for place in reversed(order):
         if place in live:
             live.update(flow.predecessors(place))

@@ -67,7 +67,7 @@ def sizes_outside(program: Program, sizes: Mapping[str, int]) -> GuardError | No
         lo, hi = program.bounds.range_of(name)
         if not lo <= size <= hi:
             domain = f"{lo}..{hi}" if hi < MAX_ELEMENTS else f"from {lo} up"
-            fix = f"Pass inputs of another size, or declare it with --dim {name}={min(lo, size)}..{max(hi, size)}."
+            fix = f"Pass another size, or declare --dim {name}={min(lo, size)}..{max(hi, size)}."
             return GuardError(
                 "outside-domain", f"The size {name} is {size}, but its domain is {domain}.", fix
             )

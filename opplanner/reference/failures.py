@@ -12,9 +12,9 @@ from opplanner.reference.interpreter import Event
 
 _SIGNS = {Prim.ADD: "+", Prim.SUB: "-", Prim.MUL: "*", Prim.DIV: "/", Prim.FLOOR_DIV: "//", Prim.POW: "**"}
 _FIXES = {
-    Hazard.DIVISION_BY_ZERO: "Keep the divisor away from 0: give it a floor, or select this case away with where.",
-    Hazard.INVALID_DOMAIN: "Clip the operand into the function's domain, or select this case away with where.",
-    Hazard.INVALID_OPERATION: "Keep infinities out of this step: use a finite mask value, or replace the NaN.",
+    Hazard.DIVISION_BY_ZERO: "Give the divisor a floor, or select this case away with where.",
+    Hazard.INVALID_DOMAIN: "Clip the operand into the function's domain, or select this case away.",
+    Hazard.INVALID_OPERATION: "Keep infinities out of this step, as with a finite mask value.",
     Hazard.FLOAT_OVERFLOW: "Scale or clip the operands, or compute this node in a wider dtype.",
     Hazard.INTEGER_OVERFLOW: "Use smaller values, or a smaller scale.",
     Hazard.CAST_OUT_OF_RANGE: "Clip the value before the cast, or cast to a wider dtype.",
@@ -64,7 +64,8 @@ def failure_of_sizes(check: Check, sizes: Mapping[str, int]) -> Failure:
 def _operation(event: Event, position: tuple[np.intp, ...]) -> str:
     prim = event.var.prim
     if prim not in POINTWISE:
-        return f"The {prim.removeprefix('reduce_')} of values up to {max(np.abs(x).max() for x in event.operands)!s}"
+        largest = max(np.abs(x).max() for x in event.operands)
+        return f"The {prim.removeprefix('reduce_')} of values up to {largest!s}"
     values = [str(x[position]) for x in event.operands]
     return f" {_SIGNS[prim]} ".join(values) if prim in _SIGNS else f"{prim}({', '.join(values)})"
 

@@ -60,8 +60,8 @@ class Trace:
         return [Event(e.var, e.hazard, e.operands, e.result, element) for e, element in found]
 
     def _marks(self, var: Var) -> Array:
-        marks = (0 if x is None else x for x in self.taints.get(var, _CLEAN))
-        return np.asarray(np.maximum(*marks))
+        lasting, clearable = (0 if x is None else x for x in self.taints.get(var, _CLEAN))
+        return np.asarray(np.maximum(lasting, clearable))
 
     def _follow(self, var: Var, operands: Sequence[Array], sizes: Mapping[str, int], watched: bool) -> None:
         incoming = [self.taints.get(operand, _CLEAN) for operand in var.operands]

@@ -4,9 +4,11 @@ import itertools
 import math
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Generic, TypeVar
 
 Key = TypeVar("Key", bound=Hashable)
+T = TypeVar("T")
 Ends = tuple[float, float]
 
 # Float ends lie on a grid of four significant digits, to be read and pasted.
@@ -58,10 +60,13 @@ class Widening(Generic[Key]):
 
     def _seeds(self) -> Iterator[dict[Key, Ends]]:
         """Single points: all alike, then with one apart."""
-        points = [*self.hints, *(dict.fromkeys(self.limits, seed) for seed in _SEEDS)]
+        points: list[Mapping[Key, float]] = [
+            *self.hints,
+            *(dict.fromkeys(self.limits, seed) for seed in _SEEDS),
+        ]
         points += [{key: (a + b) / 2 for key, (a, b) in self.limits.items()}]
         for common, apart in itertools.permutations(_SEEDS[:4], 2):
-            points += [dict.fromkeys(self.limits, common) | {key: apart} for key in list(self.limits)[:6]]
+            points += [{**dict.fromkeys(self.limits, common), key: apart} for key in list(self.limits)[:6]]
         boxes = ({key: (self._inside(key, x),) * 2 for key, x in point.items()} for point in points)
         return iter({tuple(box.values()): box for box in boxes}.values())
 
@@ -98,9 +103,7 @@ class Widening(Generic[Key]):
 
         level, top = _grid_step(1), _grid_step(1e46)
         for _ in range(_ROUNDS):
-            level = _last(
-                level, top, lambda step, box=box, moving=growing: self.accepts(grown(box, moving, step))
-            )  # type: ignore[misc]
+            level = _last(level, top, partial(grown, box, growing), self.accepts)
             box = grown(box, growing, level)
             further = {end: grown(box, [end], level + 1) for end in growing}
             free = [end for end, wider in further.items() if wider == box or self.accepts(wider)]
@@ -119,19 +122,19 @@ class Widening(Generic[Key]):
         now, last = (sign * (int(x) if whole else _grid_step(x)) for x in (box[key][side], limit))
         if box[key][side] == limit or not self.accepts(at(now + 1)):
             return box
-        return at(_last(now + 1, last + 1, lambda step: self.accepts(at(step))))
+        return at(_last(now + 1, last + 1, at, self.accepts))
 
 
 def _width(box: Mapping[Key, Ends]) -> float:
     return sum(hi - lo for lo, hi in box.values())
 
 
-def _last(good: int, limit: int, holds: Callable[[int], bool]) -> int:
-    """The last step up to `limit` that holds, given that `good` does."""
-    if holds(limit):
+def _last(good: int, limit: int, at: Callable[[int], T], accepts: Callable[[T], bool]) -> int:
+    """The last step up to `limit` whose box is accepted, given that the one at `good` is."""
+    if accepts(at(limit)):
         return limit
     while limit - good > 1:
         # Across many orders of magnitude, halve the exponent first.
         middle = math.isqrt(good * limit) if 0 < 4 * good < limit else (good + limit) // 2
-        good, limit = (middle, limit) if holds(middle) else (good, middle)
+        good, limit = (middle, limit) if accepts(at(middle)) else (good, middle)
     return good

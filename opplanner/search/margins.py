@@ -52,7 +52,7 @@ class Margin:
             distance = _until(self.var, False, values) if self.kind is None else self._hazard(values)
             if self.gate:
                 distance = distance + _until(*self.gate, values)
-        return np.nan_to_num(distance, nan=np.inf, posinf=np.inf)
+        return np.where(np.isnan(distance), np.inf, distance)
 
     def _hazard(self, values: Mapping[Var, Array]) -> Array:
         var = self.var

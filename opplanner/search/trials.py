@@ -89,8 +89,8 @@ class Trials:
             if any(map(_is_outside, failures)):
                 return {}
             errors: list[Error] = [failure.error() for failure in failures]
-        except Error as error:
-            errors = [] if error.code in ("shape-overflow", "limit-exceeded") else [error]
+        except Error as refusal:
+            errors = [] if refusal.code in ("shape-overflow", "limit-exceeded") else [refusal]
         except MemoryError:
             return {}
         failed = {(error.code, error.node) for error in errors}

@@ -28,7 +28,7 @@ class _Lead:
 
 
 def find_witnesses(trials: Trials) -> dict[str, Witness]:
-    """By obligation id. The numbers are the shares of the budget that may be spent by the end of each stage."""
+    """By obligation id. Each number is the share of the budget that may be spent by the end of its stage."""
     candidates, space = trials.candidates, trials.candidates.sizes
     _refute_sizes(trials)
     small, plain = space.small(), candidates.plain_recipes()

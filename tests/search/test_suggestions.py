@@ -8,7 +8,8 @@ from support.text_graphs import graph_of
 import opplanner as op
 
 F32_MAX = 3.4028234663852886e38
-NORM = """(float[batch,64] x) => (float[batch,64] y) <int64[1] one = {1}, float two = {2}, float eps = {1e-12}> {
+NORM = """(float[batch,64] x) => (float[batch,64] y)
+    <int64[1] one = {1}, float two = {2}, float eps = {1e-12}> {
     mean = ReduceMean(x, one)  d = Sub(x, mean)  squares = Pow(d, two)  variance = ReduceMean(squares, one)
     padded = Add(variance, eps)  deviation = Sqrt(padded)  unit = Div(d, deviation)  y = Tanh(unit) }"""
 
@@ -52,7 +53,8 @@ def test_what_is_declared_stays_where_it_can():
 
 def test_indices_and_lengths():
     domain = suggested(
-        """(int64[n] ids) => (float[n] y) <float[5] t = {0,1,2,3,4}, float[3] p = {0,1,2}, int64[1] start = {0}> {
+        """(int64[n] ids) => (float[n] y)
+            <float[5] t = {0,1,2,3,4}, float[3] p = {0,1,2}, int64[1] start = {0}> {
             n = Shape(ids)  first = Slice(p, start, n)  rows = Gather(t, ids)  y = Add(rows, first) }"""
     )
     assert domain == {"dims": {"n": [1, 3]}, "ranges": {"ids": [-5, 4]}, "assume": []}

@@ -7,9 +7,11 @@ from support.text_graphs import graph_of, having
 import opplanner as op
 from opplanner import ops
 
-POOL = """(float[batch,seq,4] h, int64[batch,seq] mask) => (float[batch,4] y) <int64[1] one = {1}, int64[1] two = {2}> {
+POOL = """(float[batch,seq,4] h, int64[batch,seq] mask) => (float[batch,4] y)
+    <int64[1] one = {1}, int64[1] two = {2}> {
     m3 = Unsqueeze(mask, two)  m = Cast<to=1>(m3)  kept = Mul(h, m)
-    total = ReduceSum<keepdims=0>(kept, one)  count = ReduceSum<keepdims=0>(m, one)  y = Div(total, count) }"""
+    total = ReduceSum<keepdims=0>(kept, one)  count = ReduceSum<keepdims=0>(m, one)
+    y = Div(total, count) }"""
 VARIANCE = """(float[3,N] x) => (float[3,1] y) <int64[1] one = {1}> {
     squares = Mul(x, x)  a = ReduceMean(squares, one)  mean = ReduceMean(x, one)  b = Mul(mean, mean)
     variance = Sub(a, b)  y = Sqrt(variance) }"""
@@ -49,7 +51,8 @@ CASES = {
         "division-by-zero@y",
     ),
     "a pole of a sum": (
-        "(float[5] x) => (float[1] y) <float c = {7.77}> { s = ReduceSum(x)  d = Sub(s, c)  y = Reciprocal(d) }",
+        """(float[5] x) => (float[1] y) <float c = {7.77}> {
+            s = ReduceSum(x)  d = Sub(s, c)  y = Reciprocal(d) }""",
         {"ranges": {"x": (1, 2)}},
         "division-by-zero@y",
     ),
