@@ -190,7 +190,7 @@ class Builder:
         self._shapes.add(shape)
 
     def _as_source(self, var: Var) -> Var:
-        """`var` folded after all, where it mixes sizes with constants that had to be computed, as by a float."""
+        """`var` folded after all, where it mixes sizes with constants that had to be computed."""
         sources: dict[Var, Var] = {}
         pending = [var]
         while pending:
