@@ -98,8 +98,7 @@ def _inexact(program: Program, forward: Forward, var: Var) -> tuple[str, str]:
         how = "is Approximate" if var in forward.meaning.approximations else f"rounds to {var.dtype}"
         reason = f"{_named(program, node)} {how}, with an error of up to {error:.3g} (at scale 1)"
         return reason, "Require error(...) <= e instead, or compute in scaled i64."
-    outputs = program.nodes[node].outputs if node in program.nodes else ()
-    scale = next((program.scales.get(x, 1) for x in outputs if program.values.get(x) is var), 1)
+    scale = program.scales.get(program.nodes[node].outputs[0], 1) if node in program.nodes else 1
     reason = (
         f"{_named(program, node)} is Approximate: within {error:.3g} stored units of the true value. "
         f"Divide by the scale {scale} for real values, which are within {error / scale:.3g}"

@@ -18,6 +18,7 @@ from opplanner.ir.program import needed_for
 from opplanner.ir.views import MOVES, move
 from opplanner.reference.hazards import fault_in, hazards_in
 from opplanner.reference.values import compute
+from opplanner.shapes import evaluate_shape
 
 JITTER = 2.0**-44
 _ROUNDING = 2.0**-52
@@ -61,8 +62,7 @@ class RealEvaluator:
         self._enclose = enclose
         self._meaning = Meaning(program)
         self._approximations = self._meaning.approximations
-        given = [x for found in self._approximations.values() for x in found.inputs if x]
-        self.steps = needed_for([*roots, *(x for x in given if not x.operands)])
+        self.steps = needed_for([*roots, *(x for var in needed_for(roots) for x in self._reads(var))])
         self._last_reader = {x: var for var in self.steps for x in self._reads(var)}
 
     def run(
@@ -80,7 +80,7 @@ class RealEvaluator:
                 Real.stored(inputs[var.name]) if var.prim is Prim.INPUT else self._value(var, operands, sizes)
             )
             if var in self._approximations:
-                value = _by_oracle(self._approximations[var], value, values)
+                value = _by_oracle(self._approximations[var], value, values, sizes)
             if var in jittered:
                 value = Real(value.center * (1 + JITTER * rng.uniform(-1, 1, value.center.shape)))
             values[var] = value if self._enclose else Real(value.center)
@@ -130,7 +130,9 @@ def _whole_again(value: Real, dtype: DType) -> Real:
     return Real(center.astype(dtype.numpy)) if fits.all() and not value.radius.any() else value
 
 
-def _by_oracle(found: Approximation, by_primitives: Real, values: Mapping[Var, Real]) -> Real:
+def _by_oracle(
+    found: Approximation, by_primitives: Real, values: Mapping[Var, Real], sizes: Mapping[str, int]
+) -> Real:
     if not all(x is None or x in values for x in found.inputs) or not by_primitives.center.size:
         return Real(by_primitives.as_float().center, np.full((), np.inf))
     given = [None if x is None else values[x] for x in found.inputs]
@@ -141,7 +143,12 @@ def _by_oracle(found: Approximation, by_primitives: Real, values: Mapping[Var, R
     operator = found.node.operator
     results = operator.invoke(operator.oracle, arguments, found.node.attributes)
     center = np.asarray(results[found.place] if isinstance(results, tuple | list) else results, np.float64)
-    center = center.reshape(by_primitives.center.shape) * found.scale
+    for view in found.views:
+        shape = evaluate_shape(view.operands[0].shape, sizes)
+        center = (
+            center.transpose(np.argsort(view.perm)) if view.prim is Prim.TRANSPOSE else center.reshape(shape)
+        )
+    center = np.asarray(center.reshape(by_primitives.center.shape) * found.scale)
     first, *others = (x.as_float() for x in given if x is not None)
     finite = np.where(np.isfinite(first.center), np.abs(first.center), 0.0)
     gain = found.gain if np.isfinite(found.gain) else np.inf if first.radius.any() else found.scale

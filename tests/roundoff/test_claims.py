@@ -177,3 +177,12 @@ def test_a_small_constant_that_is_rounded_keeps_its_error(rounded):
         return ops.rescale(x, bias.scale) + ops.reshape(bias, [1, 1])
 
     assert judged(graph_of(build, (0, 9), "i64", shape=(2, 2)), "exact(y)").status == "refuted"
+
+
+def test_views_that_merge_keep_an_operators_error():
+    def build(x):
+        return ops.reshape(ops.mean_all(ops.reshape(x, [3, 2])), [1, 1])
+
+    graph = graph_of(build, (0, 9), "i64", shape=(2, 3))
+    assert judged(graph, "exact(y)").status == "refuted"
+    assert judged(graph, "error(y) <= 1").status == "proved"

@@ -31,6 +31,12 @@ def by_flat_index(x, offset):
     return ops.gather(ops.reshape(x, [-1, 4]), rows_of(x) * 3 + offset, name="culprit")
 
 
+def by_coordinates(x, swapped):
+    rows = ops.unsqueeze(rows_of(x), [1])
+    columns = [rows * 0 + 0, rows] if swapped else [rows, rows * 0 + 2]
+    return ops.gather_nd(ops.transpose(x, perm=[1, 0, 2]) if swapped else x, ops.concat(*columns, axis=1))
+
+
 def attention(x):
     heads = ops.reshape(ops.transpose(ops.reshape(x, [-1, 3, 2, 2]), perm=[0, 2, 1, 3]), [-1, 3, 2])
     return ops.reshape(ops.softmax(heads @ ops.transpose(heads, perm=[0, 2, 1])) @ heads, [-1, 12])
@@ -44,6 +50,8 @@ APART = {
     ),
     "merged with heads": attention,
     "flat index": lambda x: by_flat_index(x, 2),
+    "coordinates": lambda x: by_coordinates(x, False),
+    "swapped coordinates": lambda x: by_coordinates(x, True),
     "own row": lambda x: ops.gather(x, rows_of(x)),
 }
 MIXED = {

@@ -139,3 +139,7 @@ def test_a_contract_sees_the_rounding_of_its_input(dtype):
     x = np.linspace(1, 1.99, 999).astype(f"float{dtype[1:]}")
     y = op.plan(g, backend="reference", precision="bf16").run({"x": x})["y"]
     assert 2**-8 < abs(y - gelu(x.astype(float))).max() <= bound(g, precision="bf16") < 2**-6
+
+
+def test_subdivision_covers_every_finite_input():
+    assert bound(graph_of(lambda x: ops.relu(x) + ops.log(ops.exp(-ops.abs(x)) + 1), [8], None)) < 1e-6

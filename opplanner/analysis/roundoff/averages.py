@@ -21,7 +21,8 @@ _MAX_DETOUR = 16
 
 class Average(NamedTuple):
     term: Var  # what is averaged
-    relative: float  # what the roundings from there to the dividend add, against the term's size
+    passed: tuple[Var, ...]  # the product and the casts from there to the dividend
+    relative: float  # what their roundings and the sum's add, against the term's size
     floor: float  # and what they add to the dividend by underflow
 
     def bounds(self, term: Value, divisor: Value) -> tuple[float, float]:
@@ -69,7 +70,7 @@ def _average(term: Var, passed: tuple[Var, ...], count: int, values: Mapping[Var
         if (rounding := values[var].rounding).absolute:
             growth *= 1 + unit_roundoff(var.dtype) * (1 + 2**-20)
             floor += max(count, 1) * rounding.floor
-    return Average(term, (growth - 1) * SLACK + 2**-50, floor * growth)
+    return Average(term, passed, (growth - 1) * SLACK + 2**-50, floor * growth)
 
 
 def _weighted(var: Var, value: Callable[[Var], Value]) -> list[tuple[Var, Var]]:

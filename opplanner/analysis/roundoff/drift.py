@@ -141,7 +141,7 @@ class Value:
 
     @property
     def real_is_nonnegative(self) -> bool:
-        return self.never_negative or (self.lo >= 0 and self.keeps_sign)
+        return self.never_negative or (self.lo >= 0 and self.finite and self.keeps_sign)
 
 
 def unit_roundoff(dtype: DType) -> float:

@@ -33,7 +33,7 @@ from opplanner.analysis.roundoff.region import Region, has_slopes
 from opplanner.analysis.roundoff.rounding import rounding_of, settle_grid, unrounded_grid
 from opplanner.analysis.roundoff.subdivision import refine
 from opplanner.ir import Prim, Program, Var
-from opplanner.ir.primitives import POINTWISE
+from opplanner.ir.primitives import POINTWISE, VIEWS
 from opplanner.ir.program import needed_for
 
 RULES = pointwise.RULES | elementary.RULES
@@ -82,7 +82,7 @@ class Forward:
         self.accounts.record(out, operands)
         if var in self.meaning.approximations:
             self._by_contract(out, self.meaning.approximations[var])
-        elif var.prim is Prim.DIV and var.dtype.is_float and out.error:
+        elif var.prim is Prim.DIV and var.dtype.is_float and 0 < out.error < math.inf:
             self._as_average(out, operands[1])
 
     def _step(self, out: Value, operands: Sequence[Value], grid: tuple[float, float], ranges: Ranges) -> Step:
@@ -117,7 +117,7 @@ class Forward:
         return replace(x, drift=EXACT, overflowed=False, false_nan=False) if x.error or x.false_nan else x
 
     def _by_contract(self, out: Value, found: Approximation) -> None:
-        given = [self.values.get(x) or self._unvisited(x) for x in found.inputs if x]
+        given = [self._input(x) for x in found.inputs if x]
         first, *others = given
         out.rounding = found.rounding(out, given, self._bounds)
         proved = found.terms.evidence.proves
@@ -126,21 +126,23 @@ class Forward:
         else:
             carried = flat(first.error * found.gain).padded() if first.error else EXACT
             out.drift = _settled(out, out.rounding.after(carried))
-        out.real, out.never_negative = None, not out.error and out.lo >= 0
+        out.real, out.never_negative = None, False
         self.local[out.var] = flat(out.rounding.absolute) if proved else UNBOUNDED
         self.accounts.record(out, given, [1.0] * len(given))
 
-    def _unvisited(self, var: Var) -> Value:
-        """An input that the definition did not need, or folded away."""
-        exact = not var.operands and var not in self.meaning.approximations
-        lo, hi = var.dtype.lowest, var.dtype.highest
-        if var.prim is Prim.CONSTANT and var.array.size and not var.dtype.is_float:
-            lo, hi = var.array.min().item(), var.array.max().item()
-        return Value(var, lo, hi, True, False, drift=EXACT if exact else UNBOUNDED)
+    def _input(self, var: Var) -> Value:
+        """A contract's input, which the definition may have merged with a view of its own, or not read."""
+        source = var
+        while source not in self.values and source.prim in VIEWS:
+            source = source.operands[0]
+        if source in self.values:
+            return self.values[source]
+        drift = UNBOUNDED if source.operands else EXACT
+        return Value(source, var.dtype.lowest, var.dtype.highest, True, False, drift=drift)
 
     def _as_average(self, out: Value, divisor: Value) -> None:
         average = average_of(out.var, self.values, self._bounds)
-        if average is None:
+        if average is None or any(var in self.meaning.approximations for var in average.passed):
             return
         term = self.values[average.term]
         size, lost = average.bounds(term, divisor)

@@ -30,6 +30,7 @@ class Approximation:
     terms: Approximate
     place: int  # among the node's results
     result: Var
+    views: tuple[Var, ...]  # from the node's result back to `result`: a reader may merge them with its own
     scale: int
     inputs: tuple[Var | None, ...]
     input_scales: tuple[int, ...]
@@ -43,7 +44,10 @@ class Approximation:
     def rounding(self, out: Value, given: Iterable[Value], bounds: Bounds) -> Rounding:
         """The contract's bound, for these inputs and this result."""
         dtype, ulp = out.var.dtype, self.terms.ulp
-        absolute = self._absolute(bounds, {x.var: _range(x) for x in (*given, out)})
+        absolute = self._absolute(
+            bounds,
+            dict(zip((*filter(None, self.inputs), self.result), map(_range, (*given, out)), strict=True)),
+        )
         if not (ulp and dtype.is_float):
             return Rounding(absolute + ulp, absolute + ulp)
         floor, relative = absolute + 2 * ulp * underflow(dtype), 2 * ulp * unit_roundoff(dtype)
@@ -104,13 +108,14 @@ def _approximations(program: Program) -> dict[Var, Approximation]:
         inputs = tuple(var and narrowed.get((_uncast(var), node.name), var) for var in given)
         scales = tuple(program.scales.get(name, 1) for name in node.inputs)
         for place, name in enumerate(node.outputs):
-            result = _unrounded(program.values[name], node.name) if name else None
-            # Integers round nothing by themselves, so a user's Approximate on them speaks of the definition.
-            if result is None or (terms.slope is None and result.dtype.is_float) or result in given:
+            if not name:
                 continue
-            found[result] = Approximation(
-                node, terms, place, result, program.scales.get(name, 1), inputs, scales
-            )
+            result, views = _unviewed(_unrounded(program.values[name], node.name))
+            only_moved = any(result is _unviewed(var)[0] for var in given if var)
+            # Integers round nothing by themselves, so a user's Approximate on them speaks of the definition.
+            if not only_moved and not (terms.slope is None and result.dtype.is_float):
+                scale = program.scales.get(name, 1)
+                found[result] = Approximation(node, terms, place, result, views, scale, inputs, scales)
     return found
 
 
@@ -138,7 +143,7 @@ def _truncations(program: Program) -> set[Var]:
         var
         for node in (program.nodes.values() if program.scales else ())
         if any(name in program.scales for name in (*node.inputs, *node.outputs))
-        for var in (program.values[name] for name in node.outputs if name)
+        for var in (_unviewed(program.values[name])[0] for name in node.outputs if name)
         if var.node == node.name and var.dtype.is_integer
         if var.prim in (Prim.DIV, Prim.FLOOR_DIV)
         or (var.prim is Prim.CAST and var.operands[0].dtype.is_float)
@@ -150,6 +155,14 @@ def _range(x: Value) -> Range:
     if dtype.is_float:
         return Range(x.lo, x.hi)
     return Range(max(int(x.lo), dtype.lowest), min(int(x.hi), dtype.highest))
+
+
+def _unviewed(var: Var) -> tuple[Var, tuple[Var, ...]]:
+    views = []
+    while var.prim in (Prim.RESHAPE, Prim.TRANSPOSE):
+        views.append(var)
+        var = var.operands[0]
+    return var, tuple(views)
 
 
 def _uncast(var: Var) -> Var:

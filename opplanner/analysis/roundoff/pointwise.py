@@ -81,7 +81,7 @@ def _multiply(out: Value, a: Value, b: Value) -> Drift:
 def _quotient(a: Value, b: Value, size: float) -> Drift:
     """With p = a / b as computed, the error is (error of a − p·error of b) / the real b."""
     shift, least = b.relative_error, b.least_nonzero
-    if shift > 0.9:
+    if shift > 0.9 or not (a.finite or b.keeps_sign):
         return UNBOUNDED
     absolute, floor, root, relative = a.drift
     carried = Drift(absolute / least + size * shift, floor / least, root / math.sqrt(least), relative + shift)

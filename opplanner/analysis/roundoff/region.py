@@ -155,7 +155,7 @@ def _step(value: Value, operands: list[_Boxed]) -> _Boxed:
             own = np.where(values.size <= quantum * 2.0**dtype.precision, 0.0, np.minimum(own, smaller))
         values = values.hull(_rounded(values, dtype))
         own = np.minimum(own, (values.hi - values.lo) * SLACK)
-    if not (finite := values.size <= dtype.highest).all():
+    if not (finite := values.size / SLACK <= dtype.highest).all():
         own, values = np.where(finite, own, np.nan), values.only_where(finite)
     if value.finite and not value.tainted:
         lo, hi = real_range(value)

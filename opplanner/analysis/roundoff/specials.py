@@ -60,8 +60,6 @@ def annotate(out: Value, operands: Sequence[Value]) -> None:
         out.never_negative = any(x.real_is_nonnegative for x in operands)
     elif prim in _SIGN_KEEPING:
         out.never_negative = all(x.real_is_nonnegative for x in data_operands(prim, operands))
-    if not out.error and out.lo >= 0:
-        out.never_negative = True
 
 
 def _overflows(out: Value, operands: Sequence[Value]) -> bool:

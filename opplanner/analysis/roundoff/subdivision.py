@@ -70,7 +70,7 @@ def _halved(boxes: _Boxes, whole: Array) -> _Boxes:
     middle = np.clip(middle, lo, hi)
     below, above = (_Boxes(*(x.copy() for x in boxes)) for _ in range(2))
     below.hi[place] = np.where(whole[variable], np.maximum(np.ceil(middle) - 1, lo), middle)
-    above.lo[place] = np.where(whole[variable], np.minimum(below.hi[place] + 1, hi), middle)
+    above.lo[place] = np.where(whole[variable], np.minimum(np.ceil(middle), hi), middle)
     below.cuts[place] += 1
     above.cuts[place] += 1
     return below.joined(above)
