@@ -12,19 +12,21 @@ from opplanner.ir.primitives import REDUCTIONS
 from opplanner.native import guards
 from opplanner.native.addressing import Slot, Views, fixed, slots_of, view_arguments
 from opplanner.native.evaluation import Access, Cursor, effects_of, needed_terms
-from opplanner.native.function import Cell, Function, Index, Pointer
+from opplanner.native.function import Cell, Function, Index, Pointer, word
 from opplanner.native.launch import Launch, Machine, Work, divide_up, task_count
 from opplanner.native.reducers import Reducer, squared_distance
 from opplanner.native.sweeps import Widths, lanes_for, sweep, varying_terms, widths_for
 from opplanner.native.vectors import Vector, VectorEmitter
 from opplanner.schedule.loops import Loop
 from opplanner.schedule.spaces import Kind
-from opplanner.schedule.terms import Op, Term, before_widening, weight_of
+from opplanner.schedule.terms import ACCESSES, Op, Term, before_widening, weight_of
 from opplanner.schedule.views import count_of
 from opplanner.shapes import evaluate
 
 _WIDEST_STRIP = 1024  # columns, so that the lanes of a sum stay in the second-level cache
 _STRIP_UNIT = 64
+_SKEW = 8  # elements between lanes, so that they fall into different sets of the cache
+_WIDEST_FLAT = 3 * _STRIP_UNIT
 _ROWS_AT_ONCE = 6  # added to a lane between its load and its store
 _WHOLE_AXIS = 1 << 62
 
@@ -39,6 +41,7 @@ class ColumnKernel:
     reduced: tuple[int | None, ...]  # the sizes of the reduced axes but the first
     widest: int
     tallest: int  # up to the number of lanes
+    is_flat: bool  # narrow rows without gaps, which vectors cross; so do the lanes in scratch
 
     @property
     def reducers(self) -> dict[int, Reducer]:
@@ -52,10 +55,14 @@ class ColumnKernel:
 
     @property
     def lanes(self) -> int:
-        return self.tallest if any(reducer.is_ordered for reducer in self.reducers.values()) else 1
+        return (
+            self.tallest
+            if self.is_flat or any(reducer.is_ordered for reducer in self.reducers.values())
+            else 1
+        )
 
     def scratch_bytes(self, strip: int) -> int:
-        return len(self.reducers) * (self.lanes + 1) * strip * 8
+        return len(self.reducers) * (self.lanes + 1) * (strip + _SKEW) * 8
 
     def emit(self, function: Function) -> None:
         items, per_task, columns, strip, strips, length, tiles, results = (
@@ -75,7 +82,7 @@ class ColumnKernel:
                 lambda row: views.moved(cursors, top + row, reduced, self.axes),
                 (length - top).minimum(self.tile),
                 (columns - column).minimum(strip),
-                strip,
+                strip + _SKEW,
             )
             code.reduce(cursors, tile, results)
 
@@ -110,7 +117,8 @@ class _Strip:
         pitch: Index,
     ) -> None:
         self._function, self._row_at = function, row_at
-        self._height, self._width, self._pitch = height, width, pitch
+        self._height, self._width, self._is_flat = height, width, kernel.is_flat
+        self._pitch = width if kernel.is_flat else pitch
         self._terms, self._reducers, self._lanes = kernel.terms, kernel.reducers, kernel.lanes
         self._varying = varying_terms(kernel.terms, [slot.step for slot in kernel.slots], along_rows=False)
         wide = widths_for(function.target, kernel.terms, kernel.widest, at_least=2 * LANES).wide
@@ -168,28 +176,43 @@ class _Strip:
         """Leaves the folded lanes in the first."""
         function, lanes, reducers = self._function, self._lanes, self._reducers
         block_rows = lanes * (_ROWS_AT_ONCE if self._widths.wide > 1 else 1024)
-        height = self._height.maximum(1)  # without rows, the first lane still gets the identity
 
-        def add_rows(e: VectorEmitter, at: Index, mask: Vector | None) -> None:
-            sums = {place: Cell(function, reducer.identity(e).value) for place, reducer in reducers.items()}
-            with function.when(block > 0):
+        def add_rows(top: Index, bottom: Index, lane: Index | int, width: Index) -> None:
+            def body(e: VectorEmitter, at: Index, mask: Vector | None) -> None:
+                sums = {
+                    place: Cell(function, reducer.identity(e).value) for place, reducer in reducers.items()
+                }
+                with function.when(top > 0):
+                    for place, total in sums.items():
+                        total.set(e.load(self._lane(place, lane) + at).value)
+                with function.loop(top + lane, bottom, lanes) as row:
+                    access = self._access(e, self._row_at(row), at, mask, effects)
+                    for place in reducers:
+                        mean = e.load(self._lane(place, lanes) + at) if around_mean else None
+                        self._add(access, place, sums[place], mean)
+                    access.run(effects)
                 for place, total in sums.items():
-                    total.set(e.load(self._lane(place, lane) + at).value)
-            with function.loop(block + lane, (block + block_rows).minimum(self._height), lanes) as row:
-                access = self._access(e, self._row_at(row), at, mask, effects)
-                for place in reducers:
-                    mean = e.load(self._lane(place, lanes) + at) if around_mean else None
-                    self._add(access, place, sums[place], mean)
-                access.run(effects)
-            for place, total in sums.items():
-                e.store(Vector(total.get(), reducers[place].dtype), self._lane(place, lane) + at)
+                    e.store(Vector(total.get(), reducers[place].dtype), self._lane(place, lane) + at)
 
-        with (
-            function.loop(0, height, block_rows) as block,
-            function.loop(0, (height - block).minimum(lanes)) as lane,
-        ):
-            sweep(function, self._width, self._widths, add_rows)
-        self._fold(height.minimum(lanes))
+            sweep(function, width, self._widths, body)
+
+        if self._is_flat:
+            # The rows of all the lanes lie end to end, as one long row. Only the last round may be shorter.
+            done = Cell(function, word(0))
+            with function.repeat() as go_on_if:
+                top = Index(function.builder, done.get())
+                left = self._height - top
+                go_on_if(left > 0)
+                bottom = top + (left - left % lanes).minimum(block_rows).maximum(left.minimum(lanes))
+                add_rows(top, bottom, 0, left.minimum(lanes) * self._width)
+                done.set(bottom.value)
+        else:
+            with (
+                function.loop(0, self._height, block_rows) as top,
+                function.loop(0, (self._height - top).minimum(lanes)) as lane,
+            ):
+                add_rows(top, (top + block_rows).minimum(self._height), lane, self._width)
+        self._fold(self._height.minimum(lanes))
 
     def _add(self, access: Access, place: int, total: Cell, mean: Vector | None) -> None:
         e, reducer, terms = access.emitter, self._reducers[place], self._terms
@@ -227,23 +250,31 @@ class _Strip:
 
     def _fold(self, used: Index) -> None:
         """A lane that no row reached stands for the identity."""
-        e = VectorEmitter(self._function, self._widths.narrow)
-        if self._lanes == 1:
-            return
-        with (
-            self._function.loop(used, self._lanes) as lane,
-            self._function.loop(0, self._width, e.lanes) as at,
-        ):
+        function, e = self._function, VectorEmitter(self._function, self._widths.narrow)
+        with function.loop(used, self._lanes) as lane, function.loop(0, self._width, e.lanes) as at:
             for place, reducer in self._reducers.items():
                 e.store(reducer.identity(e), self._lane(place, lane) + at)
-        with self._function.loop(0, self._width, e.lanes) as at:
+
+        def body(e: VectorEmitter, at: Index, mask: Vector | None) -> None:
             for place, reducer in self._reducers.items():
                 lanes = [e.load(self._lane(place, lane) + at) for lane in range(self._lanes)]
+                lanes = [reducer.masked(e, x, mask) for x in lanes] if reducer.is_guarded else lanes
                 while (half := len(lanes) // 2) > 0:
                     lanes = [
-                        reducer.combine(e, a, b) for a, b in zip(lanes[:half], lanes[half:], strict=True)
+                        reducer.combine(e, *pair) for pair in zip(lanes[:half], lanes[half:], strict=True)
                     ]
-                e.store(lanes[0], self._lane(place, 0) + at)
+                e.store(lanes[0], self._lane(place, 0) + at, mask if self._is_flat else None)
+
+        if self._lanes > 1:
+            sweep(function, self._width, Widths(e.lanes, e.lanes), body)
+
+
+def _is_flat(step: Loop) -> bool:
+    if (len(step.along), len(step.inner)) != (1, 1) or (fixed(step.inner[0]) or _WHOLE_AXIS) > _WIDEST_FLAT:
+        return False
+    strides = {step.views[term.slot].strides[-2:] for term in step.terms if term.op in ACCESSES}
+    is_plain = not any(term.op in (Prim.REDUCE_M2, Prim.CUMSUM) for term in step.terms)
+    return is_plain and strides <= {(0, 0), (step.inner[0], 1)}
 
 
 def column_launch(step: Loop, machine: Machine) -> Launch:
@@ -256,14 +287,11 @@ def column_launch(step: Loop, machine: Machine) -> Launch:
     if not reduced:
         views, reduced = tuple(view.with_axis() for view in views), [len(shape)]
     slots = slots_of(step.terms, views, vector_axis)
-    widest = min(lanes_for(fixed(width) or _STRIP_UNIT), _STRIP_UNIT)
+    is_flat = _is_flat(step)
+    widest = _STRIP_UNIT if is_flat else min(lanes_for(fixed(width) or _STRIP_UNIT), _STRIP_UNIT)
+    tallest = min(lanes_for(step.longest), LANES)
     kernel = ColumnKernel(
-        step.terms,
-        slots,
-        len(kept),
-        tuple(map(fixed, step.along[1:])),
-        widest,
-        min(lanes_for(step.longest), LANES),
+        step.terms, slots, len(kept), tuple(map(fixed, step.along[1:])), widest, tallest, is_flat
     )
     arguments = [
         *(shape[axis] for axis in kept),
@@ -280,9 +308,9 @@ def column_launch(step: Loop, machine: Machine) -> Launch:
         blocks, tasks = results // columns * tiles, task_count(results * length * weight, machine.threads)
         # Wide strips read memory best, so there are only as many as keep every thread busy.
         shared = min(tasks, machine.threads)
-        strips = max(
-            divide_up(columns, _WIDEST_STRIP), shared if blocks % shared and blocks < 4 * shared else 1
-        )
+        strips = divide_up(columns, _WIDEST_STRIP)
+        if blocks % shared and blocks < 4 * shared and not is_flat:
+            strips = divide_up(strips, shared) * shared
         strip = divide_up(divide_up(columns, strips), _STRIP_UNIT) * _STRIP_UNIT
         strips = divide_up(columns, strip)
         per_task = divide_up(blocks * strips, tasks)

@@ -121,7 +121,7 @@ class TermWriter:
     def load(self, view: View) -> int:
         base = view.base
         if is_number(base):
-            bits = base.array.reshape(1).view(f"u{base.dtype.bits // 8}")
+            bits = base.array.astype(base.dtype.numpy).reshape(1).view(f"u{base.dtype.bits // 8}")
             return self.add(Term(Op.NUMBER, base.dtype, bits=int(bits[0])))
         op = Op.OFFSET if base.prim is Prim.IOTA and self._addressed else Op.LOAD
         return self.add(Term(op, base.dtype, slot=self.slot(view)))

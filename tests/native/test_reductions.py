@@ -52,6 +52,17 @@ def test_order(kind, target):
         assert got[0].flat[0] == pytest.approx(math.fsum(first), abs=1e-2)
 
 
+@pytest.mark.parametrize("width", [3, 37, 200])
+def test_columns_with_and_without_gaps_between_lanes(width):
+    sketch = Sketch()
+    x = sketch.input("f64", ["n", width])
+    program = sketch.program(x.sum(0), x.max(0))
+    executable = compiled(program, Guards(), targets()[0], threads=2)
+    for length in (0, 5, 16, 101, 4096 + 17):
+        arrays = [scattered((length, width))]
+        assert_same_bits(executable.bind({"n": length})(arrays)[0], expected(program, arrays, {"n": length}))
+
+
 @pytest.mark.parametrize("width", [128, 384, 1001])
 def test_a_row_alone_has_the_bits_that_it_has_in_a_batch(width):
     sketch = Sketch()
