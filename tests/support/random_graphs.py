@@ -1,23 +1,22 @@
-"""Random graphs of shipped operators, which bring in contracts' requirements and facts, and half precision."""
+"""Random graphs of shipped operators, which bring in requirements, facts and half precision."""
 
 import contextlib
 import random
 
 import numpy as np
+from support.corners import corner_number
 
 import opplanner as op
 from opplanner import ops
 from opplanner.ir import DType
 from opplanner.planner import program_of
-from support.corners import corner_number
 
-POINTWISE = (
-    "abs ceil cos erf exp gelu log negate reciprocal relu round sigmoid sign softplus sqrt tanh".split()
-)
-BINARY = "add subtract multiply divide maximum minimum power remainder matmul".split()
-ALONG_AXIS = "softmax log_softmax layer_norm rms_norm l2_normalize arg_max arg_min".split()
-REDUCTIONS = [f"reduce_{x}" for x in "l1 l2 log_sum log_sum_exp max mean min prod sum variance".split()]
-WHOLE = "sum_all mean_all max_all global_average_pool".split()
+POINTWISE = ["abs", "ceil", "cos", "erf", "exp", "gelu", "log", "negate", "reciprocal", "relu", "round"]
+POINTWISE += ["sigmoid", "sign", "softplus", "sqrt", "tanh"]
+BINARY = ["add", "subtract", "multiply", "divide", "maximum", "minimum", "power", "remainder", "matmul"]
+ALONG_AXIS = ["softmax", "log_softmax", "layer_norm", "rms_norm", "l2_normalize", "arg_max", "arg_min"]
+REDUCTIONS = [name for name in dir(ops) if name.startswith("reduce_")]
+WHOLE = ["sum_all", "mean_all", "max_all", "global_average_pool"]
 ASSUMPTIONS = ["sum(mask, axis=1) >= 1", "x > 0", "abs(x) >= 0.1", "norm(x, axis=-1) >= 1"]
 
 

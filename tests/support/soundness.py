@@ -4,6 +4,9 @@ import random
 from typing import NamedTuple
 
 import numpy as np
+from support.corners import corner_inputs, corner_sizes
+from support.random_graphs import random_graph
+from support.random_programs import random_program
 
 from opplanner import reference
 from opplanner.analysis.ranges.value import NAN, NAN_TAINT, NEG_INF, POS_INF, TAINT
@@ -13,9 +16,6 @@ from opplanner.planner.execution import Execution, Options
 from opplanner.planner.obligations import Assessment
 from opplanner.reference.replay import size_failures
 from opplanner.shapes import evaluate
-from support.corners import corner_inputs, corner_sizes
-from support.random_graphs import random_graph
-from support.random_programs import random_program
 
 
 class Outcome(NamedTuple):

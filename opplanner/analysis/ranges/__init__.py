@@ -1,4 +1,4 @@
-"""The range of every value, and which hazards, faults and checks that proves. docs/proofs.md has the proofs."""
+"""The range of every value, and the hazards, faults and checks that this proves. See docs/proofs.md."""
 
 from opplanner.analysis.ranges.result import Ranges, analyze
 

@@ -11,7 +11,7 @@ Group = tuple[tuple[int, ...], tuple[int, ...]]
 
 @lru_cache(maxsize=1024)
 def reshape_groups(old: Shape, new: Shape) -> tuple[Group, ...]:
-    """Runs of old and new axes that hold the same elements, as short as can be. Axes of size 1 are in none."""
+    """The shortest runs of old and new axes that hold the same elements. Axes of size 1 are in none."""
     before, after = ([axis for axis, size in enumerate(shape) if size != 1] for shape in (old, new))
     cuts = _suffix_counts(new, after)
     groups, last = [], (len(before), len(after))

@@ -142,7 +142,8 @@ class Subdivision:
         for place in shared:
             value = self._value(self._changes(formula, given), place)
             if value.has_finite:
-                given = self._restricted(given, place, value[end], value[end])
+                number = (value.lo, value.hi)[end]
+                given = self._restricted(given, place, number, number)
         return given
 
     def _pieces(

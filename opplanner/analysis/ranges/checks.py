@@ -1,4 +1,4 @@
-"""Learns from conditions that hold for every element: assumptions, contracts' facts and guarded requirements."""
+"""Learns from conditions that hold for every element: assumptions, facts and guarded requirements."""
 
 from collections.abc import Container, Iterator
 
@@ -29,7 +29,7 @@ _MAX_HOPS = 64  # through reshapes and reductions
 def consequences(
     known: Knowledge, condition: Var, stops: Container[Var] = (), is_assumed: bool = False
 ) -> list[tuple[Var, Value]] | None:
-    """Values for all the elements of other tensors, if `condition` is untainted and true. None if it cannot be.
+    """Values for all elements of other tensors, if `condition` is untainted and true. None if it cannot be.
 
     The members that follow are noted in `known`, and so are the orders that follow from an assumption.
     """

@@ -90,8 +90,8 @@ def _of_floats(array: Array) -> Value:
         array = array.astype(np.float32)
     lo, hi = (pick(array, axes, keepdims=True).astype(np.float64) for pick in (np.min, np.max))
     if not (np.isfinite(lo).all() and np.isfinite(hi).all()):
-        found = {NAN: np.isnan, NEG_INF: np.isneginf, POS_INF: np.isposinf}
-        flags = sum(flag for flag, test in found.items() if test(array).any())
+        found = {NAN: np.isnan(array), NEG_INF: array == -INF, POS_INF: array == INF}
+        flags = sum(flag for flag, mask in found.items() if mask.any())
         array = array[np.isfinite(array)]
         if not array.size:
             return only(flags)

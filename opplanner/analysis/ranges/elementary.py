@@ -15,6 +15,7 @@ from opplanner.analysis.ranges.value import (
     NOTHING,
     Ends,
     Value,
+    by_channel,
     join,
     meet,
     negated,
@@ -73,7 +74,7 @@ def rising_ends(prim: Prim, dtype: DType, lo: Ends, hi: Ends) -> tuple[Ends, End
 
 
 def _rising(prim: Prim, step: Step, a: Value) -> Value:
-    return span(*map(float, rising_ends(prim, step.dtype, a.lo, a.hi)))
+    return by_channel(*rising_ends(prim, step.dtype, a.lo, a.hi))
 
 
 def _log(step: Step, a: Value) -> Value:
@@ -86,11 +87,11 @@ def _log(step: Step, a: Value) -> Value:
 def _wave(function: Callable[[float], float], crest: float, step: Step, a: Value) -> Value:
     def passes(phase: float) -> bool:
         first, last = ((x - phase) / math.tau for x in (a.lo, a.hi))
-        return a.largest > 1e6 or math.ceil(first - 1e-9) <= last + 1e-9
+        return bool(a.largest > 1e6 or math.ceil(first - 1e-9) <= last + 1e-9)
 
     ends = function(a.lo), function(a.hi)
     lo, hi = -1.0 if passes(crest + math.pi) else min(ends), 1.0 if passes(crest) else max(ends)
-    return span(*map(float, _computed(step.var.prim, step.dtype, lo, hi)))
+    return by_channel(*_computed(step.var.prim, step.dtype, lo, hi))
 
 
 def _power(step: Step, a: Value, b: Value) -> Value:

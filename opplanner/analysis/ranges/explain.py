@@ -86,7 +86,8 @@ class Explainer:
                 fix = self._away_from_zero(culprits[0])
             case Hazard.INVALID_DOMAIN:
                 culprits = culprits[:1]
-                what = f"The operand of {'the ' * (var.prim in _WORDS)}{word} must be {_DOMAINS.get(var.prim, 'at least 0')}"
+                domain = _DOMAINS.get(var.prim, "at least 0")
+                what = f"The operand of {'the ' * (var.prim in _WORDS)}{word} must be {domain}"
                 fix = self._into_domain(var, culprits[0])
             case Hazard.INVALID_OPERATION:
                 what, fix = f"The {word} may make NaN from infinite operands", self._without_infinity(var)
@@ -207,17 +208,18 @@ class Explainer:
             if not near.is_constant or not near.dtype.is_float or not near.operands:
                 continue
             before, after = values[near.operands[-1]], values[near]
+            lost = f"{self._name(near.operands[-1], near.node)} is {shown(before.hi, DType.F32)}"
             if near.prim is Prim.CAST and after.is_only(0) and before.largest:
                 return (
-                    f"{self._name(near.operands[0], near.node)} is {shown(before.hi, DType.F32)}, which {near.dtype} rounds to 0. "
-                    f"Use a floor of at least {_least_normal(near.dtype):.1e}, or keep the nodes that add and use it "
-                    f"in f32, starting with --keep-f32 {shlex.quote(near.node)}."
+                    f"{lost}, which {near.dtype} rounds to 0. Use a floor of at least "
+                    f"{_least_normal(near.dtype):.1e}, or keep the nodes that add and use it in f32, "
+                    f"starting with --keep-f32 {shlex.quote(near.node)}."
                 )
             if near.prim is Prim.SUB and before.largest and after.is_only(values[near.operands[0]].hi):
                 step = after.largest * 2.0 ** (1 - near.dtype.precision)
                 return (
-                    f"{self._name(near.operands[1], near.node)} is {shown(before.hi, near.dtype)}, which is lost when it is taken "
-                    f"from {shown(after.hi, near.dtype)} in {near.dtype}. Use a margin of at least {step:.1e}."
+                    f"{lost}, which is lost when it is taken from {shown(after.hi, near.dtype)} "
+                    f"in {near.dtype}. Use a margin of at least {step:.1e}."
                 )
         return ""
 
@@ -241,12 +243,13 @@ class Explainer:
                 return (
                     "Subtract the row's maximum before exp, as softmax does, so that the sum is at least 1."
                 )
+        floor, narrow = self._floor(var), self._or_narrow(var)
         if plain.prim is Prim.INPUT:
             operand = _in_expression(plain.name) if value.lo >= 0 else f"abs({_in_expression(plain.name)})"
-            return f"Add --assume {shlex.quote(f'{operand} >= {self._floor(var)}')}{self._or_narrow(var)}."
+            return f"Add --assume {shlex.quote(f'{operand} >= {floor}')}{narrow}."
         if value.lo >= 0:
-            return f"Give {name} a floor, as in max({name}, {self._floor(var)}){self._or_narrow(var)}."
-        return f"Select the case away with where(abs({name}) >= {self._floor(var)}, ..., 0){self._or_narrow(var)}."
+            return f"Give {name} a floor, as in max({name}, {floor}){narrow}."
+        return f"Select the case away with where(abs({name}) >= {floor}, ..., 0){narrow}."
 
     def _into_domain(self, var: Var, operand: Var) -> str:
         name, maker = self._name(operand), self._operator(operand)
@@ -256,8 +259,8 @@ class Explainer:
             plain = self._plain(operand)
             if plain.prim is Prim.SUB and any(self._plain(x).prim is Prim.MUL for x in plain.operands):
                 return (
-                    f"Rounding can make a difference such as mean(x²) − mean(x)² negative. Take a variance from the "
-                    f"distances to the mean (reduce_variance), or use max({name}, 0)."
+                    "Rounding can make a difference such as mean(x²) − mean(x)² negative. Take a variance "
+                    f"from the distances to the mean (reduce_variance), or use max({name}, 0)."
                 )
             return f"Use max({name}, 0){self._or_narrow(var)}."
         if maker == "softmax":
@@ -271,10 +274,15 @@ class Explainer:
         for near in self._nearby(var):
             if near.prim is Prim.INPUT and self.known.values[near].flags & INFINITE:
                 return f"Declare {near.name} finite, or select its infinite elements away with where."
-        return (
-            "Use a large finite number in place of the infinity, assume that every row keeps an element "
-            "(as in --assume 'sum(mask, axis=1) >= 1'), or drop the NaN with where(is_nan(y), 0, y)."
+        fix = (
+            "Use a large finite number in place of the infinity, or drop the NaN with where(is_nan(y), 0, y)"
         )
+        for name in self._origins[var]:
+            mask = self.program.inputs[name]
+            if mask.shape and self.known.values[mask][:2] == (0, 1):
+                assumption = shlex.quote(f"sum({_in_expression(name)}, axis=-1) >= 1")
+                return f"{fix}. If no row is masked out whole, add --assume {assumption}."
+        return f"{fix}."
 
     def _smaller(self, var: Var) -> str:
         operand, narrow = var.operands[0], self._or_narrow(var)
@@ -283,8 +291,8 @@ class Explainer:
         if var.prim is Prim.EXP:
             top = shown(LAST_FINITE_EXP, var.dtype) if var.dtype is DType.F32 else "709.78"
             return (
-                f"Keep {self._name(operand)} at most {top}: subtract its maximum first, or use softmax, softplus "
-                f"or reduce_log_sum_exp{narrow}."
+                f"Keep {self._name(operand)} at most {top}: subtract its maximum first, or use softmax, "
+                f"softplus or reduce_log_sum_exp{narrow}."
             )
         if var.prim is Prim.DIV and var.dtype.is_float and self.known.values[var.operands[1]].smallest < 1:
             return self._away_from_zero(var.operands[1])
@@ -297,15 +305,16 @@ class Explainer:
     def _index(self, var: Var) -> tuple[str, str]:
         bounds, values = self.program.bounds, self.known.values
         pairs = zip(var.operands[1:], var.operands[0].shape, strict=False)
-        index, size = next(pair for pair in pairs if not index_fits(values[pair[0]], pair[1], bounds))
+        index, size = min(pairs, key=lambda pair: index_fits(values[pair[0]], pair[1], bounds))
         what = f"The index may be outside an axis of {self._name(var.operands[0])} that has size {size}"
+        clipped = f"the index to [0, {size - 1}]{self._or_narrow(index)}"
         if (name := self._input(index)) and isinstance(size, int):
             fix = f"Declare --range {shlex.quote(f'{name}=0..{size - 1}')}."
         elif names := sorted(_size_names(values[index]) | symbols_of(size)):
             what += f", for {self._sizes(set(names))}"
-            fix = f"Narrow {' or '.join(names)} with --dim, or clip the index to [0, {size - 1}]{self._or_narrow(index)}."
+            fix = f"Narrow {' or '.join(names)} with --dim, or clip {clipped}."
         else:
-            fix = f"Clip the index to [0, {size - 1}]{self._or_narrow(index)}."
+            fix = f"Clip {clipped}."
         return self._message(what, [index], var.node), fix
 
 

@@ -206,7 +206,7 @@ class Interpreter:
             self.proved.add(check)
 
     def _require(self, check: Check, condition: Var) -> None:
-        """Proved or guarded, it holds in every run that returns. Only what comes after it may lean on that."""
+        """Proved or guarded, it holds in every run that returns. Only later steps may lean on that."""
         self.judge(check, condition)
         self._unjudged[check.node].discard(check)
         if check not in self.proved:

@@ -1,4 +1,4 @@
-"""The rule for MATMUL. Several estimates are intersected: from boxes, from the real weights and from balls."""
+"""The rule for MATMUL. It intersects estimates from boxes, from the real weights and from balls."""
 
 import math
 import operator
@@ -166,7 +166,7 @@ def _rows(x: Value, ball: Ball | None, rank: int, is_right: bool, error: float) 
     """lo, hi and magnitude of the box, then of the ball's offset, then its squared scale: one row each."""
     parts = []
     for ends in [x.ends, *([ball[3:]] if ball else [])]:
-        lo, hi = widened(*(_as_left(end, rank, is_right) for end in ends), error)
+        lo, hi = widened(_as_left(ends[0], rank, is_right), _as_left(ends[1], rank, is_right), error)
         lo, hi = lo.min(-2, keepdims=True), hi.max(-2, keepdims=True)
         parts += [lo, hi, reach(lo, hi)]
     if ball:
@@ -206,7 +206,7 @@ def _from_balls(var: Var, a: Value, b: Value, most: int, error: float) -> Iterat
             continue
         offset = float(np.max(reach(x.ball.lo, x.ball.hi)))
         radii.append(float(np.max(x.ball.scale)) + math.sqrt(most) * offset)
-        # Weights that add up to at most `total` keep the result in that multiple of the hull of `other` and 0.
+        # The result is in `total` times the hull of `other` and 0, if the weights add up to no more.
         total = mass(x, axis, most) * (1 + error)
         lo, hi = (_as_left(end, rank, is_right) for end in other.ends)
         lo, hi = np.minimum(lo.min(-2, keepdims=True), 0), np.maximum(hi.max(-2, keepdims=True), 0)

@@ -65,7 +65,7 @@ def members_of(known: Knowledge, var: Var) -> list[Value]:
 
 
 def where_present(known: Knowledge, var: Var) -> Value:
-    """Of a broadcast. It has elements only if none of its axes is empty, and then no reduction along one is."""
+    """Of a broadcast. It has elements only if no axis is empty, and then no reduction along one is."""
     given, place = Constraints(), known.terms.own(var.operands[0])
     for term in _formula(known, place):
         length, value = known.unless_empty.get(term.var, (None, ANYTHING))

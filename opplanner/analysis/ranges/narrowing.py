@@ -135,7 +135,7 @@ class _Narrowing:
             found.orders[b, a] = mirrored(found.orders[a, b])
 
     def _nan_test(self, operand: Place, result: Value, found: Constraints) -> list[tuple[Place, Value]]:
-        """IS_NAN clears taint, so its operand need not be untainted, and then says nothing of what is upstream."""
+        """IS_NAN clears taint, so its operand may be tainted, and then says nothing of what is upstream."""
         if result.lo != result.hi:
             return []
         wanted = only(NAN) if result.lo else _NUMBER

@@ -39,7 +39,7 @@ def at_most(known: Knowledge, a: Place, b: Place) -> bool:
 
 
 def row_axes(known: Knowledge, x: Place, reduction: Place) -> list[int | None] | None:
-    """Where `x` is one of the elements that `reduction` takes in: the labels of `x` that its row runs along."""
+    """Where `reduction` takes in `x`: the labels of `x` that its row runs along."""
     member, sizes = known.terms.row(reduction)
     found = matching(known.terms.key(member), known.terms.key(x), sizes)
     if found is None or not known.is_never_empty(*(sizes[label] for label in sizes if label not in found)):

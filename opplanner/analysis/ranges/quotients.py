@@ -192,7 +192,7 @@ def _unrounded(known: Knowledge, place: Place) -> tuple[Place, float, float]:
 
 
 def _mean(known: Knowledge, var: Var, dividend: Place, divisor: Place) -> Value | None:
-    """A sum over a named size, divided by that size. Intervals alone would take the most terms over the fewest."""
+    """A sum over a named size, divided by it. Intervals would take the most terms over the fewest."""
     total, error, underflow = _unrounded(known, dividend)
     count, count_error, _ = _unrounded(known, divisor)
     if total.var.prim not in (Prim.REDUCE_SUM, Prim.REDUCE_M2) or not count.var.dtype.is_integer:
@@ -203,7 +203,8 @@ def _mean(known: Knowledge, var: Var, dividend: Place, divisor: Place) -> Value 
         return None
     floor, ceiling = ends_of(counts)
     # With Bessel's correction the count is n − 1, which is at least half of n.
-    if not (times := next((k for k in (1, 2) if bounds.le(length, k * floor)), 0)):
+    times = 1 if bounds.le(length, floor) else 2
+    if times == 2 and not (counts.lo >= 1 and bounds.le(length - 1, floor)):
         return None
     if total.var.prim is Prim.REDUCE_M2:
         x = span(0.0, squared_spread(x))

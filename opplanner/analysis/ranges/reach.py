@@ -1,6 +1,6 @@
 """Works back from the sinks, to find the hazards whose taint can reach one.
 
-The taint of an element gets through a SELECT only under its condition. So each tensor gets a few alternatives,
+Taint gets through a SELECT only under its condition. So each tensor gets a few alternatives,
 each a set of conditions, and an element's taint counts only if all the conditions of one of them hold.
 """
 
@@ -74,7 +74,7 @@ def _given(known: Knowledge, conditions: list[Condition]) -> Constraints | None:
 
 
 def _outlasting(known: Knowledge, tests: list[Var]) -> Iterator[tuple[Var, Hazard]]:
-    """A NaN that has become a number can set off further hazards, whose taint outlasts its own at these IS_NANs."""
+    """A NaN that has become a number can set off hazards whose taint outlasts its own at these IS_NANs."""
     hiding: set[Var] = set()
     for var in needed_for(tests):
         if known.values[var].flags & TAINT and any(

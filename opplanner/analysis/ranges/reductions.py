@@ -34,7 +34,7 @@ _EXACT = 2**53
 
 
 def apply(step: Step, a: Value, members: Sequence[Value], least: int = 0) -> Result:
-    """For rows of at least `least` elements. Each of `members` holds some element of every row that has any."""
+    """For rows of at least `least` elements. Each of `members` holds some element of every such row."""
     var = step.var
     shortest, most = step.lengths(var.operands[0].shape[var.axis])
     least = max(least, shortest)
@@ -74,7 +74,10 @@ def _sum(step: Step, a: Value, least: int, most: int, members: Sequence[Value]) 
     else:
         error = SUM_ERROR + (most * 2.0**-52 if var.prim is Prim.CUMSUM else 0)
         error = 0 if most == 1 or is_exact_sum(a, most) else error
-        total = span(*map(float, widened(lo, hi, error)), whole=a.whole) if a.has_finite else NOTHING
+        total = NOTHING
+        if a.has_finite:
+            lo, hi = widened(lo, hi, error)
+            total = span(float(lo), float(hi), whole=a.whole)
         overflow = overflows(total.lo, total.hi)
         if most > 1 and (a.flags | overflow) & INFINITE == INFINITE:
             _clash(step, overflow)

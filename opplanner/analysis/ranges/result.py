@@ -18,7 +18,7 @@ _HARMLESS = "Where it happens, its result is discarded."
 
 
 class Ranges:
-    """Facts about untainted elements, in every run that is in the domain and meets the operators' requirements."""
+    """Facts about untainted elements, in every run in the domain that meets the operators' requirements."""
 
     def __init__(self, program: Program) -> None:
         self._program = program

@@ -29,7 +29,7 @@ class Result(NamedTuple):
 
 
 def keeps_nan(var: Var) -> bool:
-    """Whether a NaN that this primitive takes in always gives NaN. Otherwise its taint may hide in a number."""
+    """Whether a NaN that this primitive takes in always gives NaN. If not, its taint hides in a number."""
     return var.dtype.is_float and var.prim is not Prim.POW
 
 

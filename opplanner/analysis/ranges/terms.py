@@ -103,7 +103,7 @@ class Terms:
         return []
 
     def magnitude(self, place: Place) -> Place | None:
-        """The absolute value of a float element, where the program has computed it and it is never tainted."""
+        """The absolute value of a float element, where the program has it and it is never tainted."""
         number, labels = self.key(place)
         if (var := self._magnitudes.get(number)) is None:
             return None
@@ -111,7 +111,7 @@ class Terms:
         return Place(var, tuple(given.get(axis) for axis in range(len(var.shape))))
 
     def is_whole_term(self, var: Var) -> bool:
-        """Whether `var` has each element of its term. One that is broadcast along an empty axis has none."""
+        """Whether `var` has each element of its term. A broadcast along an empty axis has none."""
         return len(self.keys[var][1]) == sum(size != 1 for size in var.shape)
 
     def fresh_label(self) -> int:

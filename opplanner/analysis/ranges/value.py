@@ -31,7 +31,7 @@ ANY_ORDER = LESS | EQUAL | GREATER
 
 
 class Ball(NamedTuple):
-    """The finite elements are scale·z + offset, where each row of z along `axes` has a p-norm of at most 1."""
+    """The finite elements are scale·z + offset, and each row of z along `axes` has a p-norm of at most 1."""
 
     p: int
     axes: frozenset[int]
@@ -197,10 +197,10 @@ def fit_together(*arrays: Ends) -> bool:
 
 def by_channel(lo: Ends, hi: Ends) -> Value:
     """The value with these ends, which may be infinite."""
-    hull = span(float(np.min(lo)), float(np.max(hi)))
     if np.size(lo) == np.size(hi) == 1:
-        return hull
+        return span(float(np.ravel(lo)[0]), float(np.ravel(hi)[0]))
     lo, hi = np.broadcast_arrays(lo, hi)
+    hull = span(float(lo.min()), float(hi.max()))
     least = float(np.maximum(lo, -hi).min())
     return hull._replace(zero=least <= 0, gap=max(least, 0.0), channels=(lo, hi))
 

@@ -1,0 +1,50 @@
+"""A short run of the soundness fuzzer, and proof that it can fail."""
+
+import pytest
+from support.soundness import fuzz
+
+from opplanner.analysis.ranges import algebra, dominance, order, pointwise, reach
+from opplanner.ir import Prim
+
+
+def test_random_graphs():
+    outcomes = [fuzz(seed) for seed in range(400)]
+    assert [text for outcome in outcomes for text in outcome.violations] == []
+    assert sum(outcome.runs for outcome in outcomes) > 600
+
+
+def test_native_guards_fire_exactly_when_the_taint_rule_says():
+    assert [text for seed in range(30) for text in fuzz(seed, native=True).violations] == []
+
+
+def _every_product_is_a_square(monkeypatch):
+    def squared(step, a, b):
+        return algebra._multiply(step, *(algebra._magnitude(step, x) for x in (a, b)))
+
+    monkeypatch.setitem(pointwise.FINITE_RULES, Prim.MUL, squared)
+
+
+def _any_axis_will_do(monkeypatch):
+    def matching(pattern, key, wildcards):
+        pairs = zip(pattern[1], key[1], strict=True)
+        return {mine: other for mine, other in pairs if mine in wildcards} if pattern[0] == key[0] else None
+
+    for module in (order, dominance):
+        monkeypatch.setattr(module, "matching", matching)
+
+
+def _nothing_underflows(monkeypatch):
+    monkeypatch.setattr(dominance, "tiny", lambda dtype: 5e-324)
+
+
+def _one_guarded_reader_is_enough(monkeypatch):
+    monkeypatch.setattr(reach, "_merged", lambda a, b: (max((*a, *b), key=len),))
+
+
+@pytest.mark.parametrize(
+    "plant",
+    [_every_product_is_a_square, _any_axis_will_do, _nothing_underflows, _one_guarded_reader_is_enough],
+)
+def test_a_planted_unsound_rule_is_caught(plant, monkeypatch):
+    plant(monkeypatch)
+    assert any(fuzz(seed).violations for seed in range(400))
