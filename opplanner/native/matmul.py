@@ -22,7 +22,7 @@ from opplanner.native.matmul_operands import (
     Right,
     helpers,
 )
-from opplanner.native.matmul_packing import packed
+from opplanner.native.matmul_packing import packed, release_pages
 from opplanner.native.matmul_tiles import Tile
 from opplanner.native.vectors import UNSIGNED, Vector, VectorEmitter
 from opplanner.schedule import Step
@@ -98,6 +98,8 @@ def _weights(step: MatmulStep, machine: Machine, tile: Tile) -> tuple[Array, Mat
         if (elements := machine.constant(view)) is None:
             return None
         panels = _packed_weights[key] = packed(elements.reshape(count, k, n), tile)
+        if view.base.prim is Prim.CONSTANT:
+            release_pages(view.base.array)
     strides = dense_strides(view.shape[: len(stack)])
     batch = tuple(
         (size, 0 if old == 0 else new * matrix) for (size, old), new in zip(right.batch, strides, strict=True)

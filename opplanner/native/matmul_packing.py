@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import mmap
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
@@ -183,3 +184,18 @@ def packed(matrices: Array, tile: Tile) -> Array:
         out[: k * whole].reshape(split.shape)[...] = split
         out[k * whole :].reshape(k, padded - whole)[:, : n - whole] = matrix[:, whole:]
     return panels
+
+
+def release_pages(original: Array) -> None:
+    """If `original` is mapped from a file, let go of its pages. They come back should anything read them."""
+    owner: object = original
+    while isinstance(owner, np.ndarray):
+        owner = owner.base
+    if (
+        isinstance(owner, memoryview)
+        and owner.readonly
+        and isinstance(owner.obj, mmap.mmap)
+        and original.size
+    ):
+        start = original.ctypes.data - np.frombuffer(owner.obj, np.uint8).ctypes.data
+        owner.obj.madvise(mmap.MADV_DONTNEED, start - start % mmap.PAGESIZE, original.nbytes)

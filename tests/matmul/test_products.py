@@ -1,3 +1,4 @@
+import mmap
 from dataclasses import replace
 from fractions import Fraction
 
@@ -151,3 +152,15 @@ def test_fused_guards_miss_nothing(case):
         if not flagged:
             assert not must_flag(program, arrays, sizes)
             assert_same_bits(outputs, expected(program, arrays, sizes))
+
+
+def test_weights_mapped_from_a_file_outlive_their_packing(tmp_path):
+    b = np.arange(70_000, dtype=np.float32).reshape(100, 700)
+    (tmp_path / "weights").write_bytes(bytes(5000) + b.tobytes())
+    with (tmp_path / "weights").open("rb") as file:
+        mapped = np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.float32, offset=5000)
+    sketch = Sketch()
+    x = sketch.input("f32", [100, 100])
+    weights = x.constant(mapped.reshape(b.shape))
+    outputs, _ = run(sketch.program(x @ weights, weights), [np.eye(100, dtype=np.float32)])
+    assert_same_bits(outputs, [b, b])
