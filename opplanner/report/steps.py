@@ -14,14 +14,14 @@ from opplanner.report.terminal import Screen
 from opplanner.report.wording import capped, counted, tensor_type
 from opplanner.shapes import element_count, evaluate, symbols_of
 
-_ROWS_SHOWN = 300
+_ROWS_SHOWN, _UNPROVED_SHOWN = 300, 10
 
 
 def render(plan: Plan) -> str:
     program, screen = plan.program, Screen()
     sizes = _example_sizes(plan)
     steps = schedule.steps(program, plan.guards)
-    guards = _guards_by_var(plan)
+    guards, sources = _guards_by_var(plan), {*plan.graph.inputs, *plan.graph.constants}
     flops = [sum(_flops(var, sizes) for var in step.vars) for step in steps]
     title = f"{plan.graph.name}: {counted(len(program.nodes), 'node')} in {counted(len(steps), 'step')}"
     screen.line((title, "bold"))
@@ -30,10 +30,10 @@ def render(plan: Plan) -> str:
         [
             str(number),
             step.kind,
-            capped([tensor_type(view.base.dtype, view.base.shape) for view in step.writes], 2),
+            capped([tensor_type(view.base.dtype, view.base.shape) for view in step.writes], 2) or "-",
             f"{count:,}",
             ", ".join(sorted({code for var in step.vars for code in guards[var]})) or "-",
-            capped(list(dict.fromkeys(var.node for var in step.vars if var.node in program.nodes)), 2),
+            capped(list(dict.fromkeys(var.node for var in step.vars if var.node not in sources)), 2) or "-",
         ]
         for number, (step, count) in enumerate(zip(steps, flops, strict=True), 1)
     ]
@@ -41,9 +41,7 @@ def render(plan: Plan) -> str:
     _section(screen, "Contracts", ["operator", "count", "provides"], _contracts(program))
     _section(screen, "Tested on entry", ["what", "condition"], _entry_tests(plan))
     unproved = [[o.id, o.message] for o in plan.obligations if o.status != "proved"]
-    _section(screen, "Not proved, so guarded", ["obligation", "why"], unproved)
-    deferred = [[node, reason] for node, reason in program.deferred.items()]
-    _section(screen, "Planned at run time, and not counted here", ["node", "why"], deferred)
+    _section(screen, "Not proved, so guarded", ["obligation", "why"], unproved, _UNPROVED_SHOWN)
 
     proved = len(plan.obligations) - len(unproved)
     at = (
@@ -53,15 +51,21 @@ def render(plan: Plan) -> str:
     screen.line()
     screen.line(f"{proved:,} of {counted(len(plan.obligations), 'obligation')} proved.")
     screen.line(f"{counted(sum(flops), 'flop')} and {memory} of peak memory{at}.")
+    if program.deferred:
+        screen.line(
+            f"Not counted: {capped(list(program.deferred), 3)} and all after, which only a run can plan."
+        )
     return str(screen)
 
 
-def _section(screen: Screen, title: str, titles: list[str], rows: list[list[str]]) -> None:
+def _section(
+    screen: Screen, title: str, titles: list[str], rows: list[list[str]], shown: int = _ROWS_SHOWN
+) -> None:
     if rows:
         screen.heading(title)
-        screen.table(titles, rows[:_ROWS_SHOWN], numeric=("#", "flops", "count"))
-    if rows[_ROWS_SHOWN:]:
-        screen.line(f"  ... and {len(rows) - _ROWS_SHOWN:,} more")
+        screen.table(titles, rows[:shown], numeric=("#", "flops", "count"))
+    if rows[shown:]:
+        screen.line(f"  ... and {len(rows) - shown:,} more")
 
 
 def _example_sizes(plan: Plan) -> dict[str, int]:
