@@ -53,10 +53,19 @@ def formulas():
         seconds, seen = time.perf_counter() - start, worst_seen(formula, ranges, 2_000_000)
         ours[name], beside = bound / seen, ["none", "none"]
         if shutil.which("gappa") and (gappa := gappa_bound(formula, ranges)):
-            theirs[name], beside = gappa / seen, [f"{gappa / seen:.2f}", f"{bound / gappa:.3f}"]
+            theirs[name], beside = gappa / seen, [f"{gappa / seen:.3g}", f"{bound / gappa:.3f}"]
         row(name, f"{bound:.3g}", f"{ours[name]:.2f}", *beside, f"{seconds:.2f}")
-    means = [f"{statistics.geometric_mean(x.values()):.2f}" if x else "none" for x in (ours, theirs)]
-    row("geometric mean", "", *means, "", "")
+    row(
+        f"geometric mean of all {len(ours)}",
+        "",
+        f"{statistics.geometric_mean(ours.values()):.2f}",
+        "",
+        "",
+        "",
+    )
+    if fair := [name for name, ratio in theirs.items() if ratio < 100]:
+        means = (f"{statistics.geometric_mean(side[name] for name in fair):.2f}" for side in (ours, theirs))
+        row(f"of the {len(fair)} where Gappa is within 100×", "", *means, "", "")
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from opplanner.ir import Array
 
 _BATCH = 512  # boxes a round
 _PROBES = 16
-_PROBE_WIDTH = 2.0**-16
+_PROBE_WIDTH = 2.0**-20
 _CLOSE_ENOUGH = 1.005
 _MAX_VARIABLES = 12  # with more, halving each one in turn gains nothing
 
