@@ -16,7 +16,7 @@ operators:
       - {<<: *exact_integers, dtypes: [i8, i16, i32, u8, u16, u32, u64]}
       - dtypes: i64
         deterministic: axiom
-        approximate: {absolute: 0 if scale(a) == 1 and scale(b) == 1 else 1, slope: .inf, evidence: axiom}
+        approximate: {absolute: 0 if scale(a) == 1 and scale(b) == 1 else 1, evidence: axiom}
   remainder:
     equation: y = a - floor(a / b) · b, or with `truncate` a - trunc(a / b) · b
     axes: pointwise

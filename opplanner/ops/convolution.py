@@ -13,7 +13,7 @@ from opplanner.ops.draws import bad, cases, good, integers, reals
 from opplanner.ops.linear import matrix_product
 from opplanner.ops.operator import operator
 from opplanner.ops.windows import AutoPad, Lengths, Pads, Sweep, channels_last, sweeps_over, windows
-from opplanner.shapes import Size, element_count, show_shape
+from opplanner.shapes import Compare, Size, element_count, show_shape
 
 _IMAGE = reals(2, 4, 7, 6)
 _POOLED = cases(
@@ -23,6 +23,7 @@ _POOLED = cases(
     good(reals(1, 2, 9), kernel=[4], strides=[2], auto_pad="same_lower"),
     bad("shape-mismatch", _IMAGE, kernel=[8, 1]),
     bad("shape-mismatch", _IMAGE, kernel=[2]),
+    bad("empty-reduction", _IMAGE, kernel=[2, 2], pads=[2, 0, 0, 0]),
 )
 
 
@@ -159,31 +160,36 @@ def max_pool(
 ) -> Tensor | tuple[Tensor, Tensor]:
     x = channels_last(x)
     sweeps = sweeps_over(x, kernel, strides, dilations, pads, auto_pad, ceil_mode)
+    _require_no_empty_window(x, sweeps)
     lowest = -math.inf if x.dtype.is_float else x.dtype.lowest
     # Repeating the edge leaves each maximum as it is, and keeps an infinity out of the proofs.
-    patches = windows(x, sweeps, None if _windows_meet_the_edge(x, sweeps) else lowest)
+    patches = windows(x, sweeps, None if all(sweep.dilation == 1 for sweep in sweeps) else lowest)
     axes = _window_axes(x)
     top = patches.max(axes)
     y = top.squeeze(axes).move_axis(-1, 1)
     if indices is None:
         return y
     nowhere = int(DType.I64.highest)
-    area = element_count(x.shape[1:-1])
-    numbers = x.iota((x.shape[0] * x.shape[-1] * area,)).reshape([x.shape[0], x.shape[-1], *x.shape[1:-1]])
+    numbers = x.iota((x.count(),)).reshape([x.shape[0], x.shape[-1], *x.shape[1:-1]])
     places = windows(numbers.move_axis(1, -1), sweeps, nowhere)
     found = where(patches.equals(top) | ~patches.equals(patches), places, nowhere).min(axes).squeeze(axes)
+    found = found.minimum(x.count() - 1)
     if indices == "column_major":
         found = _in_column_major(found, x.shape[1:-1])
     return y, found.move_axis(-1, 1)
 
 
-def _windows_meet_the_edge(x: Tensor, sweeps: Sequence[Sweep]) -> bool:
-    """Whether each window that takes in padding also takes in the element beside it."""
-    lt = x.builder.bounds.lt
-    return all(
-        sweep.dilation == 1 and lt(0, size) and lt(sweep.before, sweep.width) and lt(sweep.after, sweep.width)
-        for size, sweep in zip(x.shape[1:-1], sweeps, strict=True)
-    )
+def _require_no_empty_window(x: Tensor, sweeps: Sequence[Sweep]) -> None:
+    """Enough for a window without gaps to take in the edge beside whatever padding it covers."""
+    message, fix = "No window may lie wholly in the padding", "Pad by less than the window spans."
+    for size, sweep in zip(x.shape[1:-1], sweeps, strict=True):
+        x.builder.require(
+            Compare(1, "<=", size), "empty-reduction", message, "Use an input that is not empty."
+        )
+        for pad in (sweep.before, sweep.after):
+            x.builder.require(
+                Compare(pad, "<=", (sweep.width - 1) * sweep.dilation), "empty-reduction", message, fix
+            )
 
 
 def _in_column_major(index: Tensor, space: Sequence[Size]) -> Tensor:
@@ -240,6 +246,8 @@ def average_pool(
             x.builder.require_equal(
                 sweep.overhang, 0, message, "Turn off ceil_mode, or do not count the pads."
             )
+    else:
+        _require_no_empty_window(x, sweeps)
     if count_pads or all(sweep.before + sweep.after + sweep.overhang == 0 for sweep in sweeps):
         count = total.constant(math.prod(kernel))
     else:

@@ -5,6 +5,7 @@ import numpy as np
 from opplanner.errors import Error
 from opplanner.ir import Array, DType, Prim, Tensor, where
 from opplanner.ir.broadcasting import common_shape
+from opplanner.ir.primitives import VIEWS
 from opplanner.ops.draws import bad, cases, good, integers, reals
 from opplanner.ops.operator import operator
 
@@ -47,20 +48,29 @@ def _power(x: Array, exponent: Array) -> Array:
 def power(x: Tensor, exponent: Tensor) -> Tensor:
     if exponent.dtype is DType.BOOL:
         raise Error("type-mismatch", "An exponent cannot be bool.", "Cast it to a number.")
-    known = exponent.known()
-    if known is not None and known.size and (known == known.flat[0]).all():
-        count = known.flat[0].item()
-        if 0 <= count <= (_MOST_FLOAT_FACTORS if x.dtype.is_float else 64) and count == int(count):
-            return _product(x, int(count)).broadcast(common_shape(x.builder, [x.shape, exponent.shape]))
+    count = _stored_count(exponent)
+    if count is not None and 0 <= count <= (_MOST_FLOAT_FACTORS if x.dtype.is_float else 64):
+        return _product(x, count).broadcast(common_shape(x.builder, [x.shape, exponent.shape]))
     if not x.dtype.is_float:
         return _integer_power(x, _whole(exponent))
-    if DType.F32.holds(exponent.dtype) or (known is not None and _fits_f32(known)):
+    if DType.F32.holds(exponent.dtype) or ((known := exponent.known()) is not None and _fits_f32(known)):
         return x.apply(Prim.POW, exponent.cast(DType.F32))
     if exponent.dtype.is_float:
         raise Error("type-mismatch", "An f64 exponent must be a constant that f32 holds.", "Cast it to f32.")
     # f32 would round the exponent and lose its parity. It holds each part as long as that matters.
     low = exponent.apply(Prim.REM, 256)
     return x.apply(Prim.POW, (exponent - low).cast(DType.F32)) * x.apply(Prim.POW, low.cast(DType.F32))
+
+
+def _stored_count(exponent: Tensor) -> int | None:
+    """The whole number that a constant holds. One made by rounding would lose its error."""
+    source = exponent.var
+    while source.prim in VIEWS or source.prim is Prim.CAST:
+        source = source.operands[0]
+    if source.prim is not Prim.CONSTANT or (known := exponent.known()) is None or not known.size:
+        return None
+    count = float(known.flat[0])
+    return int(count) if count.is_integer() and (source.array.astype(float) == count).all() else None
 
 
 def _fits_f32(values: Array) -> bool:

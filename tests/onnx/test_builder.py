@@ -46,3 +46,11 @@ def test_only_a_division_without_scales_is_exact(scale, is_exact):
     graph = op.Graph()
     graph.output("y", graph.input("x", "i64", [2], range=(0, 999), scale=scale) / 3)
     assert (op.check(graph, require=["exact(y)"]).verdict == "proved") == is_exact
+
+
+@pytest.mark.parametrize(("exponent", "is_product"), [(2.0, True), (2.0004, False)])
+def test_only_a_stored_whole_exponent_becomes_a_product(exponent, is_product):
+    graph = op.Graph()
+    graph.output("y", ops.power(graph.input("x", "f32", [2], range=(1, 2)), exponent))
+    program = op.plan(graph, precision="f16", backend="reference").program
+    assert all(var.prim != "pow" for var in program.vars) == is_product

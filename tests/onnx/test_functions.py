@@ -55,3 +55,11 @@ def test_an_exponential_expansion_is_refused_before_it_starts():
     ]
     model = using("y = local.F0(x)", *doubling, function("F40 (a) => (b) { b = Neg(a) }"))
     assert refusal(model).code == "limit-exceeded"
+
+
+def test_attention_is_proved_for_every_length():
+    model = model_of(
+        "(float[b,4,n,8] q, float[b,2,n,8] k) => (float y) { y = Attention<is_causal=1>(q, k, k) }", 23
+    )
+    report = op.check(graph_from(model), dims={"n": (1, 512)}, ranges={"q": (-9, 9), "k": (-9, 9)})
+    assert report.verdict == "proved"

@@ -48,6 +48,7 @@ def test_every_unsupported_operator_is_listed_with_its_count():
         ("unsupported-dtype", "y = Cast<to=8>(x)"),
         ("unsupported-operator", "y = BatchNormalization<training_mode=1>(x, w, w, w, w)"),
         ("unsupported-operator", "y = Dropout(x, w, yes)"),
+        ("unsupported-operator", "i = Cast<to=7>(x)  y = Shrink<bias=1.5>(i)"),
         ("type-mismatch", "y = Add(x, yes)"),
         ("type-mismatch", "i = Cast<to=7>(x)  y = Pow(i, w)"),
         ("shape-mismatch", "y, z = Split<axis=2>(x)"),

@@ -41,6 +41,8 @@ TEXTS = {
     "k = Concat<axis=0>(s, rest)  t = Expand(x, three1)  y = Reshape(t, k)": lambda x: np.tile(x, 3).reshape(
         -1, 3
     ),
+    "k = Div(s, three)  y = Slice(x, k, s)": lambda x: x[len(x) // 3 :],
+    "f = Add(one, one)  i = Cast<to=7>(f)  k = Mul(s, i)  y = Tile(x, k)": lambda x: np.tile(x, 2 * len(x)),
     "y = Tile(x, s)": lambda x: np.tile(x, len(x)),
     "t, y = Split<num_outputs=2>(x)": lambda x: x[(len(x) + 1) // 2 :],
     "k = Concat<axis=0>(three, s)  y = Pad(x, k)": lambda x: np.pad(x, (3, len(x))),

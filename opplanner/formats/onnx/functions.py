@@ -7,6 +7,8 @@ from typing import Any
 
 import networkx as nx
 from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto, defs, helper
+from onnx.checker import ValidationError
+from onnx.shape_inference import InferenceError
 
 from opplanner.errors import Error
 from opplanner.formats.onnx.assembly import Assembly
@@ -84,6 +86,13 @@ def standard_body(out: Assembly, call: Call, schema: Schema) -> list[Call]:
         first = out.typed(call.inputs[0])
         if first is not None and first.dtype.is_half:
             return _widened(out, call)
+        # The definitions cast their attributes to the input's dtype, which would drop a fraction.
+        if (
+            first is not None
+            and first.dtype.is_integer
+            and any(a.f % 1 for a in {**defaults, **call.attributes}.values())
+        ):
+            content = b""
     else:
         types = [_type_of(out, call, name).SerializeToString() for name in call.inputs]
         try:
@@ -92,7 +101,7 @@ def standard_body(out: Assembly, call: Call, schema: Schema) -> list[Call]:
                 _as_node(call).SerializeToString(),
                 types,
             )
-        except (RuntimeError, ValueError, IndexError):
+        except (InferenceError, ValidationError, RuntimeError, ValueError, IndexError):
             content = b""
     if not content:
         message = f"ONNX does not define {call.op_type} for these attributes and input types."
