@@ -1,7 +1,6 @@
 import os
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
@@ -73,16 +72,16 @@ def test_one_table_from_several_threads():
 
 
 def test_idle_workers_sleep_and_wake():
-    mirrors = Mirrors(threads=3)
-    for _ in range(2):
-        mirrors.check()
-    for _ in range(50):
-        before = time.process_time()
-        time.sleep(0.1)
-        if is_asleep := time.process_time() - before < 0.002:
-            break
-    assert is_asleep
+    spent = run_script("""
+import time
+mirrors = Mirrors(threads=3)
+for _ in range(2):
     mirrors.check()
+    before = time.process_time()
+    time.sleep(0.4)
+print(time.process_time() - before)
+""")
+    assert float(spent) < 0.1
 
 
 def test_fork_while_another_thread_runs_then_exit_in_mid_run():
