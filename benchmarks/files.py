@@ -1,4 +1,4 @@
-"""How opening a graph grows with its size, and how much memory `run --split` takes: python benchmarks/files.py"""
+"""How opening a graph grows with its size, and how much memory `run --split` takes."""
 
 import subprocess
 import sys
@@ -43,7 +43,7 @@ def opening(folder):
 
 
 def splitting(folder):
-    header("Input", "Peak memory, whole", "With `--split`", "Time, whole", "With `--split`")
+    header("Input", "Peak memory, whole", "With `--split`")
     for rows in (1_000, 10_000):
         hidden = np.lib.format.open_memmap(folder / "hidden.npy", "w+", np.float32, (rows, 128, 384))
         hidden[:] = np.random.default_rng(0).standard_normal((128, 384), np.float32)
@@ -51,17 +51,14 @@ def splitting(folder):
         np.save(folder / "mask.npy", np.ones((rows, 128), np.int64))
         command = [sys.executable, "-c", RUN, "run", POOL, "-o", "out.npz"]
         command += ["--input", "hidden=hidden.npy", "--input", "mask=mask.npy"]
-        peaks, times = [], []
+        peaks = []
         for flags in ([], ["--split", "batch"]):
-            start = time.perf_counter()
             done = subprocess.run(command + flags, cwd=folder, capture_output=True, text=True, check=True)
-            times.append(f"{time.perf_counter() - start:.1f} s")
             peaks.append(f"{int(done.stdout) * 1024 / 1e6:,.0f} MB")
-        row(f"{hidden.nbytes / 1e6:,.0f} MB", *peaks, *times)
+        row(f"{hidden.nbytes / 1e6:,.0f} MB", *peaks)
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         opening(Path(scratch))
-        print()
         splitting(Path(scratch))

@@ -1,3 +1,4 @@
+import re
 import runpy
 
 import numpy as np
@@ -7,6 +8,7 @@ from support.files import EXAMPLES, ROOT, opplanner
 import opplanner as op
 from opplanner.arithmetic import arrays
 from opplanner.claims.contracts import shipped_contracts, shipped_families
+from opplanner.claims.evaluation import FUNCTIONS
 from opplanner.ir import Prim, Tensor
 from opplanner.ops import derivatives
 from opplanner.ops.operator import OPERATORS
@@ -140,6 +142,13 @@ def test_shipped_operator_conforms(name):
 def test_the_operator_reference_is_current():
     page = (ROOT / "docs" / "operators.md").read_text(encoding="utf-8")
     assert page == reference(SHIPPED.values()) + "\n", "opplanner ops --format markdown > docs/operators.md"
+
+
+def test_the_guides_show_the_example_and_every_function():
+    page = (ROOT / "docs" / "custom-operators.md").read_text(encoding="utf-8")
+    assert (EXAMPLES / "custom_operator.py").read_text().partition("\n\n")[2] in page
+    page += (ROOT / "docs" / "cli.md").read_text(encoding="utf-8")
+    assert [name for name in FUNCTIONS if not re.search(f"`{name}[`(]", page)] == []
 
 
 def test_an_operator_of_ones_own_is_checked_compiled_and_differentiated():
