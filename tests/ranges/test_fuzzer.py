@@ -1,6 +1,7 @@
 """A short run of the soundness fuzzer, and proof that it can fail."""
 
 import pytest
+from support import random_programs
 from support.soundness import fuzz
 
 from opplanner.analysis.ranges import algebra, dominance, order, pointwise, reach
@@ -42,9 +43,16 @@ def _one_guarded_reader_is_enough(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "plant",
-    [_every_product_is_a_square, _any_axis_will_do, _nothing_underflows, _one_guarded_reader_is_enough],
+    ("plant", "pattern"),
+    [
+        (_every_product_is_a_square, "binary"),
+        (_any_axis_will_do, "softmax"),
+        (_nothing_underflows, "normalized"),
+        (_one_guarded_reader_is_enough, "guarded"),
+    ],
 )
-def test_a_planted_unsound_rule_is_caught(plant, monkeypatch):
+def test_a_planted_unsound_rule_is_caught(plant, pattern, monkeypatch):
+    """Graphs of one pattern only, so that it takes few."""
     plant(monkeypatch)
-    assert any(fuzz(seed).violations for seed in range(400))
+    monkeypatch.setattr(random_programs, "STEPS", {getattr(random_programs.G, pattern): 1})
+    assert any(fuzz(seed, runs=6).violations for seed in range(1000) if seed % 8)

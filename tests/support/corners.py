@@ -90,9 +90,11 @@ def _array(rng, dtype, declared, shape):
         return lo * share + hi * (1 - share) if kind == 6 else rng.gauss(0, 1) * 10.0 ** rng.randint(-25, 3)
 
     palette = [number() for _ in range(rng.choice([1, 2, 2, 3, 12]))]
-    if dtype.is_float and rng.random() < 0.3:
+    if dtype.is_float and rng.random() < 0.4:
         # One magnitude throughout, often one whose squares underflow.
-        scale = rng.choice([1, 10, 1e-4, 3e-23, 1e-22, 1e-20, 1e-44, 1e-161, hi])
+        scale = rng.choice(
+            [1, 10, 1e-4, 3e-23, 3e-23, 1e-22, 1e-44, 1e-161 if dtype.bits == 64 else 1e-23, hi]
+        )
         palette = [rng.uniform(-1, 1) * scale for _ in range(rng.choice([2, 12]))]
     elif rng.random() < 0.3:
         palette += [

@@ -155,19 +155,21 @@ class _Generator(RandomSteps):
     def guarded(self):
         rng, x = self.rng, self.number()
         other = self.partner(x)
-        risks = [
-            lambda: other / x,
-            lambda: x.sqrt(),
-            lambda: x.log(),
-            lambda: (x - other).sqrt(),
-            lambda: x * x,
-        ]
-        risky = rng.choice(
-            [*risks, lambda: self.unary(x), lambda: self.binary(x), lambda: x.apply(Prim.SIN) / x]
-        )()
-        if rng.random() < 0.2:
-            self.pool.append(risky)
-        for _ in range(rng.randrange(3)):
+        # Each risk, with the condition that usually guards it.
+        risk, guard = rng.choice(
+            [
+                (lambda: other / x, lambda y: abs(y) > (self.epsilon() if y.dtype.is_float else 0)),
+                (lambda: x.sqrt(), lambda y: y >= 0),
+                (lambda: x.log(), lambda y: y > 0),
+                (lambda: (x - other).sqrt(), lambda y: y > other),
+                (lambda: x * x, lambda y: abs(y) < 9),
+                (lambda: x.apply(Prim.SIN) / x, lambda y: ~y.equals(0)),
+                (lambda: self.unary(x), self.condition),
+                (lambda: self.binary(x), self.condition),
+            ]
+        )
+        risky = risk()
+        for _ in range(rng.choice([0, 0, 1, 2])):
             follow = [
                 self.unary,
                 self.binary,
@@ -177,13 +179,20 @@ class _Generator(RandomSteps):
             ]
             risky = rng.choice(follow)(risky)
             risky = risky.cast(x.dtype) if risky.dtype is BOOL else risky
-        for _ in range(rng.choice([1, 1, 2])):
-            tested = self.nearly(rng.choice([x, x, x, risky]))
-            test = (
-                tested.is_nan() if tested.dtype.is_float and rng.random() < 0.25 else self.condition(tested)
-            )
-            risky = where(test, *rng.sample([risky, self.partner(risky)], 2))
-        return risky
+
+        def selected(y):
+            tests = [guard] * 3 + [
+                self.condition,
+                lambda _: self.condition(y),
+                lambda _: ~self.nearly(y).is_nan(),
+            ]
+            test = rng.choice(tests)(self.nearly(x))
+            return where(test, y, self.partner(y)) if rng.random() < 0.5 else where(~test, self.partner(y), y)
+
+        result = selected(selected(risky) if rng.random() < 0.3 else risky)
+        if rng.random() < 0.3:
+            return result.minimum(rng.choice([abs, selected])(risky))
+        return result
 
     def remainder(self):
         x = self.number()
