@@ -12,6 +12,11 @@ def without_nan(p):
     return where(p.is_nan(), 0, p)
 
 
+def unless_all_masked(x, m, axis):
+    bias = where(m > 0, x.constant(0), -math.inf)
+    return where(bias.max(axis).equals(-math.inf), 0, softmax(x + bias))
+
+
 def bucket(x, exact):
     """T5's relative position bucket."""
     distance = abs(x.iota(x.shape, 0) - x.iota(x.shape, 1))
@@ -33,6 +38,7 @@ HARMLESS = {
     "condition on a row": lambda x, m: where((m.sum(1) > 0) & (x > 0), x * (1 / real(m).sum(1)), 0),
     "through a reduction": lambda x, m: where(m.sum(1) > 0, (x / real(m).sum(1)).max(1), 0),
     "NaN discarded": lambda x, m: without_nan(softmax(where(m > 0, x, -math.inf))),
+    "empty rows discarded": lambda x, m: unless_all_masked(x, m, 1),
     "far upstream": lambda x: bucket(x, 8),
 }
 HARMFUL = {
@@ -49,6 +55,7 @@ HARMFUL = {
     "overflow behind a NaN": lambda x: without_nan((x * 1e38) * 0),
     "NaN that became a number": lambda x: without_nan(real(x.sqrt() > 1)),
     "NaN of another tensor": lambda x, z: where(z.sqrt().is_nan(), 0, x.sqrt()),
+    "empty columns discarded": lambda x, m: unless_all_masked(x, m, 0),
     "far upstream, at 0": lambda x: bucket(x, 0),
     "a fault cannot be selected away": lambda m: where(m > 0, m // m, 0),
 }

@@ -71,7 +71,13 @@ class _Generator(RandomSteps):
         if self.rng.random() < 0.15:
             return total.log()
         p = self.divided(e, total)
-        return self.then(where(self.nearly(p).is_nan(), 0, p) if self.rng.random() < 0.4 else p)
+        discarded = [
+            lambda: self.nearly(p).is_nan(),
+            lambda: self.reduced(x, "max", axis).equals(-math.inf),
+            lambda: self.reduced(x.equals(-math.inf).cast(I64), "min", axis) > 0,
+            lambda: self.condition(self.reduced(x, self.rng.choice(["max", "min", "sum"]), axis)),
+        ]
+        return self.then(where(self.rng.choice(discarded)(), 0, p) if self.rng.random() < 0.5 else p)
 
     def normalized(self):
         rng, x = self.rng, self.real()

@@ -5,21 +5,13 @@ from collections.abc import Container, Iterator
 from opplanner.analysis.ranges import members
 from opplanner.analysis.ranges.knowledge import Knowledge
 from opplanner.analysis.ranges.narrowing import Constraints, narrowed
-from opplanner.analysis.ranges.reductions import SUM_ERROR
 from opplanner.analysis.ranges.terms import Key, Place
 from opplanner.analysis.ranges.value import (
     ANYTHING,
-    INF,
-    NAN,
-    NEG_INF,
-    POS_INF,
     TAINTS,
     TRUE,
     Value,
     meet,
-    negated,
-    span,
-    tiny,
 )
 from opplanner.ir import Prim, Var
 
@@ -70,26 +62,17 @@ def _for_all_elements(known: Knowledge, var: Var, constraints: Constraints) -> I
 
 def _upstream(known: Knowledge, var: Var, value: Value) -> list[tuple[Var, Value]]:
     """What holds of all the elements of the operand of a reshape or a reduction."""
-    if not var.operands or known.values[var].flags & TAINTS or var in known.wrapping:
+    if not var.operands or known.values[var].flags & TAINTS:
         return []
     source = var.operands[0]
     if var.prim is Prim.RESHAPE:
         return [(source, value)]
-    if value.flags & NAN or var.prim not in (Prim.REDUCE_MAX, Prim.REDUCE_MIN, Prim.REDUCE_SUM):
+    if (implied := members.implied_by(known, var, value)) is None:
         return []
-    flip = var.prim is Prim.REDUCE_MIN
-    result = negated(value) if flip else value
-    each = span(-INF, result.high, flags=NEG_INF | result.flags & POS_INF)
-    some = span(result.low, INF, flags=POS_INF | result.flags & NEG_INF)
-    if var.prim is Prim.REDUCE_SUM:
-        length = max(known.bounds.interval(source.shape[var.axis])[1], 1)
-        share = max(result.low / length * (1 - 2 * SUM_ERROR) - tiny(var.dtype), tiny(var.dtype))
-        some = span(share, INF, flags=POS_INF) if result.low > 0 else ANYTHING
-        each = each if known.value(source).low >= 0 else ANYTHING
-    if some is not ANYTHING:
+    each, some = implied
+    if known.is_never_empty(*var.shape) and some is not ANYTHING:
         member, sizes = known.terms.row(known.terms.own(var))
-        if known.is_never_empty(*(size for axis, size in enumerate(var.shape) if axis != var.axis)):
-            constraints = narrowed(known, [(member, negated(some) if flip else some)], thorough=True)
-            for key, constraint in constraints.values.items() if constraints else ():
-                members.note(known, key, list(sizes), constraint)
-    return [(source, negated(each) if flip else each)]
+        constraints = narrowed(known, [(member, some)], thorough=True)
+        for key, constraint in constraints.values.items() if constraints else ():
+            members.note(known, key, list(sizes), constraint)
+    return [(source, each)]

@@ -1,14 +1,17 @@
 """Finds what some element of every row must be: the 0 of x − max(x), or the 1 of a mask that is not empty."""
 
 from collections.abc import Iterator
+from itertools import product
 
 import numpy as np
 
+from opplanner.analysis.ranges import reductions
 from opplanner.analysis.ranges.cases import under
 from opplanner.analysis.ranges.constants import remembered
 from opplanner.analysis.ranges.knowledge import Knowledge
-from opplanner.analysis.ranges.narrowing import Constraints
+from opplanner.analysis.ranges.narrowing import Constraints, narrowed
 from opplanner.analysis.ranges.order import row_axes
+from opplanner.analysis.ranges.step import Step
 from opplanner.analysis.ranges.terms import Key, Place, Row
 from opplanner.analysis.ranges.value import (
     ANYTHING,
@@ -22,10 +25,14 @@ from opplanner.analysis.ranges.value import (
     TAINTS,
     TRUE,
     Value,
+    meet,
+    negated,
     span,
+    tiny,
 )
 from opplanner.ir import Array, Prim, Var
 
+_TELLING = (Prim.REDUCE_MAX, Prim.REDUCE_MIN, Prim.REDUCE_SUM)
 _SEARCHED = 24
 _MAX_MEMBERS = 3
 # What these give for the element that is its row's extreme.
@@ -62,6 +69,48 @@ def members_of(known: Knowledge, var: Var) -> list[Value]:
     row = known.terms.row(known.terms.own(var))
     found = zip(range(_MAX_MEMBERS), _anchors(known, row), strict=False)
     return [under(known, Constraints({key: value}), row.member).value for _, (key, value) in found]
+
+
+def implied_by(known: Knowledge, var: Var, value: Value) -> tuple[Value, Value] | None:
+    """Where each element of a row lies, and where some element does, if its reduction lies in `value`."""
+    if (
+        var.prim not in _TELLING
+        or value.flags & NAN
+        or known.values[var].flags & TAINTS
+        or var in known.wrapping
+    ):
+        return None
+    source, flip = var.operands[0], var.prim is Prim.REDUCE_MIN
+    result = negated(value) if flip else value
+    each = span(-INF, result.high, flags=NEG_INF | result.flags & POS_INF)
+    some = span(result.low, INF, flags=POS_INF | result.flags & NEG_INF)
+    if var.prim is Prim.REDUCE_SUM:
+        length = max(known.bounds.interval(source.shape[var.axis])[1], 1)
+        share = min(result.low, var.dtype.highest) / length * (1 - 2 * reductions.SUM_ERROR) - tiny(var.dtype)
+        some = span(max(share, tiny(var.dtype)), INF, flags=POS_INF) if result.low > 0 else ANYTHING
+        each = each if known.value(source).low >= 0 else ANYTHING
+    return (negated(each), negated(some)) if flip else (each, some)
+
+
+def constrain_reductions(known: Knowledge, given: Constraints, place: Place) -> None:
+    """Add what a constrained reduction says of others, along the same axis, in the formula of `place`."""
+    terms = known.terms
+    told = [x for x in given.places if x.var.prim in _TELLING and terms.key(x) in given.values]
+    for source, target in product(told, _formula(known, place) if told else ()):
+        implied = implied_by(known, source.var, given.values[terms.key(source)])
+        if not implied or target.var.prim not in _TELLING or known.values[target.var].flags & TAINTS:
+            continue
+        (member, sizes), row = terms.row(source), terms.row(target)
+        if list(sizes.values()) != list(row.sizes.values()):
+            continue
+        same: dict[int | None, int] = dict(zip(sizes, row.sizes, strict=True))
+        member = Place(member.var, tuple(same.get(label, label) for label in member.labels))
+        if (constraints := narrowed(known, [(member, implied[1])])) is not None:
+            found = [under(known, constraints, row.member).value]
+            value = reductions.apply(
+                Step(target.var, known.bounds), known.value(row.member.var).plain(), found
+            ).value
+            given.values[terms.key(target)] = meet(given.values.get(terms.key(target), ANYTHING), value)
 
 
 def where_present(known: Knowledge, var: Var) -> Value:

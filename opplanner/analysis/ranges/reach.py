@@ -11,6 +11,7 @@ from typing import TypeAlias
 from opplanner.analysis.ranges.axes import shared_axes
 from opplanner.analysis.ranges.cases import Subdivision, under
 from opplanner.analysis.ranges.knowledge import Knowledge
+from opplanner.analysis.ranges.members import constrain_reductions
 from opplanner.analysis.ranges.narrowing import Constraints, narrowed
 from opplanner.analysis.ranges.step import Result, keeps_nan
 from opplanner.analysis.ranges.terms import Place
@@ -54,7 +55,10 @@ def _counting(known: Knowledge, subdivision: Subdivision, var: Var, bit: int, de
     left, place = set(), known.terms.own(var)
     for conditions in demand:
         given = _given(known, _in_order(conditions))
-        if given is not None and (found := troubles(under(known, given, place))):
+        if given is None:
+            continue
+        constrain_reductions(known, given, place)
+        if found := troubles(under(known, given, place)):
             pieces = subdivision.run(place, troubles, given)
             left |= pieces[1] if pieces else found
     return possible & left
