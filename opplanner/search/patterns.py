@@ -55,11 +55,11 @@ def alternating(slot: Slot, rng: np.random.Generator) -> Array:
     return np.asarray(slot.ends[(1 + sum(np.indices(slot.shape, sparse=True))) % 2])
 
 
-def spiked(peak: float, rest: float) -> Pattern:
-    """The first element along the last axis differs from the others."""
+def spiked(peak: float, rest: float, axis: int = -1) -> Pattern:
+    """The first element along `axis` differs from the others."""
 
     def pattern(slot: Slot, _: np.random.Generator) -> Array:
-        first = np.arange(slot.shape[-1]) == 0 if slot.shape else np.True_
+        first = np.indices(slot.shape, sparse=True)[axis] == 0 if slot.shape else np.True_
         return slot.near(np.where(first, peak, rest))
 
     return pattern
@@ -124,6 +124,7 @@ PLAIN: tuple[Pattern, ...] = (
     alternating,
     spiked(math.inf, -math.inf),
     spiked(-math.inf, math.inf),
+    spiked(-math.inf, math.inf, axis=0),
     spiked(1, 0),
     spiked(math.inf, 0),
     tiniest,
