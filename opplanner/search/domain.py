@@ -23,7 +23,7 @@ Box: TypeAlias = dict[Key, Ends]
 
 _SMALL_PROGRAM = 300  # primitives; a larger one is analysed only as far as the findings in hand
 _SMALL_BUDGET, _WHOLE_ANALYSES = 24_000, 12  # in primitives analysed
-_CLAIM_COST = 20  # of bounding round-off, in analyses of ranges
+_CLAIM_COST = 40  # of bounding round-off, in analyses of ranges
 _STEPS_A_PRIMITIVE = 100_000
 _ROUNDS = 6
 
