@@ -7,12 +7,16 @@ from opplanner.claims.file_errors import file_errors
 from opplanner.errors import Error
 from opplanner.ops.graph import Graph
 
+PLAN_MAGIC = b"opplanner plan "
+
 
 def load(path: str | os.PathLike[str]) -> Graph:
     """The graph in an ONNX, YAML or JSON file or a saved plan, with the spec that the file carries."""
-    with file_errors(path):
-        open(path, "rb").close()
-    match Path(path).suffix.lower():
+    if not isinstance(path, str | os.PathLike):
+        raise Error("bad-usage", f"A {type(path).__name__} is no path.", "Give the path of a graph file.")
+    with file_errors(path), open(path, "rb") as file:
+        is_plan = file.seekable() and file.read(len(PLAN_MAGIC)) == PLAN_MAGIC
+    match ".opplan" if is_plan else Path(path).suffix.lower():
         case ".yaml" | ".yml" | ".json":
             from opplanner.formats.graph_file import read_graph
 

@@ -20,13 +20,13 @@ from opplanner.claims.validation import Model
 from opplanner.errors import Error
 from opplanner.formats.atomic import atomic_file
 from opplanner.formats.graph_file import graph_data, graph_of
+from opplanner.formats.loading import PLAN_MAGIC
 from opplanner.formats.tensors import from_safetensors, reading, to_safetensors
 from opplanner.formats.writing import json_text
 from opplanner.ir import Array
 from opplanner.ops.graph import Graph
 
 FORMAT = 1
-MAGIC = b"opplanner plan "
 
 _WEIGHTS = "weights"
 _MAX_LINE = 4096
@@ -49,7 +49,7 @@ def save_plan(graph: Graph, spec: Spec, path: str | os.PathLike[str]) -> None:
     parts = {"graph": json_text(data).encode(), "weights": to_safetensors(arrays)}
     described = {name: {"bytes": len(part), "sha256": _sha256(part)} for name, part in parts.items()}
     header = json.dumps({"arithmetic": arithmetic.VERSION, **described})
-    lines = MAGIC + f"{FORMAT}\n{header}\n".encode()
+    lines = PLAN_MAGIC + f"{FORMAT}\n{header}\n".encode()
     with atomic_file(path) as file:
         file.writelines([lines, f"{_sha256(lines)}\n".encode(), *parts.values()])
 
@@ -80,12 +80,12 @@ def read_plan(path: str | os.PathLike[str]) -> Graph:
 
 def _read_header(file: BinaryIO, path: str | os.PathLike[str]) -> _Header:
     first, second, third = (file.readline(_MAX_LINE) for _ in range(3))
-    if not (first.startswith(MAGIC) or MAGIC.startswith(first)):
+    if not (first.startswith(PLAN_MAGIC) or PLAN_MAGIC.startswith(first)):
         message = f"{path} is no saved plan, or its start was altered."
         raise Error(
             "unsupported-file", message, "Write one with `opplanner plan GRAPH --output FILE.opplan`."
         )
-    version = re.fullmatch(rb"([0-9]{1,9})\n", first.removeprefix(MAGIC))
+    version = re.fullmatch(rb"([0-9]{1,9})\n", first.removeprefix(PLAN_MAGIC))
     if version and int(version[1]) > FORMAT:
         message = f"{path} is a plan of format {int(version[1])}, newer than this opplanner's {FORMAT}."
         raise Error("file-too-new", message, "Upgrade opplanner.")

@@ -8,7 +8,7 @@ import struct
 import tempfile
 import zipfile
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -93,7 +93,9 @@ class Store(ExitStack):
 
     def _scratch_file(self) -> IO[bytes]:
         with file_errors(self.folder or tempfile.gettempdir(), "write"):
-            return self.enter_context(tempfile.TemporaryFile(dir=self.folder))
+            file = tempfile.TemporaryFile(dir=self.folder)  # noqa: SIM115
+        self.callback(_discard, file)
+        return file
 
     def _in_npz(self, file: IO[bytes]) -> dict[str, Stored]:
         found = {}
@@ -130,6 +132,11 @@ def write_stored(path: str | os.PathLike[str], scratch: Mapping[str, Stored]) ->
                     header = {"descr": npy.dtype_to_descr(x.dtype), "fortran_order": False, "shape": x.shape}
                     npy.write_array_header_1_0(stream, header)
                     _move(x, stream)
+
+
+def _discard(file: IO[bytes]) -> None:
+    with suppress(OSError):  # on a full disk, closing tries the failed write again
+        file.close()
 
 
 def _move(x: Stored, stream: IO[bytes]) -> None:

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing
+from itertools import chain
 from typing import Any, Protocol
 
 import numpy as np
@@ -127,10 +128,10 @@ class Split:
             widest = max(math.prod(evaluate_shape(var.shape, one)) * var.dtype.bits // 8 for var in varying)
             most = min(max(CHUNK_BYTES // max(widest, 1), 1), self._top)
             asked = -(-self.total // -(-self.total // most))
-        hi: int = min(self._top, self.total)
+        hi = min(self._top, self.total)
         lo = max(self.program.bounds.range_of(self.dim)[0], 1)
-        near: int = min(max(asked, lo), hi)
-        for rows in (*range(near, lo - 1, -1)[:_SIZES_TRIED], *range(near + 1, hi + 1)[:_SIZES_TRIED]):
+        near = min(max(asked, lo), hi)
+        for rows in chain(range(near, lo - 1, -1)[:_SIZES_TRIED], range(near + 1, hi + 1)[:_SIZES_TRIED]):
             if not reference.size_failures(self.program, self._sizes_with(rows)):
                 return rows
         return hi

@@ -19,6 +19,7 @@ Chunk = TypeVar("Chunk")
 Outcome = TypeVar("Outcome")
 
 _PATIENCE = 20  # seconds, for the scheduler and again for a first worker
+_FAILURES = (OSError, ValueError, TypeError, ImportError, RuntimeError, CancelledError)
 _FIX = "Check that the scheduler and its workers are running, with this version of opplanner."
 
 
@@ -33,6 +34,11 @@ def on_cluster(
             "missing-dependency", "--scheduler needs Dask.", "pip install 'opplanner[dask]'"
         ) from None
     dask: Any = distributed
+    try:
+        # A Client that fails on its address hangs when it is collected.
+        dask.comm.get_address_host_port(address)
+    except ValueError:
+        raise Error("bad-usage", f"{address!r} is no address.", "Write it as tcp://HOST:8786.") from None
     try:
         with (
             dask.Client(address, timeout=_PATIENCE, set_as_default=False) as client,
@@ -51,7 +57,7 @@ def on_cluster(
                     yield pending.popleft().result()
             while pending:
                 yield pending.popleft().result()
-    except (OSError, ValueError, ImportError, RuntimeError, CancelledError, dask.KilledWorker) as failure:
+    except (*_FAILURES, dask.KilledWorker) as failure:
         reason = str(failure).partition("\n")[0].rstrip(".") or type(failure).__name__
         raise Error("cluster-failed", f"The cluster at {address} failed: {reason}.", _FIX) from None
 

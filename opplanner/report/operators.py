@@ -119,7 +119,8 @@ def _claims(provision: Provision) -> Iterator[tuple[str, str]]:
         yield "Exact", provision.exact
     if terms := provision.approximate:
         parts = [f"{terms.ulp:g} ULP"] * bool(terms.ulp) + [str(terms.absolute)] * bool(terms.absolute)
-        yield f"Approximate: within {' + '.join(parts)}", terms.evidence
+        bound = "no bound" if terms.absolute == "inf" else f"within {' + '.join(parts)}"
+        yield f"Approximate: {bound}", terms.evidence
     for fact in provision.facts:
         yield fact.that, fact.evidence
 

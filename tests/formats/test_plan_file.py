@@ -50,6 +50,10 @@ def test_the_same_input_gives_the_same_bytes(tmp_path):
     assert len({path.read_bytes() for path in tmp_path.glob("*.opplan")}) == 1
 
 
+def test_a_plan_is_known_under_any_name(path):
+    assert op.load(path.rename(path.with_name("model.bin"))).spec.dims == {"n": (1, 4)}
+
+
 def test_every_cut_is_called_a_cut(path):
     whole = path.read_bytes()
     assert {refusal(path, whole[:length]).code for length in range(len(whole))} == {"cut-file"}

@@ -59,3 +59,9 @@ def test_a_scheduler_that_does_not_answer(plan, monkeypatch):
         silent.bind(("127.0.0.1", 0))
         with pytest.raises(op.Error, match="cluster-failed"):
             in_chunks(plan, pooling_inputs(2), 1, scheduler=f"tcp://127.0.0.1:{silent.getsockname()[1]}")
+
+
+@pytest.mark.parametrize("address", ["", "nope://127.0.0.1:1", "127.0.0.1"])
+def test_what_is_no_address(plan, address):
+    with pytest.raises(op.Error, match="bad-usage"):
+        in_chunks(plan, pooling_inputs(2), 1, scheduler=address)

@@ -1,4 +1,5 @@
 import multiprocessing
+import resource
 import subprocess
 import sys
 from concurrent.futures import ProcessPoolExecutor
@@ -118,6 +119,31 @@ def test_command_line(tmp_path):
     refused = opplanner(*words, tmp_path / "other.npz", "--split", "seq")
     assert (refused.returncode, "batch-dependence at pooled" in refused.stderr) == (1, True)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["in.npz", "out.npz"]
+
+
+def test_running_out_of_room_leaves_nothing(tmp_path):
+    np.savez(tmp_path / "in.npz", **pooling_inputs(23))
+    words = [
+        "run",
+        POOL,
+        *[
+            "--inputs",
+            "in.npz",
+            "--split",
+            "batch",
+            "--chunk",
+            "2",
+            "-o",
+            "out.npz",
+            "--backend",
+            "reference",
+        ],
+    ]
+    done = opplanner(
+        *words, cwd=tmp_path, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (9999, 9999))
+    )
+    assert (done.returncode, "unwritable-file" in done.stderr) == (2, True), done.stderr
+    assert [path.name for path in tmp_path.iterdir()] == ["in.npz"]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
