@@ -4,7 +4,7 @@ import time
 
 
 def race(sides, rounds=6, burst=0.08):
-    """The best time of each call. They take turns, after a pause that lets the last one's threads fall asleep."""
+    """The best time of each call. They take turns, each after a pause for threads to fall asleep."""
     best = dict.fromkeys(sides, float("inf"))
     for _ in range(rounds):
         for name, call in sides.items():

@@ -1,6 +1,6 @@
 """Checks MiniLM together with its pooling head, then prints how alike some sentences are.
 
-pip install huggingface_hub tokenizers
+pip install ".[models]"
 python examples/sentences.py ["A sentence." ...]
 """
 

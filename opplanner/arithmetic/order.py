@@ -24,7 +24,7 @@ def product(x: Array) -> Array:
 
 
 def squared_deviations(x: Array) -> Array:
-    """Σ(x − mean)² along the last axis: two passes over each tile, then the pairwise form of Welford's method."""
+    """Σ(x − mean)² along the last axis: two passes over each tile, then Welford's pairwise merge."""
     length = x.shape[-1]
     if not length:
         return np.zeros(x.shape[:-1])

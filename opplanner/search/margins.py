@@ -63,7 +63,7 @@ class Margin:
         if self.kind == Hazard.DIVISION_BY_ZERO:
             return _gap(np.abs(x))
         if self.kind == Hazard.INVALID_DOMAIN:
-            return _gap(x) + (x == 0) * (var.prim is not Prim.LOG)
+            return np.asarray(_gap(x) + (x == 0) * (var.prim is not Prim.LOG))
         if var.prim is Prim.EXP:
             return _gap(np.log(float(var.dtype.highest)) - x)
         if not var.dtype.is_signed:

@@ -45,7 +45,7 @@ def _applied(prim, a, b):
     return a.apply(prim) if prim in UNARY else a.apply(prim, b)
 
 
-@pytest.mark.parametrize("prim", OPERAND_DTYPES)
+@pytest.mark.parametrize("prim", sorted(OPERAND_DTYPES))
 def test_rule_holds_on_corner_inputs(prim):
     rng, dtypes = random.Random(prim), sorted(OPERAND_DTYPES[prim])
     for seed in range(20):
