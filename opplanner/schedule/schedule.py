@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from opplanner.ir import Prim, Program, Range, Var
+from opplanner.ir import Prim, Program, Range, Role, Var, faults_of
+from opplanner.ir.program import needed_for
 from opplanner.schedule import matmul
 from opplanner.schedule.flow import Flow
 from opplanner.schedule.grouping import Group, Grouping
@@ -26,6 +27,8 @@ class Schedule:
 
 def schedule_of(program: Program, guards: Guards) -> Schedule:
     ranges = {program.inputs[name]: limits for name, limits in guards.ranges.items()}
+    if guards.ranges:  # a checked run
+        guards = replace(guards, hazards=guards.hazards | _faults_beside_outputs(program))
     return _schedule(program.outputs.values(), guards, ranges, program.bounds, fold=True)
 
 
@@ -39,6 +42,14 @@ def peak_bytes(program: Program, guards: Guards, sizes: Mapping[str, int]) -> in
     schedule = schedule_of(program, guards)
     working = lay_out(schedule.steps, set(schedule.outputs), sizes).total
     return working + sum(bytes_of(var, sizes) for var in schedule.outputs)
+
+
+def _faults_beside_outputs(program: Program) -> set[Var]:
+    """A fault stops a checked run even where it feeds only a check that is proved, and so is not run."""
+    checks = [check for check in program.checks if check.role is not Role.FACT]
+    checked = [var for check in checks for var in (check.condition, check.subject) if isinstance(var, Var)]
+    faulting = set(filter(faults_of, needed_for([*checked, *program.sinks()])))
+    return faulting.difference(needed_for(program.outputs.values()))
 
 
 def _schedule(

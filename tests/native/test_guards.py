@@ -126,6 +126,15 @@ def test_a_division_by_zero_is_tested_where_its_result_is_not_used():
     assert run(program, [np.ones(6, np.int32), np.array([1, 1, 1, 1, 1, 0], np.int32)])[1]
 
 
+def test_a_fault_that_feeds_only_a_proved_check():
+    sketch = Sketch()
+    k = sketch.input("i64", [1])
+    (k % k <= 0).require("claim", "The remainder must not be positive", "Use another k.")
+    program = sketch.program(-k)
+    bound = compile_program(program, Guards(ranges=program.ranges)).bind({})
+    assert [bound([np.array([value])])[1] for value in (0, 1)] == [True, False]
+
+
 def test_a_hazard_among_constants_flags_every_run():
     sketch = Sketch()
     x = sketch.input("f32", [2])
