@@ -2,10 +2,11 @@
 
 import pytest
 from support import random_programs
-from support.soundness import fuzz
+from support.sketch import Sketch
+from support.soundness import fuzz, sampled
 
 from opplanner.analysis.ranges import algebra, dominance, order, pointwise, reach
-from opplanner.ir import Prim
+from opplanner.ir import DType, Prim
 
 
 def test_random_graphs():
@@ -16,6 +17,13 @@ def test_random_graphs():
 
 def test_native_guards_fire_exactly_when_the_taint_rule_says():
     assert [text for seed in range(30) for text in fuzz(seed, native=True).violations] == []
+
+
+def test_a_fault_that_only_a_proved_check_reads_still_fires():
+    sketch = Sketch()
+    k = sketch.input("k", [4], 0, 1, DType.I64)
+    sketch.claim("k % k <= 0")
+    assert not sampled(sketch.program(-k), {}, seed=0, runs=5, native=True).violations
 
 
 def _every_product_is_a_square(monkeypatch):

@@ -11,7 +11,7 @@ from support.random_programs import random_program
 from opplanner import reference
 from opplanner.analysis.ranges.value import NAN, NAN_TAINT, NEG_INF, POS_INF, TAINT
 from opplanner.errors import GuardError
-from opplanner.ir import Role, Var
+from opplanner.ir import Role, Var, faults_of
 from opplanner.planner.execution import Execution, Options
 from opplanner.planner.obligations import Assessment
 from opplanner.reference.replay import size_failures
@@ -90,10 +90,11 @@ def violations(assessment: Assessment, inputs, sizes):
 
 
 def _unguarded(assessment, inputs, sizes):
-    guards = assessment.guards()
-    if not reference.replay(
-        assessment.program, inputs, sizes, watch=guards.hazards, checks=guards.checks
-    ).failures:
+    program, guards = assessment.program, assessment.guards()
+    # Faults are always tested, and so are not among the guards.
+    faults = [var for var in program.vars if faults_of(var)]
+    replay = reference.replay(program, inputs, sizes, watch=guards.hazards, checks=guards.checks, also=faults)
+    if not replay.failures:
         yield "the run fails, and no guard fires"
 
 
