@@ -79,8 +79,6 @@ def files_of(model, folder):
 
 
 def export(model, path, dynamo):
-    # transformers would take kernels.py, beside this file, for a package of that name.
-    sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != Path(__file__).resolve().parent]
     import torch
     import transformers
 

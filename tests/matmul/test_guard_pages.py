@@ -1,29 +1,13 @@
 """Every buffer lies against a page that cannot be touched, so a stray access kills the test run."""
 
-import ctypes
-import mmap
-
 import numpy as np
 import pytest
+from support.fences import fenced, fenced_bytes
 from support.fusion import assert_same_bits, expected
 from support.matmul import CASES, SIZES, arrays_for, program_of
 
 from opplanner.native import compile_program, executable, matmul_packing, pool
 from opplanner.schedule import Guards
-
-
-def fenced_bytes(count, at_end=True):
-    room = (count // mmap.PAGESIZE + 1) * mmap.PAGESIZE
-    block = np.frombuffer(mmap.mmap(-1, room + 2 * mmap.PAGESIZE), np.uint8)
-    for fence in (block, block[-mmap.PAGESIZE :]):
-        assert not ctypes.CDLL(None).mprotect(ctypes.c_void_p(fence.ctypes.data), mmap.PAGESIZE, 0)
-    return block[mmap.PAGESIZE + (room - count) * at_end :][:count]
-
-
-def fenced(x, at_end):
-    copy = fenced_bytes(x.nbytes, at_end).view(x.dtype).reshape(x.shape)
-    copy[...] = x
-    return copy
 
 
 @pytest.mark.parametrize("case", CASES)

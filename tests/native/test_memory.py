@@ -1,12 +1,12 @@
 """Kernels stay within their buffers, and a run's memory is its own."""
 
 import ctypes
-import mmap
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from support.fences import fenced
 from support.fusion import RandomProgram, Sketch, assert_same_bits, compiled, expected, targets
 
 from opplanner.errors import Error
@@ -17,21 +17,6 @@ from opplanner.schedule import Guards
 from opplanner.schedule.memory import lay_out
 
 KERNEL = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p)
-
-
-def fenced(like, at_end):
-    """A copy that ends just before, or starts just after, a page that must not be touched."""
-    page = mmap.PAGESIZE
-    room = -(-like.nbytes // page) * page
-    memory = np.frombuffer(mmap.mmap(-1, room + 2 * page), np.uint8)
-    for fence in (0, page + room):
-        assert not ctypes.CDLL(None).mprotect(
-            ctypes.c_void_p(memory.ctypes.data + fence), ctypes.c_size_t(page), 0
-        )
-    start = page + (room - like.nbytes) * at_end
-    copy = memory[start : start + like.nbytes].view(like.dtype).reshape(like.shape)
-    copy[...] = like
-    return copy
 
 
 @pytest.mark.parametrize("seed", range(0, 28, 3))

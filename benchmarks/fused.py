@@ -1,4 +1,4 @@
-"""Times the fused kernels beside read bandwidth and beside unchecked runs: `python benchmarks/kernels.py`."""
+"""Times the fused kernels beside read bandwidth and beside unchecked runs: `python benchmarks/fused.py`."""
 
 import numpy as np
 from timing import header, race, row
