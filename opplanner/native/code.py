@@ -7,11 +7,11 @@ from typing import Any
 
 from llvmlite import ir
 
-from opplanner.native import matmul
 from opplanner.native.column_kernel import column_launch
 from opplanner.native.function import Function
 from opplanner.native.launch import Kernel, Launch, Machine
 from opplanner.native.merge_kernel import merge_launches
+from opplanner.native.products import matmul
 from opplanner.native.row_kernel import row_launches
 from opplanner.native.target import Target
 from opplanner.schedule import Step

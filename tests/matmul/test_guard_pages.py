@@ -6,13 +6,14 @@ from support.fences import fenced, fenced_bytes
 from support.fusion import assert_same_bits, expected
 from support.matmul import CASES, SIZES, arrays_for, program_of
 
-from opplanner.native import compile_program, executable, matmul_packing, pool
+from opplanner.native import compile_program, executable, pool
+from opplanner.native.products import packing
 from opplanner.schedule import Guards
 
 
 @pytest.mark.parametrize("case", CASES)
 def test_no_kernel_leaves_its_buffers(case, monkeypatch):
-    for module in (pool, executable, matmul_packing):
+    for module in (pool, executable, packing):
         monkeypatch.setattr(module, "aligned_bytes", fenced_bytes)
     program = program_of(case)
     compiled = compile_program(program, Guards())

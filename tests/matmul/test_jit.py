@@ -9,7 +9,7 @@ from opplanner.errors import Error
 from opplanner.ir import DType
 from opplanner.native import jit, pool, target
 from opplanner.native.code import module_of
-from opplanner.native.matmul_operands import helpers
+from opplanner.native.products.operands import helpers
 from opplanner.native.target import cross_target, host_target
 
 X86 = "x86_64-unknown-linux-gnu"

@@ -6,7 +6,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from opplanner.native.launch import divide_up
-from opplanner.native.matmul_tiles import Tile
+from opplanner.native.products.tiles import Tile
 
 _TASKS_PER_THREAD = 4
 _SMALLEST_TASK = 1 << 17  # multiply-adds: a few microseconds, beside a hand-off of about one

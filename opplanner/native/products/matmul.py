@@ -7,12 +7,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from opplanner.ir import Array, DType, Prim
-from opplanner.native import attention, matmul_depthwise
 from opplanner.native.function import Cell, Function, Index, Pointer
 from opplanner.native.launch import Launch, Machine, Work, divide_up
-from opplanner.native.matmul_blocks import Source, blocks_of, goes_down_first
-from opplanner.native.matmul_calls import read
-from opplanner.native.matmul_operands import (
+from opplanner.native.products import attention, depthwise
+from opplanner.native.products.blocks import Source, blocks_of, goes_down_first
+from opplanner.native.products.calls import read
+from opplanner.native.products.operands import (
     Arguments,
     Axes,
     Engine,
@@ -22,8 +22,8 @@ from opplanner.native.matmul_operands import (
     Right,
     helpers,
 )
-from opplanner.native.matmul_packing import packed, release_pages
-from opplanner.native.matmul_tiles import Tile
+from opplanner.native.products.packing import packed, release_pages
+from opplanner.native.products.tiles import Tile
 from opplanner.native.vectors import UNSIGNED, Vector, VectorEmitter
 from opplanner.schedule import Step
 from opplanner.schedule.matmul import AttentionStep, MatmulStep
@@ -40,8 +40,8 @@ def launches(step: Step, machine: Machine) -> list[Launch]:
     if isinstance(step, AttentionStep):
         return [attention.launch(step, machine)]
     assert isinstance(step, MatmulStep)
-    if matmul_depthwise.fits(step):
-        return [matmul_depthwise.launch(step, machine)]
+    if depthwise.fits(step):
+        return [depthwise.launch(step, machine)]
     dtype, right = step.left.view.dtype, step.right
     tile, streams = Tile.of(machine.target, dtype), (*step.epilogue.reads, step.result)
     left, extent = step.left, step.extent

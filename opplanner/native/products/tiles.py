@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeVar
 
 from opplanner.ir import DType, Prim
 from opplanner.native.function import Cell, Function, Index, Pointer, word
-from opplanner.native.matmul_calls import choose, equal, read
+from opplanner.native.products.calls import choose, equal, read
 from opplanner.native.target import Target
 from opplanner.native.vectors import Vector, VectorEmitter
 

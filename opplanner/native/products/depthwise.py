@@ -11,10 +11,19 @@ from dataclasses import dataclass
 from opplanner.ir import DType
 from opplanner.native.function import Cell, Function, Index
 from opplanner.native.launch import Launch, Machine, Work, divide_up
-from opplanner.native.matmul_blocks import evenly, wanted_tasks
-from opplanner.native.matmul_calls import read, write
-from opplanner.native.matmul_operands import Arguments, Axes, Block, Engine, Epilogue, Formula, Right, helpers
-from opplanner.native.matmul_tiles import Tile
+from opplanner.native.products.blocks import evenly, wanted_tasks
+from opplanner.native.products.calls import read, write
+from opplanner.native.products.operands import (
+    Arguments,
+    Axes,
+    Block,
+    Engine,
+    Epilogue,
+    Formula,
+    Right,
+    helpers,
+)
+from opplanner.native.products.tiles import Tile
 from opplanner.native.sweeps import Widths, sweep
 from opplanner.native.vectors import Vector, VectorEmitter
 from opplanner.schedule.matmul import MatmulStep

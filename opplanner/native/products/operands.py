@@ -14,9 +14,9 @@ from opplanner.ir import Array, DType
 from opplanner.native.evaluation import Access, Cursor, effects_of
 from opplanner.native.function import Function, Index, Pointer
 from opplanner.native.launch import Kernel, Work, divide_up
-from opplanner.native.matmul_calls import Helper, read, write
-from opplanner.native.matmul_packing import Offsets, Pack, axes_table
-from opplanner.native.matmul_tiles import Multiply, Tile
+from opplanner.native.products.calls import Helper, read, write
+from opplanner.native.products.packing import Offsets, Pack, axes_table
+from opplanner.native.products.tiles import Multiply, Tile
 from opplanner.native.sweeps import sweep, widths_for
 from opplanner.native.vectors import Vector, VectorEmitter
 from opplanner.schedule.matmul import Sequel

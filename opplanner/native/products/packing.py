@@ -11,9 +11,9 @@ import numpy as np
 
 from opplanner.ir import Array, DType, Prim
 from opplanner.native.function import I1, Cell, Function, Index, Pointer, word
-from opplanner.native.matmul_calls import equal, read, write
-from opplanner.native.matmul_tiles import Tile
 from opplanner.native.pool import aligned_bytes
+from opplanner.native.products.calls import equal, read, write
+from opplanner.native.products.tiles import Tile
 from opplanner.native.vectors import Vector, VectorEmitter
 from opplanner.schedule.matmul_layout import Runs
 from opplanner.shapes import evaluate

@@ -10,9 +10,9 @@ from opplanner.arithmetic.order import TILE
 from opplanner.ir import DType
 from opplanner.native.function import Function
 from opplanner.native.launch import Launch, Machine, Work, divide_up
-from opplanner.native.matmul_blocks import evenly, wanted_tasks
-from opplanner.native.matmul_calls import write
-from opplanner.native.matmul_operands import (
+from opplanner.native.products.blocks import evenly, wanted_tasks
+from opplanner.native.products.calls import write
+from opplanner.native.products.operands import (
     Arguments,
     Engine,
     Epilogue,
@@ -23,7 +23,7 @@ from opplanner.native.matmul_operands import (
     Streams,
     helpers,
 )
-from opplanner.native.matmul_tiles import Tile
+from opplanner.native.products.tiles import Tile
 from opplanner.native.row_plan import RowPlan
 from opplanner.native.rows import Row, RowCode
 from opplanner.schedule.matmul import AttentionStep
