@@ -22,7 +22,6 @@ from opplanner.schedule.terms import Term, weight_of
 from opplanner.schedule.views import View, count_of
 from opplanner.shapes import MAX_ELEMENTS, Shape, Size, evaluate
 
-_PREFETCH_BYTES = 1024
 _TRANSPOSED_PIECE = 32
 
 
@@ -64,18 +63,10 @@ class RowKernel:
             with function.loop(first, first + apart) as row:
                 numbers = [(row + apart * stream).minimum(stop - 1) for stream in range(streams)]
                 starts = [views.moved(views.cursors, number, sizes) for number in numbers]
-                code.run_together([Row(c, next_row(c) or _further_on(c)) for c in starts])
+                code.run_together([Row(cursors, next_row(cursors)) for cursors in starts])
             return
         with views.each_row(first, stop, sizes) as cursors:
             code.run_together([Row(cursors, next_row(cursors))])
-
-
-def _further_on(cursors: Sequence[Cursor]) -> dict[int, Pointer]:
-    return {
-        slot: cursor.start + _PREFETCH_BYTES * 8 // cursor.start.dtype.bits
-        for slot, cursor in enumerate(cursors)
-        if cursor.step == 1 and isinstance(cursor.start, Pointer)
-    }
 
 
 def row_launches(step: Loop, machine: Machine) -> list[Launch]:
