@@ -12,6 +12,7 @@ from timing import header, row
 import opplanner as op
 from opplanner.claims.spec import Spec
 from opplanner.formats.plan_file import save_plan
+from opplanner.ops.graph import contents
 
 POOL = Path(__file__).parents[1] / "examples" / "pool.yaml"
 RUN = """
@@ -32,7 +33,7 @@ def opening(folder):
         graph.output("y", y)
         graph.save(folder / "g.yaml")
         graph.save(folder / "g.json")
-        save_plan(graph, Spec(), folder / "g.opplan")
+        save_plan(contents(graph), Spec(), folder / "g.opplan")
         del graph, x, y
         seconds = []
         for name in ("g.yaml", "g.json", "g.opplan"):

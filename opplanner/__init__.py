@@ -4,15 +4,12 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from opplanner.api import Plan, check, grad, load, plan
     from opplanner.errors import Error, GuardError
-    from opplanner.formats.loading import load
     from opplanner.ir import Tensor, where
     from opplanner.ops.graph import Graph, Value
     from opplanner.ops.operator import Sample, operator
-    from opplanner.planner.plan import Plan, plan
     from opplanner.planner.verdicts import Obligation, Report
-    from opplanner.search.checking import check
-    from opplanner.transforms.gradient import grad
 
 __all__ = [
     "Error",
@@ -34,15 +31,12 @@ __all__ = [
 
 # Imported on first use, so that `opplanner --help` need not wait for NumPy.
 _HOMES = {
+    "api": ("Plan", "check", "grad", "load", "plan"),
     "errors": ("Error", "GuardError"),
-    "formats.loading": ("load",),
     "ir": ("Tensor", "where"),
     "ops.graph": ("Graph", "Value"),
     "ops.operator": ("Sample", "operator"),
-    "planner.plan": ("Plan", "plan"),
     "planner.verdicts": ("Obligation", "Report"),
-    "search.checking": ("check",),
-    "transforms.gradient": ("grad",),
 }
 
 

@@ -10,13 +10,13 @@ from onnx.backend import base
 
 from opplanner.errors import Error
 from opplanner.formats.onnx.reader import read_onnx
-from opplanner.planner.plan import Plan, plan
+from opplanner.planner.runner import Runner, runner_for
 
 __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
 
 class _Prepared(base.BackendRep):
-    def __init__(self, planned: Plan, outputs: list[str]) -> None:
+    def __init__(self, planned: Runner, outputs: list[str]) -> None:
         self._plan, self._outputs = planned, outputs
         self._results = base.namedtupledict("Outputs", outputs)
 
@@ -48,7 +48,7 @@ def prepare(
 ) -> base.BackendRep:
     if not supports_device(device):
         raise Error("bad-usage", f"The device {device!r} is not supported.", "Use 'CPU'.")
-    planned = plan(read_onnx(model), backend=backend, threads=threads, cpu=cpu, checked=False)
+    planned = runner_for(read_onnx(model), backend=backend, threads=threads, cpu=cpu, checked=False)
     return _Prepared(planned, [value.name for value in model.graph.output])
 
 

@@ -15,7 +15,7 @@ from opplanner.arithmetic.axes import axes_from, reduced_axes
 from opplanner.claims.properties import KINDS
 from opplanner.claims.syntax import MAX_LENGTH, Expression
 from opplanner.errors import Error, did_you_mean
-from opplanner.ir import Builder, DType, Hazard, Prim, Tensor, Var
+from opplanner.ir import Builder, DType, Hazard, Prim, Tensor, Var, pointwise, var_of
 from opplanner.shapes import AllOf, AnyOf, Compare, Size, SizeCondition, Sym
 from opplanner.shapes.size import apply
 
@@ -46,7 +46,7 @@ def condition_of(
         return AllOf(()) if result else AnyOf(()), None
     if not isinstance(result, Tensor):
         return result, None
-    return result.var, next((x.var for x in evaluator.compared if x.shape == result.shape), None)
+    return var_of(result), next((var_of(x) for x in evaluator.compared if x.shape == result.shape), None)
 
 
 class _Evaluator:
@@ -214,7 +214,7 @@ def _extreme(kind: Literal["min", "max"]) -> Callable[[Any, Any], Any]:
     def function(a: Any, b: Any) -> Any:
         a, b = sorted(map(_number, (a, b)), key=lambda x: not isinstance(x, Tensor))
         if isinstance(a, Tensor):
-            return a.apply(Prim(kind), b)
+            return pointwise(Prim(kind), a, b)
         if isinstance(a, Sym) or isinstance(b, Sym):
             return apply(kind, *(x if isinstance(x, Sym) else operator.index(x) for x in (a, b)))
         return min(a, b) if kind == "min" else max(a, b)
@@ -235,7 +235,7 @@ def _reduction(apply: Callable[[Tensor, Axes], Tensor]) -> Callable[..., Tensor]
 
 
 def _pointwise(prim: Prim, of_number: Callable[[float], float]) -> Callable[[Any], Any]:
-    return lambda x: _real(x).apply(prim) if isinstance(x, Tensor) else of_number(x)
+    return lambda x: pointwise(prim, _real(x)) if isinstance(x, Tensor) else of_number(x)
 
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
@@ -256,7 +256,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "size": lambda x, axis=None: x.count(axis),
     "rank": lambda x: x.rank,
     "scale": lambda x: x.scale,
-    "is_whole": lambda x: not x.dtype.is_float or x.apply(Prim.FLOOR).equals(x),
+    "is_whole": lambda x: not x.dtype.is_float or pointwise(Prim.FLOOR, x).equals(x),
     "reshape": lambda x, shape: x.reshape(shape),
     "given": lambda x: x is not None,
     "axes_from": axes_from,

@@ -43,7 +43,7 @@ def check(
         from opplanner.search import checking
 
         announce("Reading the graph")
-        report = checking.check(source.load(), progress=announce)
+        report = checking.check(source.load(), announce)
     with undone_on_failure() as remember:
         if witness_dir:
             report = _with_witnesses(report, witness_dir, remember)

@@ -10,7 +10,7 @@ from opplanner.errors import Error, did_you_mean
 
 if TYPE_CHECKING:
     from opplanner.ir import Array
-    from opplanner.ops.graph import Graph
+    from opplanner.ops.node_graph import NodeGraph
 
 
 def one_of(flag: str, choices: tuple[str, ...], help: str) -> Any:
@@ -69,7 +69,7 @@ def load_operators(paths: list[Path] | None) -> None:
 
 
 def read_inputs(
-    graph: "Graph", inputs: Path | None, input: list[str] | None, reader: Any = None
+    graph: "NodeGraph", inputs: Path | None, input: list[str] | None, reader: Any = None
 ) -> "dict[str, Array]":
     """What `--inputs` and `--input` name; the second wins. `reader` stands in for `formats.tensors`."""
     from opplanner.formats import tensors

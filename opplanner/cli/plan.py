@@ -27,16 +27,18 @@ def plan(
     if output and output.suffix.lower() != ".opplan":
         raise Error("bad-usage", f"{output} is not named like a plan.", "Use a name that ends in .opplan.")
     with phases() as announce:
-        from opplanner.planner.plan import plan
+        from opplanner.planner.runner import runner_for
         from opplanner.report.steps import render
 
         announce("Reading the graph")
         graph = source.load()
         announce("Planning")
-        planned = plan(graph, backend="reference")  # the same steps, and nothing to compile
+        planned = runner_for(graph, backend="reference")  # the same steps, and nothing to compile
         text = render(planned)
     with undone_on_failure() as remember:
         if output:
+            from opplanner.formats.plan_file import save_plan
+
             remember(output)
-            planned.save(output)
+            save_plan(graph, graph.spec, output)
         emit(text)

@@ -37,14 +37,14 @@ def run(
     """
     with phases() as announce:
         from opplanner.formats.tensors import check_writable, write_tensors
-        from opplanner.planner.plan import plan
+        from opplanner.planner.runner import runner_for
 
         announce("Reading the graph")
         graph = source.load()
         if output:
             check_writable(output, graph.outputs)
         announce("Planning")
-        planned = plan(graph, backend=backend, threads=threads, cpu=cpu, checked=not unchecked)
+        planned = runner_for(graph, backend=backend, threads=threads, cpu=cpu, checked=not unchecked)
     if (split, chunk, scheduler) != (None, None, None):
         run_split(planned, inputs, input, output, split, chunk, scheduler)
         return

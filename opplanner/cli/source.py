@@ -12,7 +12,7 @@ from opplanner.cli.flags import Operators, load_operators, one_of, split_pair
 from opplanner.errors import Error
 
 if TYPE_CHECKING:
-    from opplanner.ops.graph import Graph
+    from opplanner.ops.node_graph import NodeGraph
 
 Several = list[str] | None
 
@@ -54,7 +54,7 @@ class Source:
     ] = None
     operators: Operators = None
 
-    def load(self) -> "Graph":
+    def load(self) -> "NodeGraph":
         """The graph, with its own spec overridden by `--spec` and then by the flags."""
         from opplanner.claims.spec import Spec
         from opplanner.formats.loading import load
@@ -91,7 +91,7 @@ def _intervals(flag: str, texts: Sequence[str]) -> dict[str, str]:
     return {name.strip(): re.sub(r"^\s*\[(.*),(.*)\]\s*$", r"\1 .. \2", ends) for name, ends in pairs}
 
 
-def _refuse_swapped(graph: "Graph") -> None:
+def _refuse_swapped(graph: "NodeGraph") -> None:
     from opplanner.ops.lowering import size_names
 
     sizes, inputs = set(size_names(graph)), set(graph.inputs)

@@ -10,7 +10,7 @@ from opplanner.cli.streams import progress_bar
 from opplanner.errors import Error
 
 if TYPE_CHECKING:
-    from opplanner.planner.plan import Plan
+    from opplanner.planner.runner import Runner
 
 Dim = Annotated[
     str | None,
@@ -26,7 +26,7 @@ Scheduler = Annotated[
 
 
 def run_split(
-    plan: "Plan",
+    plan: "Runner",
     inputs: Path | None,
     input: list[str] | None,
     output: Path | None,

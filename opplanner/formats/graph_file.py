@@ -20,15 +20,15 @@ from opplanner.formats.submodel import Submodel
 from opplanner.formats.tensors import read_tensor, read_tensors, tensor_suffix, write_tensors
 from opplanner.formats.writing import write_document
 from opplanner.ir import Array
-from opplanner.ops.graph import Graph
 from opplanner.ops.lowering import size_names
+from opplanner.ops.node_graph import NodeGraph
 from opplanner.ops.nodes import Constant, Input, Node
 from opplanner.ops.operator import OPERATORS, Operator
 
 SUFFIXES = (".yaml", ".yml", ".json")
 
 
-def read_graph(path: str | os.PathLike[str]) -> Graph:
+def read_graph(path: str | os.PathLike[str]) -> NodeGraph:
     folder = Path(path).parent
     tensors_in = cache(read_tensors)
 
@@ -43,7 +43,7 @@ def read_graph(path: str | os.PathLike[str]) -> Graph:
     return graph_of(read_document(path, "bad-graph"), fetch, folder)
 
 
-def save_graph(graph: Graph, path: str | os.PathLike[str]) -> None:
+def save_graph(graph: NodeGraph, path: str | os.PathLike[str]) -> None:
     """Constants that are not spelled out go beside the file, in one that adds `.safetensors` to its name."""
     if Path(path).suffix.lower() not in SUFFIXES:
         raise Error("unsupported-file", f"A graph cannot be saved as {path}.", "End it in .yaml or .json.")
@@ -54,21 +54,21 @@ def save_graph(graph: Graph, path: str | os.PathLike[str]) -> None:
     write_document(path, data)
 
 
-def graph_of(document: Document, fetch: Callable[[str, str], Array], folder: Path | None) -> Graph:
+def graph_of(document: Document, fetch: Callable[[str, str], Array], folder: Path | None) -> NodeGraph:
     """`fetch` gives a tensor by file and name. Without a `folder`, no node may be an ONNX file."""
     document.check_format(FORMAT)
     file = _validated(document)
-    graph = Graph(Path(document.path).stem if file.name is None else file.name)
+    graph = NodeGraph(Path(document.path).stem if file.name is None else file.name)
     for (name, x), place in zip(file.inputs.items(), document.places("inputs"), strict=True):
-        graph._add(Input(name, x.dtype, tuple(x.shape), x.range, x.scale, x.finite, place))
+        graph.add(Input(name, x.dtype, tuple(x.shape), x.range, x.scale, x.finite, place))
     for (name, constant), place in zip(file.constants.items(), document.places("constants"), strict=True):
         with _at(place):
-            graph._add(Constant(name, array_of(name, constant, fetch), constant.scale))
+            graph.add(Constant(name, array_of(name, constant, fetch), constant.scale))
     submodels = []
     for (name, entry), place in zip(file.nodes.items(), document.places("nodes"), strict=True):
         with _at(place, name):
             if entry.onnx is None:
-                graph._add(_node(name, entry, place, document))
+                graph.add(_node(name, entry, place, document))
             elif folder is None:
                 raise Error("bad-graph", "A saved plan refers to another file.", "Save the plan again.")
             else:
@@ -91,7 +91,7 @@ def graph_of(document: Document, fetch: Callable[[str, str], Array], folder: Pat
     return graph
 
 
-def graph_data(graph: Graph, spec: Spec, side_file: str) -> tuple[dict[str, Any], dict[str, Array]]:
+def graph_data(graph: NodeGraph, spec: Spec, side_file: str) -> tuple[dict[str, Any], dict[str, Array]]:
     """What a graph file holds, and the tensors that it expects in `side_file`."""
     constants, arrays = {}, {}
     for name, constant in graph.constants.items():
@@ -179,13 +179,13 @@ def _in_order(operator: Operator, given: Mapping[str, str]) -> list[str]:
     return [given.get(name, "") for name in names]
 
 
-def _add_outputs(graph: Graph, outputs: Sequence[str] | Mapping[str, str], document: Document) -> None:
+def _add_outputs(graph: NodeGraph, outputs: Sequence[str] | Mapping[str, str], document: Document) -> None:
     pairs = outputs.items() if isinstance(outputs, Mapping) else zip(outputs, outputs, strict=True)
     for index, (name, value) in enumerate(pairs):
-        if value not in graph._values:
+        if value not in graph.values:
             message = f"No input, constant or node gives the value {value!r}."
-            error = Error("dangling-value", message, did_you_mean(value, sorted(graph._values)))
-        elif not name or name in graph.outputs or (name != value and name in graph._values):
+            error = Error("dangling-value", message, did_you_mean(value, sorted(graph.values)))
+        elif not name or name in graph.outputs or (name != value and name in graph.values):
             error = Error("duplicate-name", f"The name {name!r} is taken.", "Give the output another name.")
         else:
             graph.outputs[name] = value

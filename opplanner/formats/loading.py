@@ -5,12 +5,12 @@ from pathlib import Path
 
 from opplanner.claims.file_errors import file_errors
 from opplanner.errors import Error
-from opplanner.ops.graph import Graph
+from opplanner.ops.node_graph import NodeGraph
 
 PLAN_MAGIC = b"opplanner plan "
 
 
-def load(path: str | os.PathLike[str]) -> Graph:
+def load(path: str | os.PathLike[str]) -> NodeGraph:
     """The graph in an ONNX, YAML or JSON file or a saved plan, with the spec that the file carries."""
     if not isinstance(path, str | os.PathLike):
         raise Error("bad-usage", f"A {type(path).__name__} is no path.", "Give the path of a graph file.")

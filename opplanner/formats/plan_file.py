@@ -24,7 +24,7 @@ from opplanner.formats.loading import PLAN_MAGIC
 from opplanner.formats.tensors import from_safetensors, reading, to_safetensors
 from opplanner.formats.writing import json_text
 from opplanner.ir import Array
-from opplanner.ops.graph import Graph
+from opplanner.ops.node_graph import NodeGraph
 
 FORMAT = 1
 
@@ -44,7 +44,7 @@ class _Header(Model):
     weights: _Part
 
 
-def save_plan(graph: Graph, spec: Spec, path: str | os.PathLike[str]) -> None:
+def save_plan(graph: NodeGraph, spec: Spec, path: str | os.PathLike[str]) -> None:
     data, arrays = graph_data(graph, spec, _WEIGHTS)
     parts = {"graph": json_text(data).encode(), "weights": to_safetensors(arrays)}
     described = {name: {"bytes": len(part), "sha256": _sha256(part)} for name, part in parts.items()}
@@ -54,7 +54,7 @@ def save_plan(graph: Graph, spec: Spec, path: str | os.PathLike[str]) -> None:
         file.writelines([lines, f"{_sha256(lines)}\n".encode(), *parts.values()])
 
 
-def read_plan(path: str | os.PathLike[str]) -> Graph:
+def read_plan(path: str | os.PathLike[str]) -> NodeGraph:
     """The graph, with the spec that it was planned under. It has yet to be checked."""
     with file_errors(path), open(path, "rb") as file:
         header = _read_header(file, path)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from opplanner.errors import Error, did_you_mean
 from opplanner.ir import Builder
-from opplanner.ops.graph import Graph
+from opplanner.ops.node_graph import NodeGraph
 from opplanner.ops.nodes import Node
 from opplanner.ops.operator import find_operator
 from opplanner.shapes import show_shape
@@ -28,7 +28,7 @@ class Submodel:
         default = name if len(self.model.outputs) == 1 else None
         self.results = {key: given.get(key, default or f"{name}/{key}") for key in self.model.outputs}
 
-    def add_to(self, graph: Graph) -> None:
+    def add_to(self, graph: NodeGraph) -> None:
         names = {"": "", **self.feeds}
         for key, value in self.model.outputs.items():
             names.setdefault(value, self.results[key])
@@ -37,30 +37,30 @@ class Submodel:
             return names.get(value, f"{self.name}/{value}")
 
         for constant in self.model.constants.values():
-            graph._add(replace(constant, name=renamed(constant.name)))
+            graph.add(replace(constant, name=renamed(constant.name)))
         for node in self.model.nodes.values():
             inputs, outputs = (tuple(map(renamed, values)) for values in (node.inputs, node.outputs))
             name = f"{self.name}/{node.name}"
-            graph._add(replace(node, name=name, inputs=inputs, outputs=outputs, place=self.place))
+            graph.add(replace(node, name=name, inputs=inputs, outputs=outputs, place=self.place))
         for key, value in self.model.outputs.items():
             if (result := self.results[key]) != renamed(value):
-                graph._add(
+                graph.add(
                     Node(result, find_operator("identity"), (renamed(value),), (result,), {}, self.place)
                 )
 
-    def add_unbound_inputs(self, graph: Graph) -> None:
+    def add_unbound_inputs(self, graph: NodeGraph) -> None:
         """An unbound input reads the value of its own name, or else becomes an input of the graph."""
         for key, source in self.model.inputs.items():
-            if key not in self.bound and key not in graph._values:
-                graph._add(replace(source, place=self.place))
+            if key not in self.bound and key not in graph.values:
+                graph.add(replace(source, place=self.place))
 
-    def check_types(self, graph: Graph) -> None:
+    def check_types(self, graph: NodeGraph) -> None:
         """What feeds the model must have the dtype, rank and fixed sizes that it declares."""
         for value in self.feeds.values():
-            if value not in graph._values:
+            if value not in graph.values:
                 message = f"No input, constant or node gives the value {value!r}."
-                raise Error("dangling-value", message, did_you_mean(value, sorted(graph._values)))
-        values = graph._expanded(Builder(), self.feeds.values()).values
+                raise Error("dangling-value", message, did_you_mean(value, sorted(graph.values)))
+        values = graph.expanded(Builder(), self.feeds.values()).values
         for key, source in self.model.inputs.items():
             if (x := values.get(self.feeds[key])) is None:
                 continue

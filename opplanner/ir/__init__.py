@@ -3,9 +3,23 @@
 from opplanner.ir.builder import Builder, NeedsValue, Resolver
 from opplanner.ir.dtypes import Array, DType
 from opplanner.ir.hazards import Hazard, faults_of, hazards_of
+from opplanner.ir.known import as_ints, as_sizes, bounds_of, known_value, needed_value, size_tensor
 from opplanner.ir.primitives import Prim, Var
 from opplanner.ir.program import Check, NodeTrace, Program, Property, Range, Role
-from opplanner.ir.tensor import Tensor, concat, where
+from opplanner.ir.tensor import (
+    Tensor,
+    accumulator,
+    builder_of,
+    concat,
+    declared_scale,
+    gathered,
+    pointwise,
+    reduce_along,
+    sliced,
+    var_of,
+    where,
+    windowed,
+)
 
 __all__ = [
     "Array",
@@ -23,8 +37,23 @@ __all__ = [
     "Role",
     "Tensor",
     "Var",
+    "accumulator",
+    "as_ints",
+    "as_sizes",
+    "bounds_of",
+    "builder_of",
     "concat",
+    "declared_scale",
     "faults_of",
+    "gathered",
     "hazards_of",
+    "known_value",
+    "needed_value",
+    "pointwise",
+    "reduce_along",
+    "size_tensor",
+    "sliced",
+    "var_of",
     "where",
+    "windowed",
 ]

@@ -10,10 +10,9 @@ import numpy as np
 
 from opplanner.errors import Error
 from opplanner.ir.broadcasting import common_shape, require_stretch
-from opplanner.ir.builder import Builder, NeedsValue
-from opplanner.ir.dtypes import Array, DType
+from opplanner.ir.builder import Builder
+from opplanner.ir.dtypes import DType
 from opplanner.ir.primitives import COMPARISONS, Prim, Var
-from opplanner.ir.program import Check, Role
 from opplanner.shapes import Shape, Size, Sym, element_count, show_shape
 
 Operand: TypeAlias = "Tensor | float | Sym"
@@ -22,31 +21,33 @@ Operand: TypeAlias = "Tensor | float | Sym"
 
 @dataclass(frozen=True, eq=False)
 class Tensor:
-    builder: Builder
-    var: Var
-    declared_scale: int | None = None  # set on an operator's inputs, and by `with_scale` on its results
+    """Its members are public. What only this package may do with a tensor is a function beside it."""
+
+    _builder: Builder
+    _var: Var
+    _scale: int | None = None  # set on an operator's inputs, and by `with_scale` on its results
 
     __array_ufunc__ = None
 
     @property
     def dtype(self) -> DType:
-        return self.var.dtype
+        return self._var.dtype
 
     @property
     def shape(self) -> Shape:
-        return self.var.shape
+        return self._var.shape
 
     @property
     def rank(self) -> int:
-        return len(self.var.shape)
+        return len(self._var.shape)
 
     @property
     def scale(self) -> int:
         """Real value = stored / scale."""
-        return self.declared_scale or 1
+        return self._scale or 1
 
     def with_scale(self, scale: int) -> Tensor:
-        return replace(self, declared_scale=scale)
+        return replace(self, _scale=scale)
 
     def __bool__(self) -> bool:
         message = "A tensor has no truth value while an operator is being defined."
@@ -58,7 +59,7 @@ class Tensor:
         """A number, size or array as a tensor of `dtype`, by default this tensor's."""
         dtype = dtype or self.dtype
         if isinstance(value, Sym):
-            return Tensor(self.builder, self.builder.sizes(np.array(value, object))).cast(dtype)
+            return Tensor(self._builder, self._builder.sizes(np.array(value, object))).cast(dtype)
         if (
             not dtype.is_float
             and isinstance(value, int | float)
@@ -68,89 +69,45 @@ class Tensor:
                 "type-mismatch", f"{value} is not a value of {dtype}.", "Use a wider dtype or a float."
             )
         with np.errstate(over="ignore"):
-            return Tensor(self.builder, self.builder.constant(np.asarray(value, dtype.numpy)))
-
-    def sizes(self, sizes: Iterable[Size]) -> Tensor:
-        """A 1-D i64 tensor of sizes."""
-        return Tensor(self.builder, self.builder.sizes(np.array([*sizes], object)))
+            return Tensor(self._builder, self._builder.constant(np.asarray(value, dtype.numpy)))
 
     def iota(self, shape: Shape, axis: int = 0) -> Tensor:
         """An i64 tensor of `shape` that holds each element's index along `axis`."""
-        line = Tensor(self.builder, self.builder.emit(Prim.IOTA, (), DType.I64, (shape[axis],)))
+        line = Tensor(self._builder, self._builder.emit(Prim.IOTA, (), DType.I64, (shape[axis],)))
         return line.reshape(
             [size if i == axis % len(shape) else 1 for i, size in enumerate(shape)]
         ).broadcast(shape)
 
-    # What is known before the run.
-
-    def known(self) -> Array | None:
-        """The value, where it is the same in every run."""
-        return self.builder.known(self.var)
-
-    def as_sizes(self, purpose: str) -> list[Size]:
-        """The elements, as sizes that decide a shape. Where only a run can tell, the node waits for it."""
-        if not self.dtype.is_integer:
-            raise Error(
-                "type-mismatch", f"{purpose} must be integers, not {self.dtype}.", "Cast them to i64."
-            )
-        return list(self.builder.needed(self.var, purpose).flat)
-
-    def as_ints(self, purpose: str) -> list[int]:
-        """Like `as_sizes`, for what cannot be symbolic, such as axes."""
-        sizes = self.as_sizes(purpose)
-        if any(isinstance(size, Sym) for size in sizes):
-            raise NeedsValue(purpose)
-        return [size for size in sizes if isinstance(size, int)]
-
-    def require(self, code: str, message: str, fix: str, subject: Tensor | None = None) -> None:
-        """Make this bool tensor a requirement of the current node."""
-        check = Check(
-            Role.REQUIREMENT,
-            code,
-            self.builder.node,
-            self.var,
-            message,
-            fix,
-            None if subject is None else subject.var,
-        )
-        self.builder.checks.append(check)
-
     # Pointwise.
 
-    def apply(self, prim: Prim, *others: Operand) -> Tensor:
-        """Any pointwise primitive but CAST and SELECT, with broadcasting."""
-        operands = aligned(self, *others)
-        dtype = DType.BOOL if prim in COMPARISONS or prim is Prim.IS_NAN else self.dtype
-        return operands[0]._emit(prim, operands[0].shape, *operands[1:], dtype=dtype)
-
     def cast(self, dtype: DType) -> Tensor:
-        var = self.var
+        var = self._var
         if dtype is var.dtype:
-            return Tensor(self.builder, var)
+            return Tensor(self._builder, var)
         if var.prim is Prim.CAST and dtype is var.operands[0].dtype and var.dtype.holds(dtype):
-            return Tensor(self.builder, var.operands[0])
+            return Tensor(self._builder, var.operands[0])
         if (dtype.is_half or var.dtype.is_half) and DType.F32 not in (dtype, var.dtype):
             return self.cast(DType.F32).cast(dtype)
         return self._emit(Prim.CAST, self.shape, dtype=dtype)
 
     def __add__(self, other: Operand) -> Tensor:
-        return self.apply(Prim.ADD, other)
+        return pointwise(Prim.ADD, self, other)
 
     def __sub__(self, other: Operand) -> Tensor:
-        return self.apply(Prim.SUB, other)
+        return pointwise(Prim.SUB, self, other)
 
     def __mul__(self, other: Operand) -> Tensor:
-        return self.apply(Prim.MUL, other)
+        return pointwise(Prim.MUL, self, other)
 
     def __truediv__(self, other: Operand) -> Tensor:
         """Integers truncate."""
-        return self.apply(Prim.DIV, other)
+        return pointwise(Prim.DIV, self, other)
 
     def __floordiv__(self, other: Operand) -> Tensor:
-        return self.apply(Prim.FLOOR_DIV, other)
+        return pointwise(Prim.FLOOR_DIV, self, other)
 
     def __mod__(self, other: Operand) -> Tensor:
-        return self.apply(Prim.FLOOR_MOD, other)
+        return pointwise(Prim.FLOOR_MOD, self, other)
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -162,34 +119,34 @@ class Tensor:
         return self.constant(other) / self
 
     def __neg__(self) -> Tensor:
-        return self.apply(Prim.NEG)
+        return pointwise(Prim.NEG, self)
 
     def __abs__(self) -> Tensor:
-        return self.apply(Prim.ABS)
+        return pointwise(Prim.ABS, self)
 
     def __and__(self, other: Operand) -> Tensor:
-        return self.apply(Prim.AND, other)
+        return pointwise(Prim.AND, self, other)
 
     def __or__(self, other: Operand) -> Tensor:
-        return self.apply(Prim.OR, other)
+        return pointwise(Prim.OR, self, other)
 
     def __xor__(self, other: Operand) -> Tensor:
-        return self.apply(Prim.XOR, other)
+        return pointwise(Prim.XOR, self, other)
 
     def __invert__(self) -> Tensor:
-        return self.apply(Prim.NOT)
+        return pointwise(Prim.NOT, self)
 
     def __lshift__(self, other: Operand) -> Tensor:
-        return self.apply(Prim.SHIFT_LEFT, other)
+        return pointwise(Prim.SHIFT_LEFT, self, other)
 
     def __rshift__(self, other: Operand) -> Tensor:
-        return self.apply(Prim.SHIFT_RIGHT, other)
+        return pointwise(Prim.SHIFT_RIGHT, self, other)
 
     def __lt__(self, other: Operand) -> Tensor:
-        return self.apply(Prim.LT, other)
+        return pointwise(Prim.LT, self, other)
 
     def __le__(self, other: Operand) -> Tensor:
-        return self.apply(Prim.LE, other)
+        return pointwise(Prim.LE, self, other)
 
     def __gt__(self, other: Operand) -> Tensor:
         return self._beside(other) < self
@@ -198,34 +155,34 @@ class Tensor:
         return self._beside(other) <= self
 
     def equals(self, other: Operand) -> Tensor:
-        return self.apply(Prim.EQ, other)
+        return pointwise(Prim.EQ, self, other)
 
     def minimum(self, other: Operand) -> Tensor:
-        return self.apply(Prim.MIN, other)
+        return pointwise(Prim.MIN, self, other)
 
     def maximum(self, other: Operand) -> Tensor:
-        return self.apply(Prim.MAX, other)
+        return pointwise(Prim.MAX, self, other)
 
     def is_nan(self) -> Tensor:
-        return self.apply(Prim.IS_NAN)
+        return pointwise(Prim.IS_NAN, self)
 
     def sqrt(self) -> Tensor:
-        return self.apply(Prim.SQRT)
+        return pointwise(Prim.SQRT, self)
 
     def exp(self) -> Tensor:
-        return self.apply(Prim.EXP)
+        return pointwise(Prim.EXP, self)
 
     def log(self) -> Tensor:
-        return self.apply(Prim.LOG)
+        return pointwise(Prim.LOG, self)
 
     def tanh(self) -> Tensor:
-        return self.apply(Prim.TANH)
+        return pointwise(Prim.TANH, self)
 
     def erf(self) -> Tensor:
-        return self.apply(Prim.ERF)
+        return pointwise(Prim.ERF, self)
 
     def sigmoid(self) -> Tensor:
-        return self.apply(Prim.SIGMOID)
+        return pointwise(Prim.SIGMOID, self)
 
     # Along axes. None means all axes, and reduced axes stay with size 1.
 
@@ -250,44 +207,23 @@ class Tensor:
         """How many elements a reduction along `axes` takes in."""
         return element_count(self.shape[axis] for axis in self.axes(axes))
 
-    def reduce(self, prim: Prim, axes: int | Iterable[int] | None = None) -> Tensor:
-        """Several axes are reduced as one, in row-major order."""
-        reduced = self.axes(axes)
-        shape = tuple(1 if axis in reduced else size for axis, size in enumerate(self.shape))
-        if len(reduced) == 1:
-            return self._emit(prim, shape, axis=reduced[0])
-        kept = [axis for axis in range(self.rank) if axis not in reduced]
-        before = [axis for axis in kept if not reduced or axis < reduced[-1]]
-        after = kept[len(before) :]
-        merged = [*(self.shape[a] for a in before), self.count(reduced), *(self.shape[a] for a in after)]
-        return (
-            self.transpose([*before, *reduced, *after])
-            .reshape(merged)
-            .reduce(prim, len(before))
-            .reshape(shape)
-        )
-
-    def accumulator(self) -> Tensor:
-        """Floats as f64, in which they are summed."""
-        return self.cast(DType.F64) if self.dtype.is_float else self
-
     def sum(self, axes: int | Iterable[int] | None = None) -> Tensor:
-        return self.accumulator().reduce(Prim.REDUCE_SUM, axes).cast(self.dtype)
+        return reduce_along(Prim.REDUCE_SUM, accumulator(self), axes).cast(self.dtype)
 
     def mean(self, axes: int | Iterable[int] | None = None) -> Tensor:
         """Floats are divided in f64 and rounded once; integers truncate. The mean of nothing is 0."""
         axes = self.axes(axes)
-        total = self.accumulator().reduce(Prim.REDUCE_SUM, axes)
-        return (total / self.builder.bounds.maximum(self.count(axes), 1)).cast(self.dtype)
+        total = reduce_along(Prim.REDUCE_SUM, accumulator(self), axes)
+        return (total / self._builder.bounds.maximum(self.count(axes), 1)).cast(self.dtype)
 
     def max(self, axes: int | Iterable[int] | None = None) -> Tensor:
-        return self.reduce(Prim.REDUCE_MAX, axes)
+        return reduce_along(Prim.REDUCE_MAX, self, axes)
 
     def min(self, axes: int | Iterable[int] | None = None) -> Tensor:
-        return self.reduce(Prim.REDUCE_MIN, axes)
+        return reduce_along(Prim.REDUCE_MIN, self, axes)
 
     def cumsum(self, axis: int) -> Tensor:
-        return self.accumulator()._emit(Prim.CUMSUM, self.shape, axis=self.axis(axis)).cast(self.dtype)
+        return accumulator(self)._emit(Prim.CUMSUM, self.shape, axis=self.axis(axis)).cast(self.dtype)
 
     def __matmul__(self, other: Tensor) -> Tensor:
         """As `numpy.matmul`."""
@@ -304,10 +240,10 @@ class Tensor:
             return (self @ other.unsqueeze([1])).squeeze([-1])
         if self.rank == 1:
             return (self.unsqueeze([0]) @ other).squeeze([-2])
-        self.builder.require_equal(self.shape[-1], other.shape[-2], message, fix)
-        left, right = self, other.slice(-2, 0, self.shape[-1])
+        self._builder.require_equal(self.shape[-1], other.shape[-2], message, fix)
+        left, right = self, sliced(other, -2, 0, self.shape[-1])
         if right.rank > 2:
-            batch = common_shape(self.builder, [left.shape[:-2], right.shape[:-2]])
+            batch = common_shape(self._builder, [left.shape[:-2], right.shape[:-2]])
             left, right = (x.broadcast(batch + x.shape[-2:]) for x in (left, right))
         return left._emit(Prim.MATMUL, (*left.shape[:-1], right.shape[-1]), right)
 
@@ -317,7 +253,7 @@ class Tensor:
         shape = tuple(shape)
         if (before := element_count(self.shape)) != (after := element_count(shape)):
             message = f"Shapes {show_shape(self.shape)} and {show_shape(shape)} must hold as many elements"
-            self.builder.require_equal(before, after, message, "Correct the new shape, or narrow the sizes.")
+            self._builder.require_equal(before, after, message, "Correct the new shape, or narrow the sizes.")
         source = self._before(Prim.RESHAPE)
         return source if shape == source.shape else source._emit(Prim.RESHAPE, shape)
 
@@ -336,7 +272,7 @@ class Tensor:
         dropped = self.axes(axes)
         for axis in dropped:
             message = f"Axis {axis} of {show_shape(self.shape)} must have size 1"
-            self.builder.require_equal(self.shape[axis], 1, message, "Drop only axes of size 1.")
+            self._builder.require_equal(self.shape[axis], 1, message, "Drop only axes of size 1.")
         return self.reshape(size for axis, size in enumerate(self.shape) if axis not in dropped)
 
     def transpose(self, perm: Iterable[int]) -> Tensor:
@@ -344,8 +280,8 @@ class Tensor:
         if sorted(perm) != list(range(self.rank)):
             message = f"{list(perm)} does not order the axes of {show_shape(self.shape)}."
             raise Error("axis-out-of-range", message, "Name each axis once.")
-        if self.var.prim is Prim.TRANSPOSE:
-            perm = tuple(self.var.perm[axis] for axis in perm)
+        if self._var.prim is Prim.TRANSPOSE:
+            perm = tuple(self._var.perm[axis] for axis in perm)
         source = self._before(Prim.TRANSPOSE)
         if perm == tuple(range(self.rank)):
             return source
@@ -359,7 +295,7 @@ class Tensor:
     def broadcast(self, shape: Iterable[Size]) -> Tensor:
         shape = tuple(shape)
         if shape == self.shape:
-            return Tensor(self.builder, self.var)
+            return Tensor(self._builder, self._var)
         if len(shape) < self.rank:
             message = f"Shape {show_shape(self.shape)} does not broadcast to {show_shape(shape)}."
             raise Error("shape-mismatch", message, "Drop its leading axes.")
@@ -367,63 +303,102 @@ class Tensor:
         for axis, target in enumerate(shape):
             if (size := x.shape[axis]) in (1, target):
                 continue
-            if require_stretch(self.builder, size, target, [self.shape, shape]):
+            if require_stretch(self._builder, size, target, [self.shape, shape]):
                 x = x.take(x.iota((target,)).minimum(size - 1), axis)
             else:
-                x = x.slice(axis, 0, target)
+                x = sliced(x, axis, 0, target)
         return x if x.shape == shape else x._before(Prim.BROADCAST)._emit(Prim.BROADCAST, shape)
-
-    def slice(self, axis: int, start: Size, size: Size, step: int = 1) -> Tensor:
-        """`size` elements from `start`. The caller must have made sure that they exist."""
-        axis = self.axis(axis)
-        if (start, size, step) == (0, self.shape[axis], 1):
-            return Tensor(self.builder, self.var)
-        return self._emit(Prim.SLICE, self._resized(axis, size), axis=axis, start=start, step=step)
-
-    def window(self, axis: int, count: Size, width: int, step: int = 1, dilation: int = 1) -> Tensor:
-        """`count` sliding windows, on a new last axis. The caller must have made sure that they fit."""
-        axis = self.axis(axis)
-        return self._emit(
-            Prim.WINDOW, (*self._resized(axis, count), width), axis=axis, step=step, dilation=dilation
-        )
-
-    def gather(self, *indices: Tensor) -> Tensor:
-        """`self[*indices]`, as NumPy has it."""
-        if len(indices) > self.rank or not all(index.dtype.is_integer for index in indices):
-            message = f"Shape {show_shape(self.shape)} takes at most {self.rank} indices, all integers."
-            raise Error("type-mismatch", message, "Cast the indices to i64, and give one for each axis.")
-        positions = aligned(*(index.cast(DType.I64) for index in indices))
-        return self._emit(Prim.GATHER, positions[0].shape + self.shape[len(indices) :], *positions)
 
     def take(self, index: Tensor, axis: int) -> Tensor:
         """As `numpy.take`."""
         axis = self.axis(axis)
-        taken = self.move_axis(axis, 0).gather(index)
+        taken = gathered(self.move_axis(axis, 0), index)
         middle = index.rank + axis
         return taken.transpose([*range(index.rank, middle), *range(index.rank), *range(middle, taken.rank)])
 
     def _emit(
         self, prim: Prim, shape: Shape, *others: Tensor, dtype: DType | None = None, **fields: Any
     ) -> Tensor:
-        operands = (self.var, *(other.var for other in others))
-        return Tensor(self.builder, self.builder.emit(prim, operands, dtype or self.dtype, shape, **fields))
+        operands = (self._var, *(other._var for other in others))
+        return Tensor(self._builder, self._builder.emit(prim, operands, dtype or self.dtype, shape, **fields))
 
     def _beside(self, other: Operand) -> Tensor:
         return other if isinstance(other, Tensor) else self.constant(other)
 
     def _before(self, view: Prim) -> Tensor:
         """Two views of one kind in a row become one."""
-        return Tensor(self.builder, self.var.operands[0] if self.var.prim is view else self.var)
+        return Tensor(self._builder, self._var.operands[0] if self._var.prim is view else self._var)
 
     def _resized(self, axis: int, size: Size) -> Shape:
         return (*self.shape[:axis], size, *self.shape[axis + 1 :])
+
+
+def var_of(x: Tensor) -> Var:
+    return x._var
+
+
+def builder_of(x: Tensor) -> Builder:
+    return x._builder
+
+
+def declared_scale(x: Tensor) -> int | None:
+    return x._scale
+
+
+def pointwise(prim: Prim, x: Tensor, *others: Operand) -> Tensor:
+    """Any pointwise primitive but CAST and SELECT, with broadcasting."""
+    first, *rest = aligned(x, *others)
+    dtype = DType.BOOL if prim in COMPARISONS or prim is Prim.IS_NAN else x.dtype
+    return first._emit(prim, first.shape, *rest, dtype=dtype)
+
+
+def reduce_along(prim: Prim, x: Tensor, axes: int | Iterable[int] | None = None) -> Tensor:
+    """Several axes are reduced as one, in row-major order."""
+    reduced = x.axes(axes)
+    shape = tuple(1 if axis in reduced else size for axis, size in enumerate(x.shape))
+    if len(reduced) == 1:
+        return x._emit(prim, shape, axis=reduced[0])
+    kept = [axis for axis in range(x.rank) if axis not in reduced]
+    before = [axis for axis in kept if not reduced or axis < reduced[-1]]
+    after = kept[len(before) :]
+    merged = [*(x.shape[a] for a in before), x.count(reduced), *(x.shape[a] for a in after)]
+    rows = x.transpose([*before, *reduced, *after]).reshape(merged)
+    return reduce_along(prim, rows, len(before)).reshape(shape)
+
+
+def accumulator(x: Tensor) -> Tensor:
+    """Floats as f64, in which they are summed."""
+    return x.cast(DType.F64) if x.dtype.is_float else x
+
+
+def sliced(x: Tensor, axis: int, start: Size, size: Size, step: int = 1) -> Tensor:
+    """`size` elements from `start`. The caller must have made sure that they exist."""
+    axis = x.axis(axis)
+    if (start, size, step) == (0, x.shape[axis], 1):
+        return Tensor(x._builder, x._var)
+    return x._emit(Prim.SLICE, x._resized(axis, size), axis=axis, start=start, step=step)
+
+
+def windowed(x: Tensor, axis: int, count: Size, width: int, step: int = 1, dilation: int = 1) -> Tensor:
+    """`count` sliding windows, on a new last axis. The caller must have made sure that they fit."""
+    axis = x.axis(axis)
+    return x._emit(Prim.WINDOW, (*x._resized(axis, count), width), axis=axis, step=step, dilation=dilation)
+
+
+def gathered(x: Tensor, *indices: Tensor) -> Tensor:
+    """`x[*indices]`, as NumPy has it."""
+    if len(indices) > x.rank or not all(index.dtype.is_integer for index in indices):
+        message = f"Shape {show_shape(x.shape)} takes at most {x.rank} indices, all integers."
+        raise Error("type-mismatch", message, "Cast the indices to i64, and give one for each axis.")
+    positions = aligned(*(index.cast(DType.I64) for index in indices))
+    return x._emit(Prim.GATHER, positions[0].shape + x.shape[len(indices) :], *positions)
 
 
 def aligned(first: Tensor, *others: Operand) -> list[Tensor]:
     """Operands of one dtype, broadcast to one shape."""
     tensors = [first, *map(first._beside, others)]
     _require_one_dtype(tensors)
-    shape = common_shape(first.builder, [x.shape for x in tensors])
+    shape = common_shape(first._builder, [x.shape for x in tensors])
     return [x.broadcast(shape) for x in tensors]
 
 
@@ -435,7 +410,7 @@ def where(condition: Tensor, a: Operand, b: Operand) -> Tensor:
         raise Error("type-mismatch", message, "Make the condition by a comparison, or cast it to bool.")
     tensors = [condition, like._beside(a), like._beside(b)]
     _require_one_dtype(tensors[1:])
-    shape = common_shape(like.builder, [x.shape for x in tensors])
+    shape = common_shape(like._builder, [x.shape for x in tensors])
     chooser, *branches = (x.broadcast(shape) for x in tensors)
     return chooser._emit(Prim.SELECT, shape, *branches, dtype=like.dtype)
 
@@ -450,18 +425,18 @@ def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
     )
     fitted = []
     for part in parts:
-        first.builder.require_equal(part.rank, first.rank, message, fix)
+        first._builder.require_equal(part.rank, first.rank, message, fix)
         for other, size in enumerate(first.shape):
             if other != axis:
-                first.builder.require_equal(part.shape[other], size, message, fix)
-                part = part.slice(other, 0, size)
+                first._builder.require_equal(part.shape[other], size, message, fix)
+                part = sliced(part, other, 0, size)
         fitted.append(part)
     head, *tail = [part for part in fitted if part.shape[axis] != 0] or fitted[:1]
     total = sum((part.shape[axis] for part in tail), head.shape[axis])
     return (
         head._emit(Prim.CONCAT, head._resized(axis, total), *tail, axis=axis)
         if tail
-        else Tensor(head.builder, head.var)
+        else Tensor(head._builder, head._var)
     )
 
 

@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from opplanner.ir import Array, DType, Hazard, Tensor, where
+from opplanner.ir import Array, DType, Hazard, Tensor, accumulator, builder_of, where
 from opplanner.ops import fixed_point_steps as fixed
 from opplanner.ops.operator import Sample, operator
 
@@ -138,7 +138,7 @@ def softmax(x: Tensor, axis: int = -1) -> Tensor:
     if not x.dtype.is_float:
         return fixed.softmax(x, axis)
     # A distance that overflows gives the weight 0, as the true one does.
-    with x.builder.excusing(Hazard.FLOAT_OVERFLOW):
+    with builder_of(x).excusing(Hazard.FLOAT_OVERFLOW):
         distance = x - x.max(axis)
     weight = distance.exp()
     return weight * (1 / weight.sum(axis))
@@ -149,7 +149,7 @@ def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
     distance = x - x.max(axis)
     weight, is_top = distance.exp(), distance.equals(0)
     # The top's weight of 1 stays out of the sum, so that a result near 0 (a small loss) keeps its digits.
-    others = where(is_top, weight - 1, weight).accumulator().sum(axis)
+    others = accumulator(where(is_top, weight - 1, weight)).sum(axis)
     ties = is_top.cast(DType.F64).sum(axis) - 1
     return distance - _log1p((others + ties).maximum(0)).cast(x.dtype)
 

@@ -4,7 +4,7 @@ import numpy as np
 from pydantic import PositiveInt
 
 from opplanner.arithmetic.axes import axes_from
-from opplanner.ir import Array, DType, Tensor
+from opplanner.ir import Array, DType, Tensor, builder_of
 from opplanner.ops.draws import bad, cases, good, reals
 from opplanner.ops.normalization import Epsilon, standardized
 from opplanner.ops.operator import operator
@@ -18,7 +18,7 @@ def _per_channel(x: Tensor, *parameters: Tensor) -> list[Tensor]:
     channels = x.shape[1] if x.rank > 1 else 1
     for parameter in parameters:
         message = f"Shape {show_shape(parameter.shape)} must match the channels of {show_shape(x.shape)}"
-        x.builder.require_equal(parameter.count(), channels, message, "Put the channels on axis 1.")
+        builder_of(x).require_equal(parameter.count(), channels, message, "Put the channels on axis 1.")
     return [
         (p.cast(x.dtype) if p.dtype.is_float else p).reshape([channels] + [1] * (x.rank - 2))
         for p in parameters
@@ -70,7 +70,7 @@ def group_norm(
     channels = x.shape[x.axis(1)]
     count = groups or channels
     message = f"The {channels} channels must make {count} equal groups"
-    x.builder.require_equal(channels % count, 0, message, "Choose a number of groups that divides them.")
+    builder_of(x).require_equal(channels % count, 0, message, "Choose a number of groups that divides them.")
     rows = x.reshape([x.shape[0], count, channels // count * x.count(range(2, x.rank))])
     gamma, beta = _per_channel(x, gamma, beta)
     return standardized(rows, [2], epsilon).value.reshape(x.shape) * gamma + beta

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import PositiveInt
 
 from opplanner.errors import Error
-from opplanner.ir import Array, DType, NeedsValue, Tensor, where
+from opplanner.ir import Array, DType, NeedsValue, Tensor, accumulator, builder_of, where
 from opplanner.ops.draws import bad, cases, good, integers, reals
 from opplanner.ops.linear import matrix_product
 from opplanner.ops.operator import operator
@@ -91,8 +91,8 @@ def conv(
     kernel = [width for width in widths if isinstance(width, int)]
     if len(kernel) < len(widths):
         raise NeedsValue("the size of the kernel")
-    x.builder.require_equal(x.shape[-1], depth * groups, message, fix)
-    x.builder.require_equal(outputs % groups, 0, message, fix)
+    builder_of(x).require_equal(x.shape[-1], depth * groups, message, fix)
+    builder_of(x).require_equal(outputs % groups, 0, message, fix)
     sweeps = sweeps_over(x, kernel, strides, dilations, pads, auto_pad)
     patches, taps = windows(x, sweeps, 0), math.prod(kernel)
     places = patches.shape[: x.rank - 1]
@@ -106,7 +106,7 @@ def conv(
         products = matrix_product(grouped.reshape([groups, rows, taps * depth]), filters)
         y = products.move_axis(0, 1).reshape([*places, outputs])
     if bias is not None:
-        x.builder.require_equal(bias.count(), outputs, message, fix)
+        builder_of(x).require_equal(bias.count(), outputs, message, fix)
         y = y + bias.reshape([outputs])
     return y.move_axis(-1, 1)
 
@@ -183,11 +183,11 @@ def _require_no_empty_window(x: Tensor, sweeps: Sequence[Sweep]) -> None:
     """Enough for a window without gaps to take in the edge beside whatever padding it covers."""
     message, fix = "No window may lie wholly in the padding", "Pad by less than the window spans."
     for size, sweep in zip(x.shape[1:-1], sweeps, strict=True):
-        x.builder.require(
+        builder_of(x).require(
             Compare(1, "<=", size), "empty-reduction", message, "Use an input that is not empty."
         )
         for pad in (sweep.before, sweep.after):
-            x.builder.require(
+            builder_of(x).require(
                 Compare(pad, "<=", (sweep.width - 1) * sweep.dilation), "empty-reduction", message, fix
             )
 
@@ -236,14 +236,14 @@ def average_pool(
     x = channels_last(x)
     sweeps = sweeps_over(x, kernel, strides, dilations, pads, auto_pad, ceil_mode)
     axes = _window_axes(x)
-    total = windows(x, sweeps, 0).accumulator().sum(axes)
+    total = accumulator(windows(x, sweeps, 0)).sum(axes)
     if count_pads:
         # ONNX's reference counts what hangs over the padding, and ONNX Runtime and torch do not.
         message = (
             "With the padding counted, the last window must not reach past it, for runtimes differ there"
         )
         for sweep in sweeps:
-            x.builder.require_equal(
+            builder_of(x).require_equal(
                 sweep.overhang, 0, message, "Turn off ceil_mode, or do not count the pads."
             )
     else:

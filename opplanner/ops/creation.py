@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from opplanner.errors import Error
-from opplanner.ir import DType, Prim, Tensor
+from opplanner.ir import DType, Prim, Tensor, as_ints, as_sizes, bounds_of, known_value, needed_value, var_of
 from opplanner.ir.folding import sizes_in
 from opplanner.ir.tensor import aligned
 from opplanner.ops.draws import bad, cases, good
@@ -20,7 +20,7 @@ from opplanner.shapes import Size
     floats="stored",
 )
 def fill(shape: Tensor, value: Tensor) -> Tensor:
-    return value.reshape(()).broadcast(shape.as_sizes("the shape"))
+    return value.reshape(()).broadcast(as_sizes(shape, "the shape"))
 
 
 @operator(
@@ -32,18 +32,14 @@ def fill(shape: Tensor, value: Tensor) -> Tensor:
 )
 def arange(start: Tensor, limit: Tensor, step: Tensor) -> Tensor:
     start, limit, step = aligned(*(x.reshape(()) for x in (start, limit, step)))
-    stride = (
-        step.builder.needed(step.var, "the step").item()
-        if step.dtype.is_float
-        else step.as_ints("the step")[0]
-    )
+    stride = needed_value(step, "the step").item() if step.dtype.is_float else as_ints(step, "the step")[0]
     if stride == 0:
         raise Error("division-by-zero", "The step of a range is 0.", "Give another step.")
     wide = DType.F64 if start.dtype.is_float else DType.I64
-    values = start.iota((start.builder.bounds.maximum(_count(start, limit, stride), 0),)).cast(wide)
+    values = start.iota((bounds_of(start).maximum(_count(start, limit, stride), 0),)).cast(wide)
     if stride != 1:
         values = values * step.cast(wide)
-    if start.known() != 0:
+    if known_value(start) != 0:
         values = values + start.cast(wide)
     return values.cast(start.dtype)
 
@@ -52,7 +48,7 @@ def _count(start: Tensor, limit: Tensor, stride: float) -> Size:
     first, last = _as_size(start), _as_size(limit)
     if first is not None and last is not None and stride % 1 == 0:
         return -((first - last) // int(stride))
-    begin, end = (x.builder.needed(x.var, "the ends of a range").item() for x in (start, limit))
+    begin, end = (needed_value(x, "the ends of a range").item() for x in (start, limit))
     if not math.isfinite(count := (end - begin) / stride):
         raise Error(
             "shape-overflow", f"The range from {begin} to {end} has no length.", "Give finite numbers."
@@ -63,12 +59,12 @@ def _count(start: Tensor, limit: Tensor, stride: float) -> Size:
 def _as_size(x: Tensor) -> Size | None:
     """A whole number as a size. A float can be one too: a constant, or a size cast without rounding."""
     if not x.dtype.is_float:
-        return x.as_sizes("the ends of a range")[0]
-    if (known := x.known()) is not None:
+        return as_sizes(x, "the ends of a range")[0]
+    if (known := known_value(x)) is not None:
         return int(known) if float(known).is_integer() else None
-    var = x.var.operands[0] if x.var.prim is Prim.RESHAPE else x.var
+    var = var_of(x).operands[0] if var_of(x).prim is Prim.RESHAPE else var_of(x)
     if var.prim is Prim.CAST and (sizes := sizes_in(var.operands[0])) is not None:
         size: Size = sizes.item()
-        if max(map(abs, x.builder.bounds.interval(size))) <= 2**x.dtype.precision:
+        if max(map(abs, bounds_of(x).interval(size))) <= 2**x.dtype.precision:
             return size
     return None

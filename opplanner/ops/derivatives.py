@@ -6,7 +6,18 @@ from dataclasses import dataclass
 from functools import reduce
 from operator import add, and_
 
-from opplanner.ir import DType, Prim, Tensor, concat, where
+from opplanner.ir import (
+    DType,
+    Prim,
+    Tensor,
+    bounds_of,
+    concat,
+    pointwise,
+    reduce_along,
+    sliced,
+    var_of,
+    where,
+)
 from opplanner.shapes import Size, element_count
 
 _ERF_REACH = 11.0  # exp(-x²) is 0 in f32 beyond it
@@ -40,7 +51,7 @@ def _chosen(g: Tensor, first: Tensor, place: int) -> Cotangent:
 def _power(place: int, g: Tensor, y: Tensor, base: Tensor, exponent: Tensor) -> Cotangent:
     if place:
         return Cotangent(g * y * base.log(), ~base.equals(0))
-    return Cotangent(g * exponent * base.apply(Prim.POW, exponent - 1), ~exponent.equals(0))
+    return Cotangent(g * exponent * pointwise(Prim.POW, base, exponent - 1), ~exponent.equals(0))
 
 
 def _erf(_: int, g: Tensor, y: Tensor, x: Tensor) -> Tensor:
@@ -51,7 +62,7 @@ def _erf(_: int, g: Tensor, y: Tensor, x: Tensor) -> Tensor:
 def _extreme(_: int, g: Tensor, y: Tensor, x: Tensor) -> Cotangent:
     """Elements that tie share the gradient."""
     wins = x.equals(y)
-    return Cotangent((g / wins.cast(g.dtype).sum(y.var.axis).maximum(1)).broadcast(x.shape), wins)
+    return Cotangent((g / wins.cast(g.dtype).sum(var_of(y).axis).maximum(1)).broadcast(x.shape), wins)
 
 
 def _product(_: int, g: Tensor, y: Tensor, x: Tensor) -> Cotangent:
@@ -59,7 +70,8 @@ def _product(_: int, g: Tensor, y: Tensor, x: Tensor) -> Cotangent:
     is_zero = x.equals(0)
     factors, own = where(is_zero, 1, x), is_zero.cast(DType.I64)
     return Cotangent(
-        g * (factors.reduce(Prim.REDUCE_PROD, y.var.axis) / factors), own.sum(y.var.axis).equals(own)
+        g * (reduce_along(Prim.REDUCE_PROD, factors, var_of(y).axis) / factors),
+        own.sum(var_of(y).axis).equals(own),
     )
 
 
@@ -72,7 +84,7 @@ def _matmul(place: int, g: Tensor, y: Tensor, a: Tensor, b: Tensor) -> Tensor:
 
 
 def _reversed(x: Tensor, axis: int) -> Tensor:
-    return x.slice(axis, x.shape[axis] - 1, x.shape[axis], -1)
+    return sliced(x, axis, x.shape[axis] - 1, x.shape[axis], -1)
 
 
 def _zeros(like: Tensor, axis: int, size: Size) -> Tensor:
@@ -87,16 +99,16 @@ def _placed(g: Tensor, axis: int, start: Size, step: int, size: Size) -> Tensor:
         column = g.unsqueeze([axis + 1])
         spaced = concat([column, _zeros(column, axis + 1, step - 1)], axis + 1)
         g = spaced.reshape((*g.shape[:axis], g.shape[axis] * step, *g.shape[axis + 1 :]))
-    bounds = g.builder.bounds
+    bounds = bounds_of(g)
     before = bounds.maximum(start, 0)
     after = bounds.maximum(size - before - g.shape[axis], 0)
-    return concat([_zeros(g, axis, before), g, _zeros(g, axis, after)], axis).slice(axis, 0, size)
+    return sliced(concat([_zeros(g, axis, before), g, _zeros(g, axis, after)], axis), axis, 0, size)
 
 
 def _window(_: int, g: Tensor, y: Tensor, x: Tensor) -> Tensor:
-    var, width = y.var, y.shape[-1]
+    var, width = var_of(y), y.shape[-1]
     assert isinstance(width, int)
-    taps = (g.slice(-1, tap, 1).squeeze(-1) for tap in range(width))
+    taps = (sliced(g, -1, tap, 1).squeeze(-1) for tap in range(width))
     return reduce(
         add,
         (_placed(g, var.axis, tap * var.dilation, var.step, x.shape[var.axis]) for tap, g in enumerate(taps)),
@@ -104,8 +116,8 @@ def _window(_: int, g: Tensor, y: Tensor, x: Tensor) -> Tensor:
 
 
 def _concat(place: int, g: Tensor, y: Tensor, *parts: Tensor) -> Tensor:
-    sizes = [part.shape[y.var.axis] for part in parts]
-    return g.slice(y.var.axis, reduce(add, sizes[:place], 0), sizes[place])
+    sizes = [part.shape[var_of(y).axis] for part in parts]
+    return sliced(g, var_of(y).axis, reduce(add, sizes[:place], 0), sizes[place])
 
 
 def _gather(_: int, g: Tensor, y: Tensor, data: Tensor, *indices: Tensor) -> Tensor:
@@ -133,7 +145,7 @@ RULES: dict[Prim, Rule] = {
     Prim.SUB: lambda place, g, y, a, b: -g if place else g,
     Prim.MUL: lambda place, g, y, a, b: g * (a if place else b),
     Prim.DIV: lambda place, g, y, a, b: -(g / b * y) if place else g / b,
-    Prim.REM: lambda place, g, y, a, b: g * ((y - a) / b).apply(Prim.ROUND) if place else g,
+    Prim.REM: lambda place, g, y, a, b: g * pointwise(Prim.ROUND, (y - a) / b) if place else g,
     Prim.NEG: lambda _, g, y, x: -g,
     Prim.ABS: lambda _, g, y, x: Cotangent(where(x < 0, -g, g), ~x.equals(0)),
     Prim.MIN: lambda place, g, y, a, b: _chosen(g, a < b, place),
@@ -144,8 +156,8 @@ RULES: dict[Prim, Rule] = {
     Prim.TANH: lambda _, g, y, x: g * ((1 - y) * (1 + y)),
     Prim.ERF: _erf,
     Prim.SIGMOID: lambda _, g, y, x: g * (y * (-x).sigmoid()),
-    Prim.SIN: lambda _, g, y, x: g * x.apply(Prim.COS),
-    Prim.COS: lambda _, g, y, x: -g * x.apply(Prim.SIN),
+    Prim.SIN: lambda _, g, y, x: g * pointwise(Prim.COS, x),
+    Prim.COS: lambda _, g, y, x: -g * pointwise(Prim.SIN, x),
     Prim.POW: _power,
     Prim.SELECT: lambda place, g, y, condition, a, b: _chosen(g, condition, place - 1),
     Prim.CAST: lambda _, g, y, x: g.cast(carrier(x.dtype)),
@@ -153,13 +165,17 @@ RULES: dict[Prim, Rule] = {
     Prim.REDUCE_PROD: _product,
     Prim.REDUCE_MAX: _extreme,
     Prim.REDUCE_MIN: _extreme,
-    Prim.REDUCE_M2: lambda _, g, y, x: g * 2 * (x - x.mean(y.var.axis)),
-    Prim.CUMSUM: lambda _, g, y, x: _reversed(_reversed(g, y.var.axis).cumsum(y.var.axis), y.var.axis),
+    Prim.REDUCE_M2: lambda _, g, y, x: g * 2 * (x - x.mean(var_of(y).axis)),
+    Prim.CUMSUM: lambda _, g, y, x: _reversed(
+        _reversed(g, var_of(y).axis).cumsum(var_of(y).axis), var_of(y).axis
+    ),
     Prim.MATMUL: _matmul,
     Prim.RESHAPE: lambda _, g, y, x: g.reshape(x.shape),
-    Prim.TRANSPOSE: lambda _, g, y, x: g.transpose(map(y.var.perm.index, range(x.rank))),
+    Prim.TRANSPOSE: lambda _, g, y, x: g.transpose(map(var_of(y).perm.index, range(x.rank))),
     Prim.BROADCAST: lambda _, g, y, x: g.sum([a for a in range(x.rank) if x.shape[a] != y.shape[a]]),
-    Prim.SLICE: lambda _, g, y, x: _placed(g, y.var.axis, y.var.start, y.var.step, x.shape[y.var.axis]),
+    Prim.SLICE: lambda _, g, y, x: _placed(
+        g, var_of(y).axis, var_of(y).start, var_of(y).step, x.shape[var_of(y).axis]
+    ),
     Prim.WINDOW: _window,
     Prim.CONCAT: _concat,
     Prim.GATHER: _gather,

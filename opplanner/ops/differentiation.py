@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import Field
 
 from opplanner.errors import Error
-from opplanner.ir import Array, Prim, Tensor, Var
+from opplanner.ir import Array, Prim, Tensor, Var, builder_of, sliced, var_of
 from opplanner.ir.primitives import POINTWISE
 from opplanner.ir.program import needed_for
 from opplanner.ops.derivatives import FLAT, RULES, Cotangent, carrier
@@ -27,7 +27,7 @@ def _variable_samples(rng: np.random.Generator) -> Iterator[Sample]:
 @operator(oracle=lambda x: x, samples=_variable_samples)
 def variable(x: Tensor) -> Tensor:
     """Equal values are shared, constants are folded and views are merged. The result escapes all three."""
-    return Tensor(x.builder, replace((x + -0.0).var, is_constant=False, name=x.builder.node))
+    return Tensor(builder_of(x), replace(var_of(x + -0.0), is_constant=False, name=builder_of(x).node))
 
 
 def _unrelated(result: Array, cotangent: Array, *wrt: Array, count: int) -> list[Array]:
@@ -56,9 +56,9 @@ def gradient(
         raise Error("type-mismatch", message, "Cast them.")
     message = f"The cotangent must be {show_shape(result.shape)}, and is {show_shape(cotangent.shape)}"
     for given, wanted in zip((cotangent.rank, *cotangent.shape), (result.rank, *result.shape), strict=True):
-        result.builder.require_equal(given, wanted, message, "Give it that shape.")
+        builder_of(result).require_equal(given, wanted, message, "Give it that shape.")
     for axis, size in enumerate(result.shape):
-        cotangent = cotangent.slice(axis, 0, size)
+        cotangent = sliced(cotangent, axis, 0, size)
     leaves = [_leaf(x) for x in wrt]
     found = _backward(result, cotangent.cast(carrier(result.dtype)), set(leaves))
     return [
@@ -69,7 +69,7 @@ def gradient(
 
 def _leaf(x: Tensor) -> Var:
     """The input or variable behind `x`, which a precision may have rounded."""
-    var = x.var
+    var = var_of(x)
     while var.prim is Prim.CAST and var.operands[0].dtype.is_float:
         var = var.operands[0]
     if not var.name:
@@ -79,12 +79,12 @@ def _leaf(x: Tensor) -> Var:
 
 
 def _backward(result: Tensor, seed: Tensor, leaves: set[Var]) -> dict[Var, Tensor]:
-    builder, program = result.builder, needed_for([result.var])
+    builder, program = builder_of(result), needed_for([var_of(result)])
     varying = set(leaves)
     for var in program:
         if var.dtype.is_float and var.prim not in FLAT and not varying.isdisjoint(var.operands):
             varying.add(var)
-    pending = defaultdict(list, {result.var: [Cotangent(seed)]})
+    pending = defaultdict(list, {var_of(result): [Cotangent(seed)]})
     found = {}
     for var in reversed(program):
         if var not in varying or var not in pending:
@@ -101,7 +101,7 @@ def _backward(result: Tensor, seed: Tensor, leaves: set[Var]) -> dict[Var, Tenso
 
 
 def _sent_back(total: Cotangent, place: int, tensors: Sequence[Tensor]) -> Cotangent:
-    prim = tensors[0].var.prim
+    prim = var_of(tensors[0]).prim
     g, live = (total.value, total.live) if prim in POINTWISE else (total.dense(), None)
     share = RULES[prim](place, g, *tensors)
     if isinstance(share, Tensor):
@@ -110,7 +110,7 @@ def _sent_back(total: Cotangent, place: int, tensors: Sequence[Tensor]) -> Cotan
 
 
 def _total(shares: Sequence[Cotangent]) -> Cotangent:
-    masks = {share.live.var: share.live for share in shares if share.live is not None}
+    masks = {var_of(share.live): share.live for share in shares if share.live is not None}
     if any(share.live is None for share in shares):
         return Cotangent(reduce(add, (share.dense() for share in shares)))
     terms = (share.value if len(masks) == 1 else share.dense() for share in shares)

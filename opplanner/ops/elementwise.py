@@ -5,7 +5,7 @@ from functools import reduce
 import numpy as np
 
 from opplanner.errors import Error
-from opplanner.ir import Array, DType, Prim, Tensor, where
+from opplanner.ir import Array, DType, Prim, Tensor, pointwise, where
 from opplanner.ops.draws import bad, cases, good, integers, reals
 from opplanner.ops.operator import operator
 
@@ -97,10 +97,10 @@ def divide(a: Tensor, b: Tensor) -> Tensor:
 )
 def remainder(a: Tensor, b: Tensor, truncate: bool = False) -> Tensor:
     if truncate:
-        return a.apply(Prim.REM, b)
+        return pointwise(Prim.REM, a, b)
     if not a.dtype.is_float:
         return a % b
-    rest = a.apply(Prim.REM, b)
+    rest = pointwise(Prim.REM, a, b)
     return where(b < 0, where(rest > 0, rest + b, -abs(rest)), where(rest < 0, rest + b, abs(rest)))
 
 
@@ -117,32 +117,32 @@ def absolute(x: Tensor) -> Tensor:
 @operator(oracle=np.sign, samples=cases(_NUMBERS, good(integers(7), scales=[100])), scaled="own")
 def sign(x: Tensor) -> Tensor:
     unit = x.minimum(1).maximum(-1 if x.dtype.is_signed else 0)
-    return where(x > 0, unit.apply(Prim.CEIL), unit.apply(Prim.FLOOR)) if x.dtype.is_float else unit
+    return where(x > 0, pointwise(Prim.CEIL, unit), pointwise(Prim.FLOOR, unit)) if x.dtype.is_float else unit
 
 
 @operator(oracle=np.floor, samples=_FLOATS)
 def floor(x: Tensor) -> Tensor:
-    return x.apply(Prim.FLOOR)
+    return pointwise(Prim.FLOOR, x)
 
 
 @operator(oracle=np.ceil, samples=_FLOATS)
 def ceil(x: Tensor) -> Tensor:
-    return x.apply(Prim.CEIL)
+    return pointwise(Prim.CEIL, x)
 
 
 @operator(oracle=np.rint, samples=_FLOATS, name="round")
 def nearest(x: Tensor) -> Tensor:
-    return x.apply(Prim.ROUND)
+    return pointwise(Prim.ROUND, x)
 
 
 @operator(oracle=np.sin, samples=cases(_FLOATS, good(reals(50, lo=-1e9, hi=1e9))))
 def sin(x: Tensor) -> Tensor:
-    return x.apply(Prim.SIN)
+    return pointwise(Prim.SIN, x)
 
 
 @operator(oracle=np.cos, samples=cases(_FLOATS, good(reals(50, lo=-1e9, hi=1e9))))
 def cos(x: Tensor) -> Tensor:
-    return x.apply(Prim.COS)
+    return pointwise(Prim.COS, x)
 
 
 @operator(

@@ -9,7 +9,20 @@ from opplanner.claims.evaluation import condition_of
 from opplanner.claims.properties import PropertyClaim, property_claim
 from opplanner.claims.syntax import parse
 from opplanner.errors import Error
-from opplanner.ir import Builder, Check, DType, NeedsValue, NodeTrace, Prim, Property, Role, Tensor, Var
+from opplanner.ir import (
+    Builder,
+    Check,
+    DType,
+    NeedsValue,
+    NodeTrace,
+    Prim,
+    Property,
+    Role,
+    Tensor,
+    Var,
+    declared_scale,
+    var_of,
+)
 from opplanner.ir.primitives import VIEWS
 from opplanner.ops.nodes import Constant, Input, Node
 from opplanner.shapes import show_shape, symbol
@@ -47,12 +60,12 @@ class Expansion:
             except Error as error:
                 error.place = error.place or node.place
                 raise
-        self.escapes += [self.values[name].var for name in node.inputs if name in self.values]
+        self.escapes += [var_of(self.values[name]) for name in node.inputs if name in self.values]
 
     def add_property(self, claim: PropertyClaim, text: str, name: str) -> None:
         x = self.values[name]
         self.properties.append(
-            Property(claim.kind, text, self.builder.node, name, x.var, x.scale, claim.bound, claim.dim)
+            Property(claim.kind, text, self.builder.node, name, var_of(x), x.scale, claim.bound, claim.dim)
         )
 
     def _expand(self, node: Node) -> None:
@@ -75,7 +88,7 @@ class Expansion:
             message = f"{operator.name} gives {len(results)} results, not {len(node.outputs)}."
             raise Error("bad-inputs", message, "Name no more outputs than it gives.")
         for place, (name, result) in enumerate(zip(node.outputs, results, strict=False)):
-            scale = result.declared_scale or (shared if result.dtype is DType.I64 else 1)
+            scale = declared_scale(result) or (shared if result.dtype is DType.I64 else 1)
             if place == 0:
                 self._provide(provision, scope | {"y": result.with_scale(scale)})
             if name:
@@ -137,7 +150,7 @@ def _provision(node: Node, dtype: DType) -> Provision:
 
 def _may_round_constants(node: Node, provision: Provision, inputs: Sequence[Tensor]) -> bool:
     """Folded, such a result would pass for a stored constant, and its error would be lost."""
-    if not all(x.var.data is not None and x.dtype.is_integer for x in inputs):
+    if not all(var_of(x).data is not None and x.dtype.is_integer for x in inputs):
         return False
     terms = provision.approximate
     approximates = terms is not None and (terms.slope is not None or not node.operator.is_shipped)
@@ -171,7 +184,7 @@ def _shared_scale(node: Node, named: Mapping[str, Any]) -> int:
 def _rounded(x: Tensor, precision: DType | None) -> Tensor:
     if precision is None or not x.dtype.is_float or x.dtype is precision:
         return x
-    source = x.var
+    source = var_of(x)
     while source.prim in VIEWS or source.prim is Prim.GATHER:
         source = source.operands[0]
     if source.prim is Prim.CAST and source.operands[0].dtype is precision:

@@ -2,7 +2,7 @@
 
 from fractions import Fraction
 
-from opplanner.ir import DType, Hazard, Prim, Tensor
+from opplanner.ir import DType, Hazard, Prim, Tensor, builder_of, pointwise
 
 _LOW_HALF = 2**32 - 1
 
@@ -15,7 +15,7 @@ def rescaled(x: Tensor, old: int, new: int) -> Tensor:
         floor = x // down
         return floor + _rounds_up(floor, x % down, down)
     # Truncation gives both parts the result's sign, so neither is larger than it.
-    whole, part = x / down * up, x.apply(Prim.REM, down)
+    whole, part = x / down * up, pointwise(Prim.REM, x, down)
     if up * down <= DType.I64.highest:
         floor, rest = part * up // down, part * up % down
     else:
@@ -33,7 +33,7 @@ def _wide_divmod(x: Tensor, factor: int, divisor: int) -> tuple[Tensor, Tensor]:
     whole, part = divmod(factor, divisor)
     high, low = divmod((part << 64) // divisor, 2**32)
     # Only the remainder's two products wrap. It is below 2·divisor, so its low 64 bits are all of it.
-    with x.builder.excusing(Hazard.INTEGER_OVERFLOW, Hazard.CAST_OUT_OF_RANGE):
+    with builder_of(x).excusing(Hazard.INTEGER_OVERFLOW, Hazard.CAST_OUT_OF_RANGE):
         z = x.cast(DType.U64)
         top, bottom = z >> 32, z & _LOW_HALF
         first = top * low + ((bottom * low) >> 32)

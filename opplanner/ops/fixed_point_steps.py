@@ -7,7 +7,7 @@ import math
 from fractions import Fraction
 
 from opplanner.errors import Error
-from opplanner.ir import Array, DType, Hazard, Prim, Tensor, where
+from opplanner.ir import Array, DType, Hazard, Prim, Tensor, bounds_of, builder_of, gathered, pointwise, where
 from opplanner.ops.fixed_point_rounding import rescaled
 from opplanner.ops.fixed_point_tables import (
     GUARD_BITS,
@@ -58,7 +58,7 @@ def gelu(x: Tensor, approximate: str) -> Tensor:
 
 def softmax(x: Tensor, axis: int) -> Tensor:
     """Running totals are rounded, not the shares, so that the roundings cancel along the row."""
-    builder = x.builder
+    builder = builder_of(x)
     # The true distance is below 2^64, so wrapping leaves it exact.
     with builder.excusing(Hazard.INTEGER_OVERFLOW, Hazard.CAST_OUT_OF_RANGE):
         distance = (x.max(axis) - x).cast(DType.U64)
@@ -85,13 +85,13 @@ def layer_norm(x: Tensor, gamma: Tensor | None, beta: Tensor | None, axes: list[
     if beta is not None and beta.scale != x.scale:
         message = f"beta has the scale {beta.scale}, and must have the input's, {x.scale}."
         raise Error("scale-mismatch", message, f"Apply rescale(beta, {x.scale}) first.")
-    count = x.constant(x.builder.bounds.maximum(x.count(axes), 1))
+    count = x.constant(bounds_of(x).maximum(x.count(axes), 1))
     d = x - x.sum(axes) // count
-    deviation = ((d * d).sum(axes) // count).apply(Prim.ISQRT)
+    deviation = pointwise(Prim.ISQRT, (d * d).sum(axes) // count)
     y = (d * x.scale) // deviation.maximum(1)
     if x.scale < 2**37:  # or the limit itself might overflow
         # |d| < 2·√n·max(deviation, 1), which intervals cannot see.
-        limit = (count.apply(Prim.ISQRT) + 1) * (2 * x.scale)
+        limit = (pointwise(Prim.ISQRT, count) + 1) * (2 * x.scale)
         y = y.maximum(-limit).minimum(limit)
     if gamma is not None:
         y = y * gamma.broadcast(x.shape)
@@ -122,7 +122,7 @@ def _times(z: Tensor, limit: int, ratio: Fraction) -> Tensor:
 
 def _interpolated(table: Array, position: Tensor, bits: int) -> Tensor:
     """The line between two entries, times 2^bits. The low `bits` of the position say where on it."""
-    entry = position.constant(table).gather(position >> bits)
+    entry = gathered(position.constant(table), position >> bits)
     value = _low(entry, int((table & _NARROW).max()).bit_length())
     return (value << bits) + (entry >> 32) * _low(position, bits)
 

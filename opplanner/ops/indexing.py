@@ -3,7 +3,7 @@
 import numpy as np
 
 from opplanner.errors import Error
-from opplanner.ir import Array, DType, NeedsValue, Tensor, where
+from opplanner.ir import Array, DType, NeedsValue, Tensor, builder_of, gathered, sliced, where
 from opplanner.ops.draws import bad, cases, flags, good, integers, reals
 from opplanner.ops.operator import operator
 from opplanner.shapes import Compare, show_shape
@@ -47,12 +47,14 @@ def _gathered_elements(x: Array, indices: Array, axis: int) -> Array:
 def gather_elements(x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
     message = f"Indices of shape {show_shape(indices.shape)} must fit {show_shape(x.shape)} off axis {axis}"
     fix = "Give indices of the same rank, and no longer than the data along the other axes."
-    x.builder.require_equal(indices.rank, x.rank, message, fix)
+    builder_of(x).require_equal(indices.rank, x.rank, message, fix)
     places = [x.iota(indices.shape, other) for other in range(x.rank)]
     places[x.axis(axis)] = indices
     for other in sorted(set(range(x.rank)) - {x.axis(axis)}):
-        x.builder.require(Compare(indices.shape[other], "<=", x.shape[other]), "shape-mismatch", message, fix)
-    return x.gather(*places)
+        builder_of(x).require(
+            Compare(indices.shape[other], "<=", x.shape[other]), "shape-mismatch", message, fix
+        )
+    return gathered(x, *places)
 
 
 def _gathered_tuples(x: Array, indices: Array, batch_dims: int) -> Array:
@@ -80,13 +82,13 @@ def gather_nd(x: Tensor, indices: Tensor, batch_dims: int = 0) -> Tensor:
     if not 0 <= batch_dims < indices.rank or not 1 <= depth <= x.rank - batch_dims:
         raise Error("shape-mismatch", f"{message}.", fix)
     for axis in range(batch_dims):
-        x.builder.require_equal(indices.shape[axis], x.shape[axis], message, fix)
+        builder_of(x).require_equal(indices.shape[axis], x.shape[axis], message, fix)
     batch = [x.iota(indices.shape[:-1], axis) for axis in range(batch_dims)]
-    return x.gather(*batch, *(_coordinate(indices, place) for place in range(depth)))
+    return gathered(x, *batch, *(_coordinate(indices, place) for place in range(depth)))
 
 
 def _coordinate(indices: Tensor, place: int) -> Tensor:
-    return indices.slice(-1, place, 1).squeeze(-1)
+    return sliced(indices, -1, place, 1).squeeze(-1)
 
 
 @operator(

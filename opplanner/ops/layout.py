@@ -5,7 +5,18 @@ import math
 import numpy as np
 
 from opplanner.errors import Error
-from opplanner.ir import Array, DType, NeedsValue, Tensor
+from opplanner.ir import (
+    Array,
+    DType,
+    NeedsValue,
+    Tensor,
+    as_ints,
+    as_sizes,
+    bounds_of,
+    builder_of,
+    needed_value,
+    size_tensor,
+)
 from opplanner.ir.broadcasting import common_shape
 from opplanner.ops.draws import bad, cases, flags, good, integers, reals
 from opplanner.ops.operator import operator
@@ -42,7 +53,7 @@ def _reshaped(x: Array, shape: Array, allow_zero: bool) -> Array:
     floats="stored",
 )
 def reshape(x: Tensor, shape: Tensor, allow_zero: bool = False) -> Tensor:
-    bounds, sizes = x.builder.bounds, shape.as_sizes("the new shape")
+    bounds, sizes = bounds_of(x), as_sizes(shape, "the new shape")
     message = f"Shape {show_shape(x.shape)} must fit {show_shape(sizes)}"
     fix = "Give sizes that hold as many elements, with at most one -1."
     for axis, size in enumerate(sizes):
@@ -51,16 +62,16 @@ def reshape(x: Tensor, shape: Tensor, allow_zero: bool = False) -> Tensor:
         if allow_zero or bounds.eq(size, 0) is False:
             continue
         if axis >= x.rank:
-            x.builder.require(Compare(size, "!=", 0), "shape-mismatch", message, fix)
+            builder_of(x).require(Compare(size, "!=", 0), "shape-mismatch", message, fix)
         elif size != x.shape[axis]:
             sizes[axis] = size + (1 - bounds.minimum(size, 1)) * x.shape[axis]
     if sizes.count(-1) > 1:
         raise Error("shape-mismatch", f"{message}.", fix)
     if -1 in sizes:
         others = element_count(size for size in sizes if size != -1)
-        x.builder.require(Compare(1, "<=", others), "shape-mismatch", message, fix)
+        builder_of(x).require(Compare(1, "<=", others), "shape-mismatch", message, fix)
         sizes[sizes.index(-1)] = x.count() // others
-    x.builder.require_equal(x.count(), element_count(sizes), message, fix)
+    builder_of(x).require_equal(x.count(), element_count(sizes), message, fix)
     return x.reshape(sizes)
 
 
@@ -85,8 +96,8 @@ def flatten(x: Tensor, axis: int = 1) -> Tensor:
 )
 def squeeze(x: Tensor, axes: Tensor | None = None) -> Tensor:
     if axes is not None:
-        return x.squeeze(axes.as_ints("the axes"))
-    ones = [x.builder.bounds.eq(size, 1) for size in x.shape]
+        return x.squeeze(as_ints(axes, "the axes"))
+    ones = [bounds_of(x).eq(size, 1) for size in x.shape]
     if None in ones:
         raise NeedsValue("which sizes are 1")
     return x.squeeze([axis for axis, is_one in enumerate(ones) if is_one])
@@ -99,7 +110,7 @@ def squeeze(x: Tensor, axes: Tensor | None = None) -> Tensor:
     floats="stored",
 )
 def unsqueeze(x: Tensor, axes: Tensor) -> Tensor:
-    return x.unsqueeze(axes.as_ints("the axes"))
+    return x.unsqueeze(as_ints(axes, "the axes"))
 
 
 @operator(
@@ -119,7 +130,7 @@ def transpose(x: Tensor, perm: list[int] | None = None) -> Tensor:
     floats="stored",
 )
 def expand(x: Tensor, shape: Tensor) -> Tensor:
-    return x.broadcast(common_shape(x.builder, [x.shape, tuple(shape.as_sizes("the new shape"))]))
+    return x.broadcast(common_shape(builder_of(x), [x.shape, tuple(as_sizes(shape, "the new shape"))]))
 
 
 @operator(
@@ -129,9 +140,9 @@ def expand(x: Tensor, shape: Tensor) -> Tensor:
     floats="stored",
 )
 def tile(x: Tensor, repeats: Tensor) -> Tensor:
-    counts = repeats.as_sizes("the repeats")
+    counts = as_sizes(repeats, "the repeats")
     message = f"Shape {show_shape(x.shape)} needs {x.rank} repeats, not {len(counts)}"
-    x.builder.require_equal(len(counts), x.rank, message, "Give one for each axis.")
+    builder_of(x).require_equal(len(counts), x.rank, message, "Give one for each axis.")
     for axis, count in enumerate(counts):
         before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
         x = (
@@ -149,7 +160,7 @@ def tile(x: Tensor, repeats: Tensor) -> Tensor:
     floats="stored",
 )
 def shape_of(x: Tensor, start: int = 0, end: int | None = None) -> Tensor:
-    return x.sizes(x.shape[start:end])
+    return size_tensor(x, x.shape[start:end])
 
 
 @operator(
@@ -162,10 +173,10 @@ def size_of(x: Tensor) -> Tensor:
     return x.constant(x.count(), DType.I64)
 
 
-def _is_training(x: Tensor, ratio: Tensor | None, training: Tensor | None) -> bool:
-    if training is None or not x.builder.needed(training.var, "the training mode").any():
+def _is_training(ratio: Tensor | None, training: Tensor | None) -> bool:
+    if training is None or not needed_value(training, "the training mode").any():
         return False
-    return ratio is None or bool(x.builder.needed(ratio.var, "the dropout ratio").any())
+    return ratio is None or bool(needed_value(ratio, "the dropout ratio").any())
 
 
 @operator(
@@ -175,7 +186,7 @@ def _is_training(x: Tensor, ratio: Tensor | None, training: Tensor | None) -> bo
     results=2,
 )
 def dropout(x: Tensor, ratio: Tensor | None = None, training: Tensor | None = None) -> tuple[Tensor, Tensor]:
-    if _is_training(x, ratio, training):
+    if _is_training(ratio, training):
         message = "Dropout in training mode is random, and is not supported."
         raise Error("unsupported-operator", message, "Export the model for inference.")
     return x, x.constant(True, DType.BOOL).broadcast(x.shape)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from opplanner.errors import Error
-from opplanner.ir import Array, Prim, Tensor
+from opplanner.ir import Array, Prim, Tensor, as_ints, builder_of, sliced
 from opplanner.ir.primitives import OPERAND_DTYPES
 from opplanner.ops.draws import bad, cases, good, integers, reals
 from opplanner.ops.elementwise import product_scale
@@ -18,7 +18,7 @@ def matrix_product(a: Tensor, b: Tensor) -> Tensor:
         return a @ b
     message = f"Shapes {show_shape(a.shape)} and {show_shape(b.shape)} must agree on the inner size"
     fix = "Give the left operand as many columns as the right one has rows."
-    a.builder.require_equal(a.shape[-1], b.shape[-min(b.rank, 2)], message, fix)
+    builder_of(a).require_equal(a.shape[-1], b.shape[-min(b.rank, 2)], message, fix)
     if b.rank == 1:
         return (a * b).sum(-1).squeeze(-1)
     return (a.unsqueeze([-1]) * (b.unsqueeze([-3]) if a.rank > 1 else b)).sum(-2).squeeze(-2)
@@ -98,11 +98,11 @@ def _running_sums(x: Array, axis: Array, exclusive: bool, reverse: bool) -> Arra
     scaled=("x",),
 )
 def cumsum(x: Tensor, axis: Tensor, exclusive: bool = False, reverse: bool = False) -> Tensor:
-    along = x.axis(axis.reshape(()).as_ints("the axis")[0])
+    along = x.axis(as_ints(axis.reshape(()), "the axis")[0])
     size = x.shape[along]
     if reverse:
-        x = x.slice(along, size - 1, size, -1)
+        x = sliced(x, along, size - 1, size, -1)
     if exclusive:
-        x = surrounded(x, along, [(1, x.constant(0)), (0, x.constant(0))]).slice(along, 0, size)
+        x = sliced(surrounded(x, along, [(1, x.constant(0)), (0, x.constant(0))]), along, 0, size)
     sums = x.cumsum(along)
-    return sums.slice(along, size - 1, size, -1) if reverse else sums
+    return sliced(sums, along, size - 1, size, -1) if reverse else sums

@@ -9,20 +9,20 @@ from opplanner.claims.properties import property_claim
 from opplanner.claims.spec import Spec, input_range
 from opplanner.claims.syntax import Expression, parse
 from opplanner.errors import Error, did_you_mean
-from opplanner.ir import Builder, Check, Program, Resolver, Role, Var
+from opplanner.ir import Builder, Check, Program, Resolver, Role, Var, var_of
 from opplanner.ir.program import needed_for
 from opplanner.ops.expansion import Expansion
-from opplanner.ops.graph import Graph
+from opplanner.ops.node_graph import NodeGraph
 from opplanner.shapes import MAX_ELEMENTS, AllOf, Bounds, Compare, Sym, symbol
 
 
-def size_names(graph: Graph) -> list[str]:
+def size_names(graph: NodeGraph) -> list[str]:
     shapes = (source.shape for source in graph.inputs.values())
     return list(dict.fromkeys(size for shape in shapes for size in shape if isinstance(size, str)))
 
 
 def lower(
-    graph: Graph, spec: Spec, resolver: Resolver | None = None, sizes: Mapping[str, int] | None = None
+    graph: NodeGraph, spec: Spec, resolver: Resolver | None = None, sizes: Mapping[str, int] | None = None
 ) -> Program:
     """With `sizes`, the program is for those sizes alone, whatever `spec.dims` says."""
     if not graph.outputs:
@@ -32,14 +32,14 @@ def lower(
     _refuse_unknown(spec.ranges, graph.inputs, "input")
     assumptions, claims = ([parse(text) for text in texts] for texts in (spec.assume, spec.require))
     mentioned = {graph.outputs.get(name, name) for e in (*assumptions, *claims) for name in e.names}
-    on_sizes = [e for e in assumptions if e.names <= dims.keys() - graph._values - graph.outputs.keys()]
+    on_sizes = [e for e in assumptions if e.names <= dims.keys() - graph.values - graph.outputs.keys()]
 
     builder = Builder(_bounds(spec, on_sizes, dims), resolver)
-    expansion = graph._expanded(builder, [*graph.outputs.values(), *(mentioned & graph._values)], sizes)
+    expansion = graph.expanded(builder, [*graph.outputs.values(), *(mentioned & graph.values)], sizes)
     values = expansion.values
     values |= {name: values[source] for name, source in graph.outputs.items() if source in values}
     scope = ChainMap[str, Any](values, dims)
-    waiting = (graph._values | graph.outputs.keys()) - values.keys()
+    waiting = (graph.values | graph.outputs.keys()) - values.keys()
     makers = {name: node.name for node in graph.nodes.values() for name in node.outputs}
     for role, expressions in ((Role.ASSUMPTION, assumptions), (Role.CLAIM, claims)):
         for expression in expressions:
@@ -51,14 +51,14 @@ def lower(
                 with builder.at(node):
                     _add_condition(expansion, expression, role, scope, dims)
 
-    outputs = {name: values[name].var for name in graph.outputs if name in values}
+    outputs = {name: var_of(values[name]) for name in graph.outputs if name in values}
     checked = [
         var for check in builder.checks for var in (check.condition, check.subject) if isinstance(var, Var)
     ]
     roots = [*outputs.values(), *checked, *expansion.escapes, *(claim.var for claim in expansion.properties)]
     return Program(
-        vars=needed_for([*roots, *(values[name].var for name in graph.inputs)]),
-        inputs={name: values[name].var for name in graph.inputs},
+        vars=needed_for([*roots, *(var_of(values[name]) for name in graph.inputs)]),
+        inputs={name: var_of(values[name]) for name in graph.inputs},
         outputs=outputs,
         ranges={
             name: input_range(name, source.dtype, spec.ranges.get(name, source.range), source.finite)
@@ -68,7 +68,7 @@ def lower(
         checks=tuple(builder.checks),
         properties=tuple(expansion.properties),
         nodes=expansion.traces,
-        values={name: x.var for name, x in values.items()},
+        values={name: var_of(x) for name, x in values.items()},
         scales={name: x.scale for name, x in values.items() if x.scale != 1},
         deferred=expansion.deferred,
         escapes=tuple(expansion.escapes),

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from opplanner.ir import Array, DType, Prim, Tensor, where
+from opplanner.ir import Array, DType, Prim, Tensor, accumulator, reduce_along, sliced, where
 from opplanner.ops.operator import Sample, operator
 
 
@@ -28,9 +28,9 @@ def _samples(rng: np.random.Generator) -> Iterator[Sample]:
 
 @operator(oracle=_true_pool, samples=_samples, floats="mixed")
 def masked_mean_pool(hidden: Tensor, mask: Tensor) -> Tensor:
-    rows = mask.reshape(hidden.shape[:2]) if mask.rank == 1 else mask.slice(0, 0, hidden.shape[0])
-    valid = rows.slice(1, 0, hidden.shape[1]).cast(DType.BOOL).unsqueeze([2])
-    total = where(valid, hidden, 0).accumulator().reduce(Prim.REDUCE_SUM, 1)
-    count = valid.cast(DType.F64).reduce(Prim.REDUCE_SUM, 1)
+    rows = mask.reshape(hidden.shape[:2]) if mask.rank == 1 else sliced(mask, 0, 0, hidden.shape[0])
+    valid = sliced(rows, 1, 0, hidden.shape[1]).cast(DType.BOOL).unsqueeze([2])
+    total = reduce_along(Prim.REDUCE_SUM, accumulator(where(valid, hidden, 0)), 1)
+    count = reduce_along(Prim.REDUCE_SUM, valid.cast(DType.F64), 1)
     # Unchecked, a row of padding gives 0, like any mean of nothing.
     return (total / count.maximum(1)).cast(hidden.dtype).squeeze(1)

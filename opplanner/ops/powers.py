@@ -3,7 +3,18 @@
 import numpy as np
 
 from opplanner.errors import Error
-from opplanner.ir import Array, DType, Prim, Tensor, where
+from opplanner.ir import (
+    Array,
+    DType,
+    Prim,
+    Tensor,
+    builder_of,
+    known_value,
+    needed_value,
+    pointwise,
+    var_of,
+    where,
+)
 from opplanner.ir.broadcasting import common_shape
 from opplanner.ir.primitives import VIEWS
 from opplanner.ops.draws import bad, cases, good, integers, reals
@@ -50,24 +61,26 @@ def power(x: Tensor, exponent: Tensor) -> Tensor:
         raise Error("type-mismatch", "An exponent cannot be bool.", "Cast it to a number.")
     count = _stored_count(exponent)
     if count is not None and 0 <= count <= (_MOST_FLOAT_FACTORS if x.dtype.is_float else 64):
-        return _product(x, count).broadcast(common_shape(x.builder, [x.shape, exponent.shape]))
+        return _product(x, count).broadcast(common_shape(builder_of(x), [x.shape, exponent.shape]))
     if not x.dtype.is_float:
         return _integer_power(x, _whole(exponent))
-    if DType.F32.holds(exponent.dtype) or ((known := exponent.known()) is not None and _fits_f32(known)):
-        return x.apply(Prim.POW, exponent.cast(DType.F32))
+    if DType.F32.holds(exponent.dtype) or ((known := known_value(exponent)) is not None and _fits_f32(known)):
+        return pointwise(Prim.POW, x, exponent.cast(DType.F32))
     if exponent.dtype.is_float:
         raise Error("type-mismatch", "An f64 exponent must be a constant that f32 holds.", "Cast it to f32.")
     # f32 would round the exponent and lose its parity. It holds each part as long as that matters.
-    low = exponent.apply(Prim.REM, 256)
-    return x.apply(Prim.POW, (exponent - low).cast(DType.F32)) * x.apply(Prim.POW, low.cast(DType.F32))
+    low = pointwise(Prim.REM, exponent, 256)
+    return pointwise(Prim.POW, x, (exponent - low).cast(DType.F32)) * pointwise(
+        Prim.POW, x, low.cast(DType.F32)
+    )
 
 
 def _stored_count(exponent: Tensor) -> int | None:
     """The whole number that a constant holds. One made by rounding would lose its error."""
-    source = exponent.var
+    source = var_of(exponent)
     while source.prim in VIEWS or source.prim is Prim.CAST:
         source = source.operands[0]
-    if source.prim is not Prim.CONSTANT or (known := exponent.known()) is None or not known.size:
+    if source.prim is not Prim.CONSTANT or (known := known_value(exponent)) is None or not known.size:
         return None
     count = float(known.flat[0])
     return int(count) if count.is_integer() and (source.array.astype(float) == count).all() else None
@@ -90,7 +103,7 @@ def _product(x: Tensor, count: int) -> Tensor:
 def _whole(exponent: Tensor) -> Tensor:
     if not exponent.dtype.is_float:
         return exponent
-    values = exponent.builder.needed(exponent.var, "the exponent of an integer")
+    values = needed_value(exponent, "the exponent of an integer")
     if not ((values == np.floor(values)) & (abs(values) < 2**62)).all():
         raise Error("type-mismatch", "An integer takes only whole exponents.", "Cast the base to a float.")
     return exponent.constant(values.astype(np.int64), DType.I64)

@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import NonNegativeInt
 
 from opplanner.errors import Error
-from opplanner.ir import Array, DType, Hazard, Prim, Tensor, where
+from opplanner.ir import Array, DType, Hazard, Prim, Tensor, builder_of, pointwise, where
 from opplanner.ops.casts import DTypeName
 from opplanner.ops.draws import bad, cases, good, integers, reals
 from opplanner.ops.operator import operator
@@ -29,7 +29,9 @@ def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
     )
     message = f"Steps and zero points must have shape {show_shape(wanted)}, not {show_shape(parameter.shape)}"
     for found, expected in zip((parameter.rank, *parameter.shape), (len(wanted), *wanted), strict=False):
-        x.builder.require_equal(found, expected, message, "Correct their shape, the axis or the block size.")
+        builder_of(x).require_equal(
+            found, expected, message, "Correct their shape, the axis or the block size."
+        )
     if block_size:
         return parameter.take(x.iota((size,)) // block_size, axis)
     return parameter.reshape([size] + [1] * (x.rank - axis - 1))
@@ -54,9 +56,9 @@ def _saturated(x: Tensor, step: Tensor, zero_point: Tensor, precision: DType = D
         return value.cast(precision).cast(DType.F32)
 
     dividend, divisor = rounded(x), rounded(step)
-    with x.builder.excusing(Hazard.FLOAT_OVERFLOW):
+    with builder_of(x).excusing(Hazard.FLOAT_OVERFLOW):
         steps = rounded(dividend / divisor)
-    shifted = steps.apply(Prim.ROUND) + zero_point.cast(DType.F32)
+    shifted = pointwise(Prim.ROUND, steps) + zero_point.cast(DType.F32)
     return shifted.maximum(zero_point.dtype.lowest).minimum(zero_point.dtype.highest).cast(zero_point.dtype)
 
 

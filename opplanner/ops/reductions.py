@@ -7,7 +7,19 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from opplanner.arithmetic.axes import reduced_axes
-from opplanner.ir import Array, DType, Hazard, Prim, Tensor, where
+from opplanner.ir import (
+    Array,
+    DType,
+    Hazard,
+    Prim,
+    Tensor,
+    accumulator,
+    bounds_of,
+    builder_of,
+    reduce_along,
+    sliced,
+    where,
+)
 from opplanner.ops.operator import Operator, Sample, operator
 
 Axes: TypeAlias = int | list[int] | None
@@ -109,8 +121,8 @@ def _mean(x: Tensor, axes: list[int]) -> Tensor:
 
 def _extreme(x: Tensor, prim: Prim, axes: list[int]) -> Tensor:
     if x.dtype is not DType.BOOL:
-        return x.reduce(prim, axes)
-    return x.cast(DType.U8).reduce(prim, axes).cast(DType.BOOL)
+        return reduce_along(prim, x, axes)
+    return reduce_along(prim, x.cast(DType.U8), axes).cast(DType.BOOL)
 
 
 def _real(x: Tensor) -> Tensor:
@@ -155,7 +167,7 @@ def max_all(x: Tensor) -> Tensor:
         return flat.max()
     missing = flat.is_nan()
     # Where all are NaN the first stands for them, so that a hazard which made them is still reported.
-    first = flat.slice(0, 0, x.builder.bounds.minimum(x.count(), 1)).max()
+    first = sliced(flat, 0, 0, bounds_of(x).minimum(x.count(), 1)).max()
     return where(missing.cast(DType.I32).min() > 0, first, where(missing, -math.inf, flat).max())
 
 
@@ -181,7 +193,7 @@ def reduce_min(x: Tensor, axes: list[int]) -> Tensor:
 
 @_onnx_reduction(np.prod, _along_axes(Sample(_NOTHING.inputs)))
 def reduce_prod(x: Tensor, axes: list[int]) -> Tensor:
-    return x.accumulator().reduce(Prim.REDUCE_PROD, axes).cast(x.dtype)
+    return reduce_along(Prim.REDUCE_PROD, accumulator(x), axes).cast(x.dtype)
 
 
 @_onnx_reduction(lambda x, **how: np.sum(np.abs(x), **how), _along_axes(), ["x"])
@@ -218,7 +230,7 @@ def reduce_log_sum_exp(x: Tensor, axes: list[int]) -> Tensor:
     real = _real(x)
     top = real.max(axes)
     # A distance that overflows weighs 0, as the true one does. NaN needs an infinite top, which wins.
-    with x.builder.excusing(Hazard.FLOAT_OVERFLOW, Hazard.INVALID_OPERATION):
+    with builder_of(x).excusing(Hazard.FLOAT_OVERFLOW, Hazard.INVALID_OPERATION):
         distance = real - top
     return where(abs(top).equals(math.inf), top, top + distance.exp().sum(axes).log()).cast(x.dtype)
 
@@ -231,8 +243,8 @@ def reduce_log_sum_exp(x: Tensor, axes: list[int]) -> Tensor:
 )
 def reduce_variance(x: Tensor, axes: Axes = None, keepdims: bool = True, bessel: bool = False) -> Tensor:
     reduced = reduced_axes(x, axes)
-    freedom = x.builder.bounds.maximum(x.count(reduced) - int(bessel), 1)
-    result = (x.accumulator().reduce(Prim.REDUCE_M2, reduced) / freedom).cast(x.dtype)
+    freedom = bounds_of(x).maximum(x.count(reduced) - int(bessel), 1)
+    result = (reduce_along(Prim.REDUCE_M2, accumulator(x), reduced) / freedom).cast(x.dtype)
     return result if keepdims else result.squeeze(reduced)
 
 

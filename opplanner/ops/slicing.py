@@ -8,7 +8,7 @@ from pydantic import Field
 
 from opplanner import ir
 from opplanner.errors import Error
-from opplanner.ir import Array, Tensor
+from opplanner.ir import Array, Tensor, as_ints, as_sizes, bounds_of, builder_of, sliced
 from opplanner.ops.draws import bad, cases, flags, good, integers, reals
 from opplanner.ops.elementwise import scalar
 from opplanner.ops.operator import operator
@@ -20,7 +20,7 @@ _BOX = reals(4, 5, 6)
 
 
 def _distinct_axes(x: Tensor, axes: Tensor | None, default: int) -> list[int]:
-    chosen = [x.axis(axis) for axis in (range(default) if axes is None else axes.as_ints("the axes"))]
+    chosen = [x.axis(axis) for axis in (range(default) if axes is None else as_ints(axes, "the axes"))]
     if len(set(chosen)) < len(chosen):
         raise Error("axis-out-of-range", f"The axes {chosen} repeat.", "Name each axis once.")
     return chosen
@@ -51,13 +51,13 @@ def _sliced(x: Array, starts: Array, ends: Array, axes: Array | None, steps: Arr
 def slice_(
     x: Tensor, starts: Tensor, ends: Tensor, axes: Tensor | None = None, steps: Tensor | None = None
 ) -> Tensor:
-    firsts, lasts = starts.as_sizes("the starts"), ends.as_sizes("the ends")
+    firsts, lasts = as_sizes(starts, "the starts"), as_sizes(ends, "the ends")
     chosen = _distinct_axes(x, axes, len(firsts))
-    strides = [1] * len(firsts) if steps is None else steps.as_ints("the steps")
+    strides = [1] * len(firsts) if steps is None else as_ints(steps, "the steps")
     if 0 in strides or not len(firsts) == len(lasts) == len(chosen) == len(strides):
         message = "A slice takes as many starts, ends, axes and steps, and no step of 0."
         raise Error("bad-inputs", message, "Give one of each for each sliced axis.")
-    bounds = x.builder.bounds
+    bounds = bounds_of(x)
     for axis, first, last, step in zip(chosen, firsts, lasts, strides, strict=True):
         size = x.shape[axis]
         top = size if step > 0 else size - 1
@@ -65,8 +65,8 @@ def slice_(
         end = bounds.minimum(_position(bounds, last, size, 0 if step > 0 else -1), top)
         stride = min(abs(step), MAX_ELEMENTS)
         count = (bounds.maximum(end - start if step > 0 else start - end, 0) + stride - 1) // stride
-        x = x.slice(
-            axis, start if count != 0 else 0, count, 1 if count in (0, 1) else stride * (step // abs(step))
+        x = sliced(
+            x, axis, start if count != 0 else 0, count, 1 if count in (0, 1) else stride * (step // abs(step))
         )
     return x
 
@@ -118,7 +118,7 @@ def split(
 ) -> list[Tensor]:
     total = x.shape[x.axis(axis)]
     if sizes is not None:
-        lengths = sizes.as_sizes("the sizes of the parts")
+        lengths = as_sizes(sizes, "the sizes of the parts")
     elif uneven:
         most = (total + parts - 1) // parts
         lengths = [most] * (parts - 1) + [total - most * (parts - 1)]
@@ -126,13 +126,13 @@ def split(
         lengths = [total // parts] * parts
     message = f"Axis {axis} of {show_shape(x.shape)} must split into {parts} parts of {show_shape(lengths)}"
     fix = "Give one size from 0 for each part, so that they add up to the axis."
-    x.builder.require_equal(len(lengths), parts, message, fix)
-    x.builder.require_equal(sum(lengths), total, message, fix)
+    builder_of(x).require_equal(len(lengths), parts, message, fix)
+    builder_of(x).require_equal(sum(lengths), total, message, fix)
     pieces: list[Tensor] = []
     start: Size = 0
     for length in lengths:
-        x.builder.require(Compare(0, "<=", length), "shape-mismatch", message, fix)
-        pieces.append(x.slice(axis, start, length))
+        builder_of(x).require(Compare(0, "<=", length), "shape-mismatch", message, fix)
+        pieces.append(sliced(x, axis, start, length))
         start += length
     return pieces
 
@@ -167,22 +167,22 @@ def pad(
     axes: Tensor | None = None,
     mode: PadMode = "constant",
 ) -> Tensor:
-    widths, chosen = pads.as_sizes("the pads"), _distinct_axes(x, axes, x.rank)
+    widths, chosen = as_sizes(pads, "the pads"), _distinct_axes(x, axes, x.rank)
     message = f"The pads {show_shape(widths)} must fit axes {chosen} of {show_shape(x.shape)}"
     fix = "Give each axis's start, then each axis's end, and leave something to repeat when cutting."
-    x.builder.require_equal(len(widths), 2 * len(chosen), message, fix)
+    builder_of(x).require_equal(len(widths), 2 * len(chosen), message, fix)
     filler = x.constant(0) if value is None else scalar(value, x)
-    maximum = x.builder.bounds.maximum
+    maximum = bounds_of(x).maximum
     for axis, first, last in zip(chosen, widths, widths[len(chosen) :], strict=False):
         before, after, cut = maximum(first, 0), maximum(last, 0), maximum(-first, 0)
         if mode == "constant":
             x = surrounded(x, axis, [(before, filler), (after, filler)])
         kept = x.shape[axis] - cut - maximum(-last, 0)
-        x.builder.require(Compare(0, "<=", kept), "shape-mismatch", message, fix)
-        x = x.slice(axis, cut, kept)
+        builder_of(x).require(Compare(0, "<=", kept), "shape-mismatch", message, fix)
+        x = sliced(x, axis, cut, kept)
         if mode != "constant" and before + after != 0:
             has_source = AnyOf((Compare(1, "<=", kept), Compare(before + after, "==", 0)))
-            x.builder.require(has_source, "shape-mismatch", message, fix)
+            builder_of(x).require(has_source, "shape-mismatch", message, fix)
             x = x.take(_sources(x, kept, before, after, mode), axis)
     return x
 
@@ -195,7 +195,7 @@ def surrounded(x: Tensor, axis: int, sides: Sequence[tuple[Size, Tensor]]) -> Te
 
 def _sources(x: Tensor, size: Size, before: Size, after: Size, mode: PadMode) -> Tensor:
     """For each padded position, the position that it repeats."""
-    maximum = x.builder.bounds.maximum
+    maximum = bounds_of(x).maximum
     index = x.iota((before + size + after,)) - before
     if mode == "wrap":
         index = index % maximum(size, 1)

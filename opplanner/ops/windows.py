@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from opplanner.errors import Error
-from opplanner.ir import Tensor
+from opplanner.ir import Tensor, bounds_of, builder_of, sliced, windowed
 from opplanner.ops.slicing import surrounded
 from opplanner.shapes import MAX_ELEMENTS, Compare, Size, show_shape
 
@@ -38,7 +38,7 @@ def sweeps_over(
     auto_pad: AutoPad,
     ceil_mode: bool = False,
 ) -> list[Sweep]:
-    rank, bounds = len(kernel), x.builder.bounds
+    rank, bounds = len(kernel), bounds_of(x)
     strides, dilations, pads = strides or [1] * rank, dilations or [1] * rank, pads or [0] * 2 * rank
     if (
         not x.rank - 2 == rank == len(strides) == len(dilations) == len(pads) / 2
@@ -66,7 +66,7 @@ def sweeps_over(
         message = (
             f"A window of {span} must fit the spatial sizes {show_shape(x.shape[1:-1])} and their padding"
         )
-        x.builder.require(
+        builder_of(x).require(
             Compare(1, "<=", count), "shape-mismatch", message, "Use a larger input, or pad it."
         )
         sweeps.append(Sweep(width, stride, dilation, before, after, overhang, count))
@@ -84,13 +84,13 @@ def windows(x: Tensor, sweeps: Sequence[Sweep], padding: float | None) -> Tensor
     """[batch, *counts, *widths, channels]. A `padding` of None repeats the edge, which must then exist."""
     for axis, sweep in enumerate(sweeps, 1):
         if padding is None:
-            first, last = x.slice(axis, 0, 1), x.slice(axis, x.shape[axis] - 1, 1)
+            first, last = sliced(x, axis, 0, 1), sliced(x, axis, x.shape[axis] - 1, 1)
         else:
             first = last = x.constant(padding)
         x = surrounded(x, axis, [(sweep.before, first), (sweep.after + sweep.overhang, last)])
     for axis, sweep in enumerate(sweeps, 1):
         if sweep.width == 1:
-            x = x.slice(axis, 0, sweep.count, sweep.stride).unsqueeze([-1])
+            x = sliced(x, axis, 0, sweep.count, sweep.stride).unsqueeze([-1])
         else:
-            x = x.window(axis, sweep.count, sweep.width, sweep.stride, sweep.dilation)
+            x = windowed(x, axis, sweep.count, sweep.width, sweep.stride, sweep.dilation)
     return x.move_axis(len(sweeps) + 1, -1)

@@ -7,12 +7,12 @@ import numpy as np
 
 from opplanner.errors import Error, GuardError, did_you_mean
 from opplanner.ir import Array, DType, Program
-from opplanner.ops.graph import Graph
+from opplanner.ops.node_graph import NodeGraph
 from opplanner.ops.nodes import Input
 from opplanner.shapes import MAX_ELEMENTS, evaluate, show_shape
 
 
-def typed_inputs(graph: Graph, given: Mapping[str, Any]) -> dict[str, Array]:
+def typed_inputs(graph: NodeGraph, given: Mapping[str, Any]) -> dict[str, Array]:
     """The graph's inputs in order, as arrays that convert to their dtypes without loss. Nothing is copied."""
     if not isinstance(given, Mapping):
         message = f"The inputs are a {type(given).__name__}, not a mapping from names to arrays."
@@ -33,7 +33,7 @@ def typed_inputs(graph: Graph, given: Mapping[str, Any]) -> dict[str, Array]:
     return {name: _typed(source, given[name]) for name, source in graph.inputs.items()}
 
 
-def bound_sizes(graph: Graph, arrays: Mapping[str, Array]) -> dict[str, int]:
+def bound_sizes(graph: NodeGraph, arrays: Mapping[str, Array]) -> dict[str, int]:
     sizes: dict[str, int] = {}
     first_seen: dict[str, str] = {}
     for name, source in graph.inputs.items():
@@ -55,7 +55,7 @@ def bound_sizes(graph: Graph, arrays: Mapping[str, Array]) -> dict[str, int]:
     return sizes
 
 
-def plain(arrays: Mapping[str, Array], graph: Graph) -> dict[str, Array]:
+def plain(arrays: Mapping[str, Array], graph: NodeGraph) -> dict[str, Array]:
     """The arrays in their declared dtypes, C-contiguous, aligned and in native byte order."""
     return {
         name: np.require(x, graph.inputs[name].dtype.numpy, ["C", "A", "E"]) for name, x in arrays.items()

@@ -7,25 +7,26 @@ from opplanner import reference
 from opplanner.claims.spec import Spec
 from opplanner.errors import Error
 from opplanner.ir import Array, DType, Program, Resolver, Var
-from opplanner.ops.graph import Graph
+from opplanner.ops.graph import Graph, contents
 from opplanner.ops.lowering import lower
+from opplanner.ops.node_graph import NodeGraph
 from opplanner.transforms.precision import with_precision
 
 
-def spec_for(graph: Graph, **keys: Any) -> Spec:
-    """The graph's own spec, overridden by `keys`."""
-    if not isinstance(graph, Graph):
-        message = f"A Graph is expected, not a {type(graph).__name__}."
-        raise Error("bad-usage", message, "Open a file with opplanner.load(path) first.")
-    return graph.spec.overridden_by(Spec.of(keys))
+def specified(graph: Graph, **keys: Any) -> NodeGraph:
+    """A copy of what `graph` holds, with its spec overridden by `keys`."""
+    copy = contents(graph).copy()
+    copy.spec = copy.spec.overridden_by(Spec.of(keys))
+    return copy
 
 
 def program_of(graph: Graph, **keys: Any) -> Program:
-    return program_for(graph, spec_for(graph, **keys))
+    copy = specified(graph, **keys)
+    return program_for(copy, copy.spec)
 
 
 def program_for(
-    graph: Graph, spec: Spec, resolver: Resolver | None = None, sizes: Mapping[str, int] | None = None
+    graph: NodeGraph, spec: Spec, resolver: Resolver | None = None, sizes: Mapping[str, int] | None = None
 ) -> Program:
     if spec.precision:
         graph = with_precision(graph, DType(spec.precision), spec.keep_f32)

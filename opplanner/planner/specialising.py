@@ -9,7 +9,7 @@ from opplanner.claims.spec import Spec
 from opplanner.errors import Error, GuardError
 from opplanner.ir import Array, Prim, Var
 from opplanner.ir.program import needed_for
-from opplanner.ops.graph import Graph
+from opplanner.ops.node_graph import NodeGraph
 from opplanner.planner.execution import Execution, Options
 from opplanner.planner.interpreting import ieee_mode, quick_matmul
 from opplanner.planner.obligations import Assessment
@@ -19,7 +19,7 @@ _KEPT = 16
 
 
 class Specialiser:
-    def __init__(self, graph: Graph, spec: Spec, options: Options) -> None:
+    def __init__(self, graph: NodeGraph, spec: Spec, options: Options) -> None:
         self._graph, self._options = graph, options
         self._spec = spec if options.checked else spec.model_copy(update={"assume": (), "require": ()})
         self._kept: deque[tuple[Mapping[str, int], dict[str, bytes], Execution]] = deque(maxlen=_KEPT)

@@ -15,7 +15,7 @@ from opplanner.errors import Error, GuardError, did_you_mean
 from opplanner.ir import Array, Check, Role, Var
 from opplanner.planner.inputs import plain, sizes_outside
 from opplanner.planner.interpreting import ieee_mode, quick_matmul
-from opplanner.planner.plan import Plan
+from opplanner.planner.runner import Runner
 from opplanner.shapes import Size, evaluate, evaluate_shape
 
 CHUNK_BYTES = 32 << 20  # of the largest tensor in a chunk's run
@@ -39,7 +39,7 @@ class Sliced(Protocol):
 class Split:
     """The declared top of `dim` limits a chunk. All else in the domain is asked of the whole input."""
 
-    def __init__(self, plan: Plan, dim: str, inputs: Mapping[str, Sliced], rows: int | None = None) -> None:
+    def __init__(self, plan: Runner, dim: str, inputs: Mapping[str, Sliced], rows: int | None = None) -> None:
         self.plan, self.program, self.dim, self.inputs = plan, plan.program, dim, inputs
         self.sizes = plan.sizes_of(
             {k: np.broadcast_to(np.zeros((), x.dtype), x.shape) for k, x in inputs.items()}
@@ -51,7 +51,7 @@ class Split:
         self.total = self.sizes[dim]
         self._top = self.program.bounds.range_of(dim)[1]
         with ieee_mode():
-            states = dependence(self.program, plan._execution.assessment.ranges, dim, self.program.vars)
+            states = dependence(self.program, plan.assessment.ranges, dim, self.program.vars)
         self._states = dict(zip(self.program.vars, states, strict=True))
         self._refuse_dependence()
         if plan.options.checked:
@@ -192,7 +192,7 @@ class Split:
         return about if isinstance(about, Var) else None
 
 
-def attempt(plan: Plan, chunk: Mapping[str, Array]) -> Outcome:
+def attempt(plan: Runner, chunk: Mapping[str, Array]) -> Outcome:
     """A refusal is an outcome like any other: a cluster must neither log nor retry it."""
     try:
         return plan.run(chunk)

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from opplanner import arithmetic
 from opplanner.errors import Error
 from opplanner.ops.operator import Operator
-from opplanner.planner.plan import Plan
+from opplanner.planner.runner import Runner
 
 Chunk = TypeVar("Chunk")
 Outcome = TypeVar("Outcome")
@@ -24,7 +24,7 @@ _FIX = "Check that the scheduler and its workers are running, with this version 
 
 
 def on_cluster(
-    address: str, work: Callable[[Plan, Chunk], Outcome], plan: Plan, chunks: Iterable[Chunk]
+    address: str, work: Callable[[Runner, Chunk], Outcome], plan: Runner, chunks: Iterable[Chunk]
 ) -> Generator[Outcome, None, None]:
     """The outcomes in order. Only two chunks for each worker thread are held at a time."""
     try:
@@ -62,11 +62,11 @@ def on_cluster(
         raise Error("cluster-failed", f"The cluster at {address} failed: {reason}.", _FIX) from None
 
 
-def _on_pickle(work: Callable[[Plan, Any], Outcome], plan: Plan, chunk: bytes) -> Outcome:
+def _on_pickle(work: Callable[[Runner, Any], Outcome], plan: Runner, chunk: bytes) -> Outcome:
     return work(plan, pickle.loads(chunk))
 
 
-def _pickled(plan: Plan) -> bytes:
+def _pickled(plan: Runner) -> bytes:
     """A user's operators travel with the plan, since the workers need not have their file."""
     import cloudpickle  # type: ignore[import-untyped]
 
@@ -85,9 +85,9 @@ def _pickled(plan: Plan) -> bytes:
     return buffer.getvalue()
 
 
-def _unpickled(content: bytes, version: int) -> Plan:
+def _unpickled(content: bytes, version: int) -> Runner:
     if version != arithmetic.VERSION:
         message = f"A worker has arithmetic version {arithmetic.VERSION}, not {version}."
         raise Error("other-arithmetic", message, _FIX)
-    plan: Plan = pickle.loads(content)
+    plan: Runner = pickle.loads(content)
     return plan

@@ -1,6 +1,6 @@
 """Graphs and reports in a notebook: HTML without scripts, whose style reaches nothing around it."""
 
-from opplanner.ops.graph import Graph
+from opplanner.ops.node_graph import NodeGraph
 from opplanner.ops.order import in_order
 from opplanner.planner.verdicts import Report
 from opplanner.report.drawing import Box, Diagram
@@ -12,7 +12,7 @@ def report_html(report: Report) -> str:
     return fill("notebook_report.jinja", **report_context(report))
 
 
-def graph_html(graph: Graph) -> str:
+def graph_html(graph: NodeGraph) -> str:
     makers = {value: node.name for node in graph.nodes.values() for value in node.outputs if value}
     nodes = in_order(list(graph.nodes.values()), {*graph.inputs, *graph.constants}, makers)
     inputs = [

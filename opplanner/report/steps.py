@@ -9,7 +9,7 @@ from opplanner import schedule
 from opplanner.ir import NodeTrace, Prim, Program, Var
 from opplanner.ir.hazards import faults_of, hazards_of
 from opplanner.ir.primitives import POINTWISE, REDUCTIONS
-from opplanner.planner.plan import Plan
+from opplanner.planner.runner import Runner
 from opplanner.report.terminal import Screen
 from opplanner.report.wording import capped, counted, tensor_type
 from opplanner.shapes import element_count, evaluate, symbols_of
@@ -17,7 +17,7 @@ from opplanner.shapes import element_count, evaluate, symbols_of
 _ROWS_SHOWN, _UNPROVED_SHOWN = 300, 10
 
 
-def render(plan: Plan) -> str:
+def render(plan: Runner) -> str:
     program, screen = plan.program, Screen()
     sizes = _example_sizes(plan)
     steps = schedule.steps(program, plan.guards)
@@ -68,11 +68,11 @@ def _section(
         screen.line(f"  ... and {len(rows) - shown:,} more")
 
 
-def _example_sizes(plan: Plan) -> dict[str, int]:
+def _example_sizes(plan: Runner) -> dict[str, int]:
     """The largest that each named size is declared to be, or else 1."""
     shapes = (var.shape for var in plan.program.inputs.values())
     names = sorted({name for shape in shapes for size in shape for name in symbols_of(size)})
-    return {name: plan.spec.dims.get(name, (1, 1))[1] for name in names}
+    return {name: plan.graph.spec.dims.get(name, (1, 1))[1] for name in names}
 
 
 def _flops(var: Var, sizes: Mapping[str, int]) -> int:
@@ -84,7 +84,7 @@ def _flops(var: Var, sizes: Mapping[str, int]) -> int:
     return evaluate(element_count(var.shape), sizes) if var.prim in POINTWISE - {Prim.CAST} else 0
 
 
-def _guards_by_var(plan: Plan) -> dict[Var, set[str]]:
+def _guards_by_var(plan: Runner) -> dict[Var, set[str]]:
     """Faults are tested even where they are proved."""
     guards = plan.guards
     codes = {
@@ -115,8 +115,8 @@ def _provides(node: NodeTrace) -> str:
     return ", ".join(parts)
 
 
-def _entry_tests(plan: Plan) -> list[list[str]]:
-    sizes = [[name, f"{lo}..{hi}"] for name, (lo, hi) in plan.spec.dims.items()]
+def _entry_tests(plan: Runner) -> list[list[str]]:
+    sizes = [[name, f"{lo}..{hi}"] for name, (lo, hi) in plan.graph.spec.dims.items()]
     ranges = []
     for name, limits in plan.guards.ranges.items():
         dtype = plan.program.inputs[name].dtype
@@ -124,4 +124,4 @@ def _entry_tests(plan: Plan) -> list[list[str]]:
             ranges.append([name, "{!s}..{!s}".format(*map(dtype.numpy.type, (limits.lo, limits.hi)))])
         elif dtype.is_float and limits.finite:
             ranges.append([name, "finite"])
-    return sizes + ranges + [["assumption", text] for text in plan.spec.assume]
+    return sizes + ranges + [["assumption", text] for text in plan.graph.spec.assume]

@@ -1,18 +1,17 @@
 """`check`: proves what it can, searches for witnesses to the rest, and finds a way to a proof."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 from opplanner.analysis.roundoff import error_bounds
 from opplanner.claims.spec import Spec
 from opplanner.errors import Error
 from opplanner.ir import Property, Role
-from opplanner.ops.graph import Graph
+from opplanner.ops.node_graph import NodeGraph
 from opplanner.planner.execution import Options
 from opplanner.planner.interpreting import ieee_mode
 from opplanner.planner.obligations import Assessment
-from opplanner.planner.programs import program_for, spec_for
+from opplanner.planner.programs import program_for
 from opplanner.planner.specialising import Specialiser
 from opplanner.planner.verdicts import Obligation, Report
 from opplanner.search import summary
@@ -26,41 +25,15 @@ from opplanner.search.witnesses import find_witnesses
 _UNMET = "No input was found that meets the assumptions. If there is none, what is proved is about nothing."
 
 
-def check(
-    graph: Graph,
-    *,
-    dims: Mapping[str, Any] | None = None,
-    ranges: Mapping[str, Any] | None = None,
-    assume: Sequence[str] | None = None,
-    require: Sequence[str] | None = None,
-    waive: Mapping[str, str] | None = None,
-    precision: str | None = None,
-    keep_f32: Sequence[str] | None = None,
-    progress: Callable[[str], None] | None = None,
-) -> Report:
-    """End each obligation of `graph` in a proof for the whole domain or in a failing input, where it can.
-
-    The keys up to `keep_f32` are those of a spec file, and add to the graph's own. `progress` is told of
-    each phase as it starts.
-    """
-    spec = spec_for(
-        graph,
-        dims=dims,
-        ranges=ranges,
-        assume=assume,
-        require=require,
-        waive=waive,
-        precision=precision,
-        keep_f32=keep_f32,
-    )
+def check(graph: NodeGraph, announce: Callable[[str], None] = lambda _: None) -> Report:
+    """Under the graph's own spec. `announce` is told of each phase as it starts."""
     declared = {name: source.range for name, source in graph.inputs.items() if source.range}
+    spec = graph.spec.model_copy(update={"ranges": declared | graph.spec.ranges})
     with ieee_mode():
-        return _report(
-            graph, spec.model_copy(update={"ranges": declared | spec.ranges}), progress or (lambda _: None)
-        )
+        return _report(graph, spec, announce)
 
 
-def _report(graph: Graph, spec: Spec, announce: Callable[[str], None]) -> Report:
+def _report(graph: NodeGraph, spec: Spec, announce: Callable[[str], None]) -> Report:
     announce("Expanding operators")
     assessment = Assessment(program_for(graph, spec), spec.waive)
     announce("Proving")
@@ -90,7 +63,7 @@ def _report(graph: Graph, spec: Spec, announce: Callable[[str], None]) -> Report
     return Report(graph.name, spec, obligations, outputs, nodes, domain, kept, tuple(notes))
 
 
-def _witnesses(graph: Graph, spec: Spec, assessment: Assessment) -> dict[str, Witness]:
+def _witnesses(graph: NodeGraph, spec: Spec, assessment: Assessment) -> dict[str, Witness]:
     trials = Trials(assessment, Specialiser(graph, spec, Options()))
     witnesses = find_witnesses(trials) if trials.goes_on() else {}
     for obligation in assessment.unguardable():

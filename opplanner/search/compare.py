@@ -13,7 +13,7 @@ import numpy as np
 from opplanner import reference
 from opplanner.errors import Error
 from opplanner.ir import Array, DType, Prim, Program, Var
-from opplanner.ops.graph import Graph
+from opplanner.ops.node_graph import NodeGraph
 from opplanner.planner.execution import Options
 from opplanner.planner.inputs import bound_sizes, plain, typed_inputs
 from opplanner.planner.interpreting import ieee_mode, quick_matmul
@@ -65,7 +65,11 @@ class Comparison:
 
 
 def compare(
-    graph: Graph, given: Mapping[str, Any], *, tolerance: float | None = None, onnx_file: Path | None = None
+    graph: NodeGraph,
+    given: Mapping[str, Any],
+    *,
+    tolerance: float | None = None,
+    onnx_file: Path | None = None,
 ) -> Comparison:
     """A node goes wrong by a hazard, or by a relative error over `tolerance`: by default, half of its digits.
 
@@ -131,7 +135,7 @@ def _side_by_side(program: Program, inputs: Mapping[str, Array]) -> Iterator[tup
 
 
 def _measurement(
-    graph: Graph, program: Program, node: str, name: str, computed: Array, real: Array
+    graph: NodeGraph, program: Program, node: str, name: str, computed: Array, real: Array
 ) -> Measurement:
     dtype, scale = program.values[name].dtype, program.scales.get(name, 1)
     if dtype.is_float and graph.spec.precision and node not in graph.spec.keep_f32:

@@ -13,7 +13,7 @@ from opplanner.claims.syntax import parse
 from opplanner.errors import Error, GuardError
 from opplanner.ir import Array, DType
 from opplanner.ops.operator import Operator
-from opplanner.planner.plan import Plan, plan
+from opplanner.planner.runner import Runner, runner_for
 from opplanner.search import conform_claims as claims
 from opplanner.search import sweep
 from opplanner.search.conform_cases import Case
@@ -119,14 +119,14 @@ class _Trial:
         for backend in ("reference", "native"):
             with self.testing(f"raises {code}", case):
                 try:
-                    plan(case.graph(), backend=backend).run(case.inputs)
+                    runner_for(case.graph(), backend=backend).run(case.inputs)
                     problem: str | None = f"the {backend} backend raised nothing"
                 except Error as error:
                     problem = None if error.code == code else f"it raised {error.code} instead"
                 self.note(f"raises {code}", case, problem)
 
     def good_sample(self, case: Case) -> Case:
-        planned = plan(case.graph(), backend="reference")
+        planned = runner_for(case.graph(), backend="reference")
         results = list(planned.run(case.inputs).values())
         self.note(RUNS, case, None)
         if planned.program.deferred:
@@ -135,7 +135,7 @@ class _Trial:
             choices = [{p for p, x in case.present.items() if p != first and not DType.of(x).is_float}]
             for fixed in (*choices, case.present.keys() - {first}, case.present.keys()):
                 case = replace(case, fixed=fixed)
-                if not (planned := plan(case.graph(), backend="reference")).program.deferred:
+                if not (planned := runner_for(case.graph(), backend="reference")).program.deferred:
                     break
             self.note(SHAPES, case, claims.difference(list(planned.run(case.inputs).values()), results))
         self.values(case, planned, results)
@@ -152,16 +152,16 @@ class _Trial:
         """Whether the sample is still a good one in this dtype."""
         with self.testing(RUNS, case):
             try:
-                planned = plan(case.graph(), backend="reference")
+                planned = runner_for(case.graph(), backend="reference")
                 results = list(planned.run(case.inputs).values())
             except Error:
                 return False
             self.values(case, planned, results)
         return True
 
-    def values(self, case: Case, planned: Plan, results: list[Array]) -> None:
+    def values(self, case: Case, planned: Runner, results: list[Array]) -> None:
         scales = [planned.program.scales.get(name, 1) for name in planned.graph.outputs]
-        native = plan(case.graph(), threads=1)
+        native = runner_for(case.graph(), threads=1)
         self.against_oracle(case, results, scales)
         self.same_outcome(BACKENDS, case, results, native)
         for harder in case.harder(self.rng):
@@ -196,16 +196,16 @@ class _Trial:
         """Unchecked, on more threads, on the oldest CPU and from another memory order."""
         assert case.provision is not None
         oldest = "x86-64" if platform.machine().lower() in ("x86_64", "amd64") else "generic"
-        other = plan(case.graph(), checked=False, threads=3, cpu=oldest)
+        other = runner_for(case.graph(), checked=False, threads=3, cpu=oldest)
         turned = {place: np.array(x, order="F") for place, x in case.present.items()}
         claim = _of(case.provision, "deterministic") if case.provision.deterministic else BACKENDS
         self.same_outcome(claim, case.changed(turned, f"for the CPU {oldest}"), results, other)
-        unchecked = plan(case.graph(), checked=False, backend="reference")
+        unchecked = runner_for(case.graph(), checked=False, backend="reference")
         for _ in range(3):
             extreme = case.extreme(self.rng)
             self.same_outcome(BACKENDS, extreme, _outcome(unchecked, extreme), other)
 
-    def same_outcome(self, claim: str, case: Case, expected: list[Array] | str, native: Plan) -> None:
+    def same_outcome(self, claim: str, case: Case, expected: list[Array] | str, native: Runner) -> None:
         with self.testing(claim, case):
             got = _outcome(native, case)
             if isinstance(got, str) or isinstance(expected, str):
@@ -218,7 +218,7 @@ class _Trial:
     def named_sizes(self, case: Case, results: list[Array]) -> None:
         """An operator may insist on a constant size. Where it takes a named one, nothing may change."""
         try:
-            planned = plan(case.graph(named_sizes=True), backend="reference")
+            planned = runner_for(case.graph(named_sizes=True), backend="reference")
         except Error:
             return
         self.note(SHAPES, case, claims.difference(list(planned.run(case.inputs).values()), results))
@@ -228,7 +228,7 @@ class _Trial:
             self.note(SHAPES, case, None if inferred == y.shape else f"it infers {inferred}, not {y.shape}")
 
 
-def _outcome(planned: Plan, case: Case) -> list[Array] | str:
+def _outcome(planned: Runner, case: Case) -> list[Array] | str:
     """The results, or the code of the guard that fired."""
     try:
         return list(planned.run(case.inputs).values())
@@ -236,7 +236,7 @@ def _outcome(planned: Plan, case: Case) -> list[Array] | str:
         return error.code
 
 
-def _results(planned: Plan, case: Case) -> list[Array] | None:
+def _results(planned: Runner, case: Case) -> list[Array] | None:
     with suppress(GuardError):
         return list(planned.run(case.inputs).values())
     return None

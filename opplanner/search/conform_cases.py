@@ -12,7 +12,7 @@ import numpy as np
 
 from opplanner.claims.contracts import Provision
 from opplanner.ir import Array, DType
-from opplanner.ops.graph import Graph
+from opplanner.ops.node_graph import NodeGraph
 from opplanner.ops.nodes import Constant, Input, Node
 from opplanner.ops.operator import Operator, Sample
 from opplanner.shapes import show_shape
@@ -64,19 +64,19 @@ class Case:
     def inputs(self) -> dict[str, Array]:
         return {f"x{place}": x for place, x in self.present.items() if place not in self.fixed}
 
-    def graph(self, *, named_sizes: bool = False) -> Graph:
+    def graph(self, *, named_sizes: bool = False) -> NodeGraph:
         """With `named_sizes`, each size above 1 of an input is called after its value, as in n37."""
-        graph = Graph(self.operator.name)
+        graph = NodeGraph(self.operator.name)
         for place, x in self.present.items():
             if place in self.fixed:
-                graph._add(Constant(f"x{place}", x, self.scales[place]))
+                graph.add(Constant(f"x{place}", x, self.scales[place]))
                 continue
             shape = tuple(f"n{size}" if named_sizes and size > 1 else size for size in x.shape)
             finite = bool(np.isfinite(x).all())
-            graph._add(Input(f"x{place}", DType.of(x), shape, None, self.scales[place], finite))
+            graph.add(Input(f"x{place}", DType.of(x), shape, None, self.scales[place], finite))
         inputs = tuple(f"x{place}" if place in self.present else "" for place in range(len(self.arrays)))
         outputs = tuple(f"y{place}" for place in range(self.operator.results(self.all_attributes)))
-        graph._add(Node(NODE, self.operator, inputs, outputs, self.all_attributes))
+        graph.add(Node(NODE, self.operator, inputs, outputs, self.all_attributes))
         graph.outputs = dict(zip(outputs, outputs, strict=True))
         return graph
 

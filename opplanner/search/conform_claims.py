@@ -9,7 +9,7 @@ from opplanner import reference
 from opplanner.claims.contracts import Approximate, GlobalAxes
 from opplanner.claims.evaluation import condition_of, value_of
 from opplanner.claims.syntax import parse
-from opplanner.ir import Array, Builder, DType, Tensor, Var
+from opplanner.ir import Array, Builder, DType, Tensor, Var, var_of
 from opplanner.search.conform_cases import Case
 
 Run = Callable[[Case], list[Array] | None]
@@ -118,7 +118,7 @@ def _absolute(case: Case, y: Array, scale: int, terms: Approximate) -> Any:
         return terms.absolute
     builder = Builder()
     value = value_of(parse(terms.absolute), _scope(builder, case, y, scale, DType.F64), builder)
-    bound = reference.evaluate([value.var], {}, {})[0] if isinstance(value, Tensor) else value
+    bound = reference.evaluate([var_of(value)], {}, {})[0] if isinstance(value, Tensor) else value
     # 0·inf and its kin: the formula has no finite bound to give.
     return np.nan_to_num(np.asarray(bound, float), nan=np.inf, posinf=np.inf)
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from opplanner.errors import GuardError
 from opplanner.ir import Array, DType
-from opplanner.planner.plan import plan
+from opplanner.planner.runner import runner_for
 from opplanner.search.conform_cases import Case
 from opplanner.transforms.gradient import grad
 
@@ -30,7 +30,9 @@ def gradient_errors(case: Case, results: list[Array], rng: np.random.Generator) 
         cotangent = np.asarray(rng.uniform(-1, 1, y.shape), y.dtype)
         backward = grad(case.graph(), f"y{result}", [f"x{place}" for place in wrt])
         try:
-            found = plan(backward, backend="reference").run({**case.inputs, f"grad_y{result}": cotangent})
+            found = runner_for(backward, backend="reference").run(
+                {**case.inputs, f"grad_y{result}": cotangent}
+            )
         except GuardError:  # a gradient may be infinite where the result is not
             continue
         for place, x in wrt.items():

@@ -11,7 +11,7 @@ from opplanner.claims.spec import Spec, input_range
 from opplanner.claims.syntax import quoted
 from opplanner.ir import Check, DType, Prim, Program, Property, Role, Var
 from opplanner.ir.program import needed_for
-from opplanner.ops.graph import Graph
+from opplanner.ops.node_graph import NodeGraph
 from opplanner.planner.obligations import Assessment
 from opplanner.planner.programs import program_for
 from opplanner.search.boxes import Ends, Widening
@@ -28,7 +28,7 @@ _STEPS_A_PRIMITIVE = 100_000
 _ROUNDS = 6
 
 
-def suggest_domain(graph: Graph, spec: Spec, assessment: Assessment) -> dict[str, Any] | None:
+def suggest_domain(graph: NodeGraph, spec: Spec, assessment: Assessment) -> dict[str, Any] | None:
     """The whole domain, with what `spec` already declares, in the form that `check` takes."""
     narrowed = _Narrowing(graph, assessment).run(spec, assessment)
     if narrowed is None:
@@ -41,7 +41,7 @@ def suggest_domain(graph: Graph, spec: Spec, assessment: Assessment) -> dict[str
 
 
 class _Narrowing:
-    def __init__(self, graph: Graph, assessment: Assessment) -> None:
+    def __init__(self, graph: NodeGraph, assessment: Assessment) -> None:
         self._graph, self._waivers = graph, assessment.waivers
         self._budget = max(_SMALL_BUDGET, _WHOLE_ANALYSES * len(assessment.program.vars))
 

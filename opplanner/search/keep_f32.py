@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Hashable
 
 from opplanner.claims.spec import Spec
 from opplanner.ir import Prim, Program
-from opplanner.ops.graph import Graph
+from opplanner.ops.node_graph import NodeGraph
 from opplanner.planner.obligations import Assessment
 from opplanner.planner.programs import program_for
 
@@ -13,7 +13,7 @@ _BUDGET = 200_000  # primitives analysed
 _FEWEST_TRIES, _MOST_TRIES = 30, 400
 
 
-def nodes_to_keep(graph: Graph, spec: Spec, program: Program) -> list[str] | None:
+def nodes_to_keep(graph: NodeGraph, spec: Spec, program: Program) -> list[str] | None:
     """With those that `spec` keeps already; None where not even f32 is proved.
 
     It starts with all nodes kept and releases them in ever smaller groups, so the set is enough whenever

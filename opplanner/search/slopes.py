@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from opplanner import reference
-from opplanner.ir import Array, Builder, Prim, Program, Tensor, Var
+from opplanner.ir import Array, Builder, Prim, Program, Tensor, Var, var_of
 from opplanner.ir.program import needed_for
 from opplanner.ops.differentiation import gradient
 from opplanner.planner.interpreting import quick_matmul
@@ -22,7 +22,7 @@ class Slopes:
         if inputs and var.dtype.is_float:
             cotangent = builder.emit(Prim.INPUT, (), var.dtype, var.shape, name=_COTANGENT)
             tensors = gradient(*(Tensor(builder, x) for x in (var, cotangent, *inputs)), count=len(inputs))
-            self._gradients = {x.name: tensor.var for x, tensor in zip(inputs, tensors, strict=True)}
+            self._gradients = {x.name: var_of(tensor) for x, tensor in zip(inputs, tensors, strict=True)}
 
     def __bool__(self) -> bool:
         return bool(self._gradients)

@@ -9,7 +9,7 @@ from opplanner.arithmetic import arrays
 from opplanner.claims.spec import Spec
 from opplanner.errors import did_you_mean
 from opplanner.ir import DType, Var
-from opplanner.ops.graph import Graph
+from opplanner.ops.node_graph import NodeGraph
 from opplanner.planner.obligations import Assessment
 from opplanner.planner.verdicts import NodeSummary, Output
 
@@ -19,7 +19,9 @@ if TYPE_CHECKING:
 _CONSTANTS_NAMED = 8
 
 
-def outputs_of(graph: Graph, assessment: Assessment, errors: Mapping[str, "ErrorBound"]) -> dict[str, Output]:
+def outputs_of(
+    graph: NodeGraph, assessment: Assessment, errors: Mapping[str, "ErrorBound"]
+) -> dict[str, Output]:
     program, outputs = assessment.program, {}
     for name in graph.outputs:
         if name not in program.outputs:
@@ -34,7 +36,7 @@ def outputs_of(graph: Graph, assessment: Assessment, errors: Mapping[str, "Error
 
 
 def nodes_of(
-    graph: Graph, assessment: Assessment, errors: Mapping[str, "ErrorBound"]
+    graph: NodeGraph, assessment: Assessment, errors: Mapping[str, "ErrorBound"]
 ) -> tuple[NodeSummary, ...]:
     program = assessment.program
     makers = {value: node.name for node in program.nodes.values() for value in node.outputs if value}
@@ -71,7 +73,7 @@ def waiver_notes(spec: Spec, assessment: Assessment) -> Iterator[str]:
             yield f"The waiver {name} matches nothing that is open: that obligation is proved."
 
 
-def precision_notes(graph: Graph, spec: Spec, assessment: Assessment) -> Iterator[str]:
+def precision_notes(graph: NodeGraph, spec: Spec, assessment: Assessment) -> Iterator[str]:
     """Constants that the precision turns into zero or infinity."""
     if spec.precision is None:
         return

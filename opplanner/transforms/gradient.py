@@ -9,25 +9,21 @@ from opplanner.claims.syntax import quoted
 from opplanner.errors import Error, did_you_mean
 from opplanner.ir import Var
 from opplanner.ops.differentiation import gradient, variable
-from opplanner.ops.graph import Graph
 from opplanner.ops.lowering import lower, size_names
+from opplanner.ops.node_graph import NodeGraph
 from opplanner.ops.nodes import Input, Node
 from opplanner.shapes import Size, symbol
 from opplanner.shapes.size import Atom, terms_of
 
 
-def grad(graph: Graph, of: str, wrt: Sequence[str] | str) -> Graph:
-    """A copy of `graph` that also takes `grad_OF` and gives `grad_NAME` for each name in `wrt`.
-
-    Each is the gradient of sum(OF · grad_OF). The names are those of float inputs, constants, values or
-    outputs. A new name that is taken gets `_2`, `_3` and so on.
-    """
+def grad(graph: NodeGraph, of: str, wrt: Sequence[str] | str) -> NodeGraph:
+    """`opplanner.grad` says what the result holds."""
     wrt = list(dict.fromkeys([wrt] if isinstance(wrt, str) else wrt))
     if not wrt:
         raise Error("bad-usage", "wrt names nothing.", "Name at least one float input or constant.")
     result = _floats(graph, [of, *wrt])[of]
-    backward = graph._copy()
-    taken = {*graph._values, *graph.nodes, *graph.outputs, *size_names(graph)}
+    backward = graph.copy()
+    taken = {*graph.values, *graph.nodes, *graph.outputs, *size_names(graph)}
 
     def fresh(stem: str) -> str:
         taken.add(name := _free(stem, taken))
@@ -42,7 +38,7 @@ def grad(graph: Graph, of: str, wrt: Sequence[str] | str) -> Graph:
             tie = Spec.of({"assume": f"{quoted(names[size])} == {_written(size)}"})
             backward.spec = backward.spec.overridden_by(tie)
         shape.append(size if isinstance(size, int) else names[size])
-    backward._add(Input(cotangent, result.dtype, tuple(shape)))
+    backward.add(Input(cotangent, result.dtype, tuple(shape)))
 
     target, *sources = (graph.outputs.get(name, name) for name in (of, *wrt))
     marked = {name: fresh(f"{name}/variable") for name in dict.fromkeys(sources) if name not in graph.inputs}
@@ -50,22 +46,22 @@ def grad(graph: Graph, of: str, wrt: Sequence[str] | str) -> Graph:
         if not marked.keys().isdisjoint(node.inputs):
             backward.nodes[name] = replace(node, inputs=tuple(marked.get(x, x) for x in node.inputs))
     for source, name in marked.items():
-        backward._add(Node(name, variable, (source,), (name,)))
+        backward.add(Node(name, variable, (source,), (name,)))
 
     inputs = tuple(marked.get(name, name) for name in (target, cotangent, *sources))
     outputs = tuple(fresh(f"grad_{name}") for name in wrt)
-    backward._add(Node(fresh("grad"), gradient, inputs, outputs, {"count": len(wrt)}))
+    backward.add(Node(fresh("grad"), gradient, inputs, outputs, {"count": len(wrt)}))
     backward.outputs |= dict(zip(outputs, outputs, strict=True))
     return backward
 
 
-def _floats(graph: Graph, names: Sequence[str]) -> dict[str, Var]:
-    known = [*graph.outputs, *graph.inputs, *graph.constants, *graph._values]
-    typed = graph._copy()
+def _floats(graph: NodeGraph, names: Sequence[str]) -> dict[str, Var]:
+    known = [*graph.outputs, *graph.inputs, *graph.constants, *graph.values]
+    typed = graph.copy()
     for name in names:
         if not isinstance(name, str):
             raise Error("bad-usage", f"{name!r} is no name.", "Give the value's name, as a string.")
-        if name not in graph.outputs and name not in graph._values:
+        if name not in graph.outputs and name not in graph.values:
             raise Error("unknown-name", f"The graph has no value called {name!r}.", did_you_mean(name, known))
         typed.outputs.setdefault(name, name)
     values = lower(typed, graph.spec).values

@@ -5,17 +5,17 @@ from dataclasses import replace
 
 from opplanner.errors import Error, did_you_mean
 from opplanner.ir import DType
-from opplanner.ops.graph import Graph
+from opplanner.ops.node_graph import NodeGraph
 
 
-def with_precision(graph: Graph, dtype: DType, keep_f32: Collection[str]) -> Graph:
+def with_precision(graph: NodeGraph, dtype: DType, keep_f32: Collection[str]) -> NodeGraph:
     """Every node but those kept rounds the floats that it reads and gives to `dtype`."""
     kept = set(keep_f32)
     for name in sorted(kept - graph.nodes.keys()):
         raise Error(
             "unknown-name", f"The graph has no node called {name!r}.", did_you_mean(name, graph.nodes)
         )
-    rounded = graph._copy()
+    rounded = graph.copy()
     rounded.nodes = {
         name: node if name in kept else replace(node, precision=dtype) for name, node in graph.nodes.items()
     }

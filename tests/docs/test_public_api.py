@@ -1,11 +1,12 @@
 """The public surface is kept for ever: a line of public_api.txt may be added, and none may change."""
 
-import dataclasses
 import inspect
 import re
 from pathlib import Path
 
+import numpy as np
 import typer.main
+from support.sketch import Sketch
 
 import opplanner
 from opplanner import onnx_backend, ops
@@ -14,6 +15,9 @@ from opplanner.formats.schemas import schema
 from opplanner.ops.operator import Operator
 
 ROOT = Path(__file__).parents[2]
+OVERLOADS = {name for name in {*dir(np.ndarray)} - {*dir(object)} if name.startswith("__")} - {
+    "__array_ufunc__"
+}
 
 
 def signature(function):
@@ -23,20 +27,32 @@ def signature(function):
     return str(inspect.Signature(bare))
 
 
+def instances():
+    """One of each public class, since attributes set in `__init__` do not show on a class."""
+    graph = opplanner.Graph()
+    value = graph.input("x", "f32", [1])
+    graph.output("y", ops.log(value))
+    report, error = opplanner.check(graph), ("code", "message", "fix")
+    things = [graph, value, report, report.obligations[0], opplanner.plan(graph, backend="reference")]
+    things += [opplanner.Error(*error), opplanner.GuardError(*error), opplanner.Sample([])]
+    return {type(thing): thing for thing in [*things, Sketch().input("x", [1])]}
+
+
+def members():
+    for kind, instance in sorted(instances().items(), key=lambda item: item[0].__name__):
+        for name in sorted({*dir(instance)} - {*dir(Exception)} | vars(kind).keys() & OVERLOADS):
+            if not name.startswith("_") or name in OVERLOADS:
+                yield kind, name
+
+
 def python_surface():
-    for name in opplanner.__all__:
-        thing = getattr(opplanner, name)
-        if not inspect.isclass(thing):
-            yield f"opplanner.{name}{signature(thing)}"
-            continue
-        yield f"opplanner.{name}"
-        fields = (
-            [field.name for field in dataclasses.fields(thing)] if dataclasses.is_dataclass(thing) else []
-        )
-        for member in sorted({*vars(thing), *fields}):
-            if not member.startswith("_"):
-                value = vars(thing).get(member)
-                yield f"opplanner.{name}.{member}{signature(value) if inspect.isfunction(value) else ''}"
+    things = {name: getattr(opplanner, name) for name in opplanner.__all__}
+    assert set(filter(inspect.isclass, things.values())) == set(instances())
+    for name, thing in things.items():
+        yield f"opplanner.{name}{'' if inspect.isclass(thing) else signature(thing)}"
+    for kind, name in members():
+        member = getattr(kind, name, None)
+        yield f"opplanner.{kind.__name__}.{name}{signature(member) if inspect.isfunction(member) else ''}"
     for name in sorted(dir(ops)):
         if isinstance(operator := getattr(ops, name), Operator):
             yield f"opplanner.ops.{name}{signature(operator.define)}"

@@ -8,6 +8,7 @@ from support.files import EXAMPLES, bits
 import opplanner as op
 from opplanner import ops
 from opplanner.formats.spec_file import read_spec
+from opplanner.ops.graph import contents, holding
 from opplanner.ops.operator import OPERATORS
 from opplanner.search.conform_cases import Case
 
@@ -174,9 +175,7 @@ def test_a_saved_graph_has_the_same_report_and_bits(tmp_path, name):
     graph = awkward_graph()
     (op.plan(graph, backend="reference") if name.endswith("plan") else graph).save(tmp_path / name)
     again = op.load(tmp_path / name)
-    assert bits({k: c.array for k, c in again.constants.items()}) == bits(
-        {k: c.array for k, c in graph.constants.items()}
-    )
+    assert bits(again.constants) == bits(graph.constants)
     assert (again.name, portable(op.check(again))) == ("007", portable(op.check(graph)))
     inputs = {"a: b": np.linspace(-2, 2, 140, dtype=np.float32).reshape(2, 70), "null": np.array([250])}
     first, second = (op.plan(g, backend="reference").run(inputs) for g in (graph, again))
@@ -207,9 +206,9 @@ def test_the_attributes_of_every_operator_survive(tmp_path, suffix):
     for operator in (x for x in OPERATORS.values() if x.is_shipped):
         samples = (s for s in operator.samples(np.random.default_rng(0)) if s.attributes and not s.error)
         for sample in samples:
-            graph = Case.of(operator, sample, 0).graph()
+            graph = holding(Case.of(operator, sample, 0).graph())
             graph.save(tmp_path / f"g{suffix}")
-            before, after = (g.nodes["node"] for g in (graph, op.load(tmp_path / f"g{suffix}")))
+            before, after = (contents(g).nodes["node"] for g in (graph, op.load(tmp_path / f"g{suffix}")))
             assert repr(after.attributes) == repr(before.attributes), operator
 
 

@@ -10,6 +10,7 @@ from support.files import EXAMPLES
 import opplanner as op
 from opplanner import arithmetic
 from opplanner.formats import plan_file
+from opplanner.ops.graph import contents
 
 
 @pytest.fixture
@@ -51,7 +52,7 @@ def test_the_same_input_gives_the_same_bytes(tmp_path):
 
 
 def test_a_plan_is_known_under_any_name(path):
-    assert op.load(path.rename(path.with_name("model.bin"))).spec.dims == {"n": (1, 4)}
+    assert contents(op.load(path.rename(path.with_name("model.bin")))).spec.dims == {"n": (1, 4)}
 
 
 def test_every_cut_is_called_a_cut(path):

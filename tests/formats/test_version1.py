@@ -12,6 +12,7 @@ from opplanner.claims.documents import read_document
 from opplanner.formats.schemas import KINDS, schema
 from opplanner.formats.spec_file import read_spec, write_spec
 from opplanner.ir import DType
+from opplanner.ops.graph import contents
 
 KEPT = Path(__file__).with_name("version1")
 
@@ -19,9 +20,10 @@ KEPT = Path(__file__).with_name("version1")
 @pytest.mark.parametrize("name", ["graph.yaml", "plan.opplan"])
 def test_graph_and_plan(name):
     graph = op.load(KEPT / name)
-    assert (graph.name, graph.spec.dims, graph.spec.assume) == ("kept", {"batch": (1, 64)}, ("x >= -4",))
-    assert graph.spec.require == ("deterministic(y)",)
-    assert graph.spec.waive == {"float-overflow@product": "the weights are small"}
+    spec = contents(graph).spec
+    assert (graph.name, spec.dims, spec.assume) == ("kept", {"batch": (1, 64)}, ("x >= -4",))
+    assert spec.require == ("deterministic(y)",)
+    assert spec.waive == {"float-overflow@product": "the weights are small"}
     inputs = {"x": np.float32([[1, 2, 3]]), "cents": np.array([250]), "loose": np.float16("nan")}
     results = op.plan(graph, backend="reference").run(inputs)
     assert results["y"].tolist() == [(np.array([1, 2, 3]) @ np.arange(90).reshape(3, 30)).sum() / 2]

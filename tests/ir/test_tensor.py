@@ -8,7 +8,21 @@ import pytest
 
 from opplanner import reference
 from opplanner.errors import Error
-from opplanner.ir import Builder, DType, NeedsValue, Prim, Tensor, concat, where
+from opplanner.ir import (
+    Builder,
+    DType,
+    NeedsValue,
+    Prim,
+    Tensor,
+    as_sizes,
+    concat,
+    gathered,
+    pointwise,
+    reduce_along,
+    size_tensor,
+    var_of,
+    where,
+)
 from opplanner.shapes import Bounds, evaluate, symbol
 
 n, m = symbol("n"), symbol("m")
@@ -33,7 +47,7 @@ def test_symbolic_sizes_broadcast_as_numpy_does(right):
         broadcasts = 1 in (len(x), shape[-1]) or len(x) == shape[-1]
         assert fits(builder, sizes) == broadcasts
         if broadcasts:
-            assert np.array_equal(reference.evaluate([total.var], {"x": x, "z": z}, sizes)[0], x + z)
+            assert np.array_equal(reference.evaluate([var_of(total)], {"x": x, "z": z}, sizes)[0], x + z)
 
 
 def truncated(a, b):
@@ -45,36 +59,36 @@ def truncated(a, b):
     [
         (lambda s: (s - 5) / 2, lambda v: truncated(v - 5, 2)),
         (lambda s: (s - 5) // -3, lambda v: (v - 5) // -3),
-        (lambda s: (s - 5).apply(Prim.REM, 3), lambda v: v - 5 - 3 * truncated(v - 5, 3)),
+        (lambda s: pointwise(Prim.REM, s - 5, 3), lambda v: v - 5 - 3 * truncated(v - 5, 3)),
         (lambda s: where(s.equals(3), s * 7, -s), lambda v: v * 7 if v == 3 else -v),
         (lambda s: ((s < 4) ^ (s >= 2)).cast(DType.I64), lambda v: int(operator.xor(v < 4, v >= 2))),
         (lambda s: abs(s - 4).cast(DType.BOOL).cast(DType.I32), lambda v: int(v != 4)),
-        (lambda s: concat([s, s + 1], 0).reduce(Prim.REDUCE_PROD), lambda v: v * (v + 1)),
+        (lambda s: reduce_along(Prim.REDUCE_PROD, concat([s, s + 1], 0)), lambda v: v * (v + 1)),
     ],
 )
 def test_shape_arithmetic_stays_symbolic(build, expected):
     builder = Builder(Bounds({"n": (1, 9)}))
-    (size,) = build(source(builder, "x", (n,)).sizes([n])).as_sizes("a size")
+    (size,) = as_sizes(build(size_tensor(source(builder, "x", (n,)), [n])), "a size")
     assert [evaluate(size, {"n": v}) for v in range(1, 10)] == [expected(v) for v in range(1, 10)]
 
 
 def test_what_can_fail_is_not_folded_away():
     x = source(Builder(), "x", ())
-    assert (x.constant(2**62) * 2).var.prim is Prim.MUL
-    assert (x.constant(1) / 0).var.prim is Prim.DIV
-    assert x.sizes([1, 2]).gather(x.constant(2)).var.prim is Prim.GATHER
+    assert var_of(x.constant(2**62) * 2).prim is Prim.MUL
+    assert var_of(x.constant(1) / 0).prim is Prim.DIV
+    assert var_of(gathered(size_tensor(x, [1, 2]), x.constant(2))).prim is Prim.GATHER
 
 
 def test_a_size_that_may_not_fit_is_checked():
     builder = Builder()
-    source(builder, "x", (n,)).sizes([n]).cast(DType.I32)
+    size_tensor(source(builder, "x", (n,)), [n]).cast(DType.I32)
     assert fits(builder, {"n": 2**31 - 1})
     assert not fits(builder, {"n": 2**31})
 
 
 def test_a_value_that_only_a_run_knows():
     with pytest.raises(NeedsValue):
-        source(Builder(), "x", (2,)).as_sizes("the shape")
+        as_sizes(source(Builder(), "x", (2,)), "the shape")
 
 
 @pytest.mark.parametrize("axes", [None, [], [0], [0, 2], [-1, 1], [1, 3], [0, 1, 3]])
@@ -82,7 +96,7 @@ def test_reductions_over_several_axes(axes):
     x = np.random.default_rng(0).integers(-9, 9, (2, 3, 4, 5))
     total = source(Builder(), "x", x.shape).sum(axes)
     expected = x.sum(None if axes is None else tuple(axes), keepdims=True)
-    assert np.array_equal(reference.evaluate([total.var], {"x": x}, {})[0], expected)
+    assert np.array_equal(reference.evaluate([var_of(total)], {"x": x}, {})[0], expected)
 
 
 @pytest.mark.parametrize(
@@ -92,7 +106,7 @@ def test_matmul_and_take_follow_numpy(shapes):
     builder, rng = Builder(), np.random.default_rng(0)
     arrays = {name: rng.integers(-2, 2, shape) for name, shape in zip("ab", shapes, strict=True)}
     a, b = (source(builder, name, x.shape) for name, x in arrays.items())
-    product, taken = reference.evaluate([(a @ b).var, b.take(a, -1).var], arrays, {})
+    product, taken = reference.evaluate([var_of(a @ b), var_of(b.take(a, -1))], arrays, {})
     assert np.array_equal(product, arrays["a"] @ arrays["b"])
     assert np.array_equal(taken, arrays["b"].take(arrays["a"], -1))
 

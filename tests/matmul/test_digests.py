@@ -11,7 +11,7 @@ from support.fusion import Sketch, expected, run
 from support.matmul import CPUS, heads, softmax
 
 from opplanner import arithmetic
-from opplanner.ir import DType, Prim
+from opplanner.ir import DType, Prim, pointwise, reduce_along, sliced
 from opplanner.ir.primitives import ELEMENTARY
 from opplanner.native import executable, jit, pool
 from opplanner.native.code import KERNEL_NAME
@@ -53,13 +53,13 @@ def everywhere(sketch):
 
 def elementary(sketch):
     x, y, arrays = everywhere(sketch)
-    return [x.apply(prim, *[y] * (prim is Prim.POW)) for prim in sorted(ELEMENTARY)], arrays
+    return [pointwise(prim, x, *[y] * (prim is Prim.POW)) for prim in sorted(ELEMENTARY)], arrays
 
 
 def rounding(sketch):
     x, y, arrays = everywhere(sketch)
-    binary = [x.apply(prim, y) for prim in (Prim.MUL, Prim.DIV, Prim.REM, Prim.MIN, Prim.MAX)]
-    unary = [x.apply(prim) for prim in (Prim.SQRT, Prim.ROUND, Prim.FLOOR)]
+    binary = [pointwise(prim, x, y) for prim in (Prim.MUL, Prim.DIV, Prim.REM, Prim.MIN, Prim.MAX)]
+    unary = [pointwise(prim, x) for prim in (Prim.SQRT, Prim.ROUND, Prim.FLOOR)]
     return [
         *binary,
         *unary,
@@ -71,9 +71,11 @@ def reductions(sketch):
     x = sketch.input("f32", [5, 9001])
     wide = x.cast(DType.F64) / 3  # f64 results show the order of a sum in their last bits
     results = [
-        wide.reduce(prim, axes) for prim in (Prim.REDUCE_SUM, Prim.REDUCE_M2) for axes in ([0], [1], None)
+        reduce_along(prim, wide, axes)
+        for prim in (Prim.REDUCE_SUM, Prim.REDUCE_M2)
+        for axes in ([0], [1], None)
     ]
-    return [*results, x.max(1), wide.slice(1, 0, 99).cumsum(1)], [moderate([5, 9001], 0)]
+    return [*results, x.max(1), sliced(wide, 1, 0, 99).cumsum(1)], [moderate([5, 9001], 0)]
 
 
 def matmul(sketch):

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 import pytest
-from support.fusion import Sketch, all_guards, run
+from support.fusion import Sketch, all_guards, require_true, run
 
-from opplanner.ir import DType, Range, where
+from opplanner.ir import DType, Range, gathered, sliced, var_of, where
 from opplanner.native import compile_program
 from opplanner.schedule import Guards
 
@@ -19,7 +19,7 @@ ABSORBERS = {
     "sum": lambda x: x.sum(),
     "clip": lambda x: x.maximum(-1).minimum(1),
     "comparison": lambda x: x < 0,
-    "slice": lambda x: x.slice(1, 0, 3) * 2,
+    "slice": lambda x: sliced(x, 1, 0, 3) * 2,
     "masked rows": lambda x: where(x.iota((5, 1)) < 2, x, 0).sum(0),
     "replaced": lambda x: where(x.is_nan(), 0, x).max(),
     "unused": lambda x: x.constant(1),
@@ -44,7 +44,7 @@ def test_an_overflow_that_is_absorbed(name):
     sketch = Sketch()
     product = sketch.input("f32", SHAPE) * -4
     program, x = sketch.program(ABSORBERS[name](product)), np.ones(SHAPE, np.float32)
-    bound = compile_program(program, Guards(frozenset([product.var]))).bind({})
+    bound = compile_program(program, Guards(frozenset([var_of(product)]))).bind({})
     assert not bound([x])[1]
     x[-1, -1] = 3e38
     assert bound([x])[1]
@@ -103,7 +103,7 @@ def test_an_integer_sum_that_wraps(shape, axis):
 def test_a_false_check():
     sketch = Sketch()
     x = sketch.input("i32", [3, 40])
-    (x.sum(1) > 0).require("all-padding-row", "A row must have a token", "Add one.")
+    require_true(x.sum(1) > 0, "all-padding-row", "A row must have a token", "Add one.")
     program, ones = sketch.program(x), np.ones((3, 40), np.int32)
     assert not run(program, [ones], guards=all_guards(program))[1]
     ones[2] = 0
@@ -113,7 +113,7 @@ def test_a_false_check():
 @pytest.mark.parametrize("table_shape", [[4], [4, 33], [4, "a"]])
 def test_an_index_is_tested_unchecked_and_even_where_it_picks_nothing(table_shape):
     sketch = Sketch()
-    program = sketch.program(sketch.input("f32", table_shape).gather(sketch.input("i64", [9])))
+    program = sketch.program(gathered(sketch.input("f32", table_shape), sketch.input("i64", [9])))
     bound = compile_program(program, Guards()).bind({"a": 0})
     table = np.zeros([0 if size == "a" else size for size in table_shape], np.float32)
     for index in (-4, 3, 4, -5, 2**62, -(2**63)):
@@ -122,14 +122,14 @@ def test_an_index_is_tested_unchecked_and_even_where_it_picks_nothing(table_shap
 
 def test_a_division_by_zero_is_tested_where_its_result_is_not_used():
     sketch = Sketch()
-    program = sketch.program((sketch.input("i32", [6]) // sketch.input("i32", [6])).slice(0, 0, 2))
+    program = sketch.program(sliced(sketch.input("i32", [6]) // sketch.input("i32", [6]), 0, 0, 2))
     assert run(program, [np.ones(6, np.int32), np.array([1, 1, 1, 1, 1, 0], np.int32)])[1]
 
 
 def test_a_fault_that_feeds_only_a_proved_check():
     sketch = Sketch()
     k = sketch.input("i64", [1])
-    (k % k <= 0).require("claim", "The remainder must not be positive", "Use another k.")
+    require_true(k % k <= 0, "claim", "The remainder must not be positive", "Use another k.")
     program = sketch.program(-k)
     bound = compile_program(program, Guards(ranges=program.ranges)).bind({})
     assert [bound([np.array([value])])[1] for value in (0, 1)] == [True, False]

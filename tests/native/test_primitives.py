@@ -7,7 +7,7 @@ import pytest
 from support.fusion import UNARY, Sketch, assert_same_bits, compiled, edge_values, expected, targets
 
 from opplanner import reference
-from opplanner.ir import DType, Prim, faults_of, hazards_of, where
+from opplanner.ir import DType, Prim, faults_of, hazards_of, pointwise, var_of, where
 from opplanner.ir.primitives import OPERAND_DTYPES, POINTWISE
 from opplanner.native import compile_program, jit
 from opplanner.native.code import module_of
@@ -20,7 +20,7 @@ def everything_of(dtype):
     sketch = Sketch()
     x, y = sketch.input(dtype, ["n"]), sketch.input(dtype, ["n"])
     prims = [prim for prim in sorted(POINTWISE) if dtype in OPERAND_DTYPES.get(prim, ())]
-    results = [x.apply(prim) if prim in UNARY else x.apply(prim, y) for prim in prims]
+    results = [pointwise(prim, x) if prim in UNARY else pointwise(prim, x, y) for prim in prims]
     results += [x.cast(other) for other in DType if other is not dtype]
     return sketch, [*results, where(x.cast(DType.BOOL), x, y)]
 
@@ -47,19 +47,19 @@ def test_same_bits_as_the_reference(dtype, target):
 @pytest.mark.parametrize("dtype", [DType.I8, DType.I64, DType.U32, DType.F32])
 def test_a_guard_flags_exactly_its_hazards(dtype):
     sketch, results = everything_of(dtype)
-    for result in (x for x in results if hazards_of(x.var) or faults_of(x.var)):
-        if result.var.prim is Prim.CAST and result.dtype.bits == 16 and result.dtype.is_integer:
+    for result in (x for x in results if hazards_of(var_of(x)) or faults_of(var_of(x))):
+        if var_of(result).prim is Prim.CAST and result.dtype.bits == 16 and result.dtype.is_integer:
             continue
         program = sketch.program(result)
-        bound = compile_program(program, Guards(frozenset([result.var]))).bind({"n": 1})
+        bound = compile_program(program, Guards(frozenset([var_of(result)]))).bind({"n": 1})
         x, y = all_pairs(dtype)
         for pair in zip(x[:, None], y[:, None], strict=True):
-            if len(result.var.operands) == 1 and pair[1].tobytes() != y[:1].tobytes():
+            if len(var_of(result).operands) == 1 and pair[1].tobytes() != y[:1].tobytes():
                 continue
             inputs = dict(zip(program.inputs, pair, strict=True))
-            outcome = reference.trace([result.var], inputs, {"n": 1}, watch=[result.var])
-            is_wrong = bool(outcome.fault or outcome.tainted(result.var).any())
-            assert bound(pair)[1] == is_wrong, (result.var, pair)
+            outcome = reference.trace([var_of(result)], inputs, {"n": 1}, watch=[var_of(result)])
+            is_wrong = bool(outcome.fault or outcome.tainted(var_of(result)).any())
+            assert bound(pair)[1] == is_wrong, (var_of(result), pair)
 
 
 @pytest.mark.parametrize(
@@ -71,7 +71,7 @@ def test_code_for_other_cpus_calls_no_library(triple, cpu):
     sketch, results = everything_of(DType.F32)
     wide, whole = results[0].cast(DType.F64), results[0].cast(DType.U64)
     results += [
-        wide.apply(Prim.FLOOR),
+        pointwise(Prim.FLOOR, wide),
         wide.log(),
         whole.cast(DType.F32),
         whole // whole,

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from support.fusion import Sketch, assert_same_bits, compiled, expected, run, targets
 
-from opplanner.ir import DType, Prim, where
+from opplanner.ir import DType, Prim, reduce_along, where, windowed
 from opplanner.schedule import Guards, steps
 
 LENGTHS = [0, 1, 15, 17, 255, 257, 4095, 4096, 4097, 3 * 4096 + 1, 5 * 4096]
@@ -35,7 +35,7 @@ def test_order(kind, target):
     narrow = x.cast(DType.F32)
     results = [
         x.sum(axis),
-        x.reduce(Prim.REDUCE_M2, axis),
+        reduce_along(Prim.REDUCE_M2, x, axis),
         narrow.max(axis),
         narrow.min(axis),
         x.cumsum(axis),
@@ -106,7 +106,7 @@ def test_a_sum_of_masked_rows_skips_them():
 
 def test_pooling_windows():
     sketch = Sketch()
-    windows = sketch.input("f32", [2, 9, 41]).window(1, 4, 3, 2).window(2, 20, 3, 2)
+    windows = windowed(windowed(sketch.input("f32", [2, 9, 41]), 1, 4, 3, 2), 2, 20, 3, 2)
     program = sketch.program(windows.max([3, 4]), windows.sum([3, 4]))
     x = np.random.default_rng(0).integers(-99, 99, (2, 9, 41)).astype(np.float32)
     (highest, total), _ = run(program, [x])

@@ -4,16 +4,16 @@ import numpy as np
 import pytest
 from support.fusion import Sketch, compiled, targets
 
-from opplanner.ir import concat
+from opplanner.ir import concat, size_tensor, sliced
 from opplanner.schedule import Guards
 
 CASES = {
-    "reversed": (lambda x: x.slice(2, x.shape[2] - 1, x.shape[2], -1), lambda x: x[..., ::-1]),
-    "every second": (lambda x: x.slice(2, 1, x.shape[2] // 2, 2), lambda x: x[..., 1::2]),
-    "every third": (lambda x: x.slice(2, 2, x.shape[2] // 3, 3), lambda x: x[..., 2::3]),
+    "reversed": (lambda x: sliced(x, 2, x.shape[2] - 1, x.shape[2], -1), lambda x: x[..., ::-1]),
+    "every second": (lambda x: sliced(x, 2, 1, x.shape[2] // 2, 2), lambda x: x[..., 1::2]),
+    "every third": (lambda x: sliced(x, 2, 2, x.shape[2] // 3, 3), lambda x: x[..., 2::3]),
     "transposed": (lambda x: x.transpose([2, 0, 1]), lambda x: x.transpose(2, 0, 1)),
     "merged": (lambda x: x.transpose([0, 2, 1]).reshape([3, x.count([1, 2])]), lambda x: x.mT.reshape(3, -1)),
-    "taken": (lambda x: x.take(x.sizes([0, -1, 1]), 2), lambda x: x[..., [0, -1, 1]]),
+    "taken": (lambda x: x.take(size_tensor(x, [0, -1, 1]), 2), lambda x: x[..., [0, -1, 1]]),
     "joined": (lambda x: concat([x, -x], 2), lambda x: np.concatenate([x, -x], 2)),
 }
 

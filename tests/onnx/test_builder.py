@@ -5,6 +5,7 @@ import pytest
 
 import opplanner as op
 from opplanner import ops
+from opplanner.planner import program_of
 
 STORED = np.array([[150, -250], [50, 100]])
 
@@ -52,5 +53,5 @@ def test_only_a_division_without_scales_is_exact(scale, is_exact):
 def test_only_a_stored_whole_exponent_becomes_a_product(exponent, is_product):
     graph = op.Graph()
     graph.output("y", ops.power(graph.input("x", "f32", [2], range=(1, 2)), exponent))
-    program = op.plan(graph, precision="f16", backend="reference").program
+    program = program_of(graph, precision="f16")
     assert all(var.prim != "pow" for var in program.vars) == is_product

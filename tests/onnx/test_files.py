@@ -7,6 +7,7 @@ from onnx import TensorProto, helper, numpy_helper
 from support.onnx_models import graph_from, model_of, outputs, refusal
 
 import opplanner as op
+from opplanner.ops.graph import contents
 
 X = np.float32([1, 2])
 ADD = "(float[2] x) => (float[2] y) { y = Add(x, w) }"
@@ -108,7 +109,7 @@ def test_sizes_without_a_name_get_one_each():
 def test_nodes_get_distinct_names_and_keep_their_own():
     text = """(float[2] x) => (float[2] y) {
         a = Neg(x)  [a] b = Neg(a)  [n] c = Neg(b)  [n] d = Neg(c)  y = Neg(d) }"""
-    nodes = graph_from(text).nodes
+    nodes = contents(graph_from(text)).nodes
     assert {node.outputs[0]: name for name, node in nodes.items()} == {
         "a": "a_2",
         "b": "a",

@@ -4,6 +4,7 @@ import numpy as np
 from support.onnx_models import function, graph_from, model_of, outputs, refusal
 
 import opplanner as op
+from opplanner.ops.graph import contents
 
 X = np.float32([1, -2])
 SCALE = function(
@@ -39,7 +40,7 @@ def test_a_hazard_is_named_under_the_calling_node():
 
 
 def test_onnx_functions_are_named_under_the_node_too():
-    nodes = graph_from(using("[act] y = LeakyRelu(x)")).nodes
+    nodes = contents(graph_from(using("[act] y = LeakyRelu(x)"))).nodes
     assert len(nodes) > 1
     assert all(name.startswith("act/") for name in nodes)
 

@@ -6,6 +6,7 @@ import pytest
 from support.onnx_models import graph_from, model_of, outputs, refusal
 
 import opplanner as op
+from opplanner.ops.graph import contents
 
 X = np.random.default_rng(0).uniform(-2, 2, (2, 4, 3, 2)).astype(np.float32)
 WIDE = X.astype(float)
@@ -76,7 +77,9 @@ def test_meaning(opset, constants, nodes, wanted):
 
 
 def test_old_softmax_over_the_last_axis_is_one_node():
-    assert list(graph_from(model_of("(float[n,3] x) => (float y) { y = Softmax(x) }", 11)).nodes) == ["y"]
+    assert list(
+        contents(graph_from(model_of("(float[n,3] x) => (float y) { y = Softmax(x) }", 11))).nodes
+    ) == ["y"]
 
 
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])

@@ -18,7 +18,7 @@ def line(n):
 
 def planned(graph, backend="reference", least=0):
     plan = op.plan(graph, backend=backend, dims={"n": (least, 99)})
-    assert not plan.program.deferred
+    assert not plan._runner.program.deferred
     return plan
 
 

@@ -8,6 +8,7 @@ from support.text_graphs import graph_of
 
 import opplanner as op
 from opplanner import ops
+from opplanner.ops.graph import contents
 
 F32 = np.float32
 
@@ -184,7 +185,7 @@ def test_the_builder_refuses_at_the_line_and_stays_usable():
     assert refusal(graph.input, "w", "f32", [1], scale=10).code == "scale-mismatch"
     assert refusal(ops.softmax, x, axes=1).code == "bad-attribute"
     total = 1 - x @ np.ones((2, 5), F32)
-    assert (total.dtype, total.shape, len(graph.nodes)) == ("f32", ("n", 5), 2)
+    assert (total.dtype, total.shape, len(contents(graph).nodes)) == ("f32", ("n", 5), 2)
 
 
 def test_numbers_beside_a_scaled_value_are_real_values():

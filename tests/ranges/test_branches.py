@@ -5,7 +5,7 @@ import math
 import pytest
 from support.ranges import real, softmax, verdict
 
-from opplanner.ir import DType, Prim, where
+from opplanner.ir import DType, Prim, gathered, pointwise, where
 
 
 def without_nan(p):
@@ -21,7 +21,7 @@ def bucket(x, exact):
     """T5's relative position bucket."""
     distance = abs(x.iota(x.shape, 0) - x.iota(x.shape, 1))
     far = ((real(distance) / 8).log() / math.log(16) * 8).cast(DType.I64) + 8
-    return x.constant(list(range(16))).gather(where(distance < exact, distance, far.minimum(15)))
+    return gathered(x.constant(list(range(16))), where(distance < exact, distance, far.minimum(15)))
 
 
 HARMLESS = {
@@ -29,7 +29,7 @@ HARMLESS = {
     "negated condition": lambda x: where(~(x > 0), 0, x.log() * x),
     "threshold": lambda x, z: where(abs(x) > 1e-6, z / x, 0),
     "safe divisor": lambda x, z: z / where(abs(x) < 1e-3, 1, x),
-    "not equal to zero": lambda x: where(x.equals(0), 1, x.apply(Prim.SIN) / x),
+    "not equal to zero": lambda x: where(x.equals(0), 1, pointwise(Prim.SIN, x) / x),
     "order": lambda x, z: where(x > z, (x - z).sqrt(), (z - x).sqrt()),
     "condition on a relative": lambda x: where(x - 2 > 0, (x - 1).log(), 0),
     "nested": lambda x, z: where(x > 0, where(z > 0, x.log() + z.log(), 0), 0),

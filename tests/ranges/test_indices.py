@@ -3,7 +3,7 @@
 import pytest
 from support.ranges import verdict
 
-from opplanner.ir import concat, where
+from opplanner.ir import concat, gathered, sliced, where
 
 
 def position(x):
@@ -12,7 +12,7 @@ def position(x):
 
 def coordinates(x, first, second):
     pairs = concat([x.iota(x.shape, axis).unsqueeze([2]) for axis in (first, second)], 2)
-    return x.gather(*(pairs.slice(2, axis, 1).squeeze(2) for axis in (0, 1)))
+    return gathered(x, *(sliced(pairs, 2, axis, 1).squeeze(2) for axis in (0, 1)))
 
 
 def indexed(x, index):
@@ -24,7 +24,7 @@ INDICES = {
     "position": lambda past: lambda x: indexed(x, position(x) + past),
     "from the back": lambda past: lambda x: indexed(x, -position(x) - 1 - past),
     "flat": lambda past: (
-        lambda x: x.reshape([x.count()]).gather(x.iota(x.shape, 0) * x.shape[1] + position(x) + past)
+        lambda x: gathered(x.reshape([x.count()]), x.iota(x.shape, 0) * x.shape[1] + position(x) + past)
     ),
     "clamped": lambda past: lambda x, k: indexed(x, k.maximum(0).minimum(x.shape[1] - 1 + past)),
     "modulo": lambda past: lambda x, k: indexed(x, k % (x.shape[1] + past)),
@@ -35,8 +35,8 @@ INDICES = {
     ),
     "coordinates": lambda past: lambda x: coordinates(x, past, 1),
     "table of positions": lambda past: (
-        lambda x: x.constant([0.0] * 64).gather(
-            position(x).constant(list(range(99))).slice(0, past, x.shape[1])
+        lambda x: gathered(
+            x.constant([0.0] * 64), sliced(position(x).constant(list(range(99))), 0, past, x.shape[1])
         )
     ),
 }

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from support.ranges import half, norm, real, softmax, square, verdict
 
-from opplanner.ir import DType, Prim, where
+from opplanner.ir import DType, Prim, accumulator, bounds_of, pointwise, reduce_along, sliced, where
 
 
 def layer_norm(x, epsilon=1e-5, rounded=lambda x: x):
@@ -23,8 +23,8 @@ def weights(x, shape):
 
 
 def variance(x, freedom):
-    count = x.builder.bounds.maximum(x.shape[1] - freedom, 1)
-    return real(x.accumulator().reduce(Prim.REDUCE_M2, 1) / count)
+    count = bounds_of(x).maximum(x.shape[1] - freedom, 1)
+    return real(reduce_along(Prim.REDUCE_M2, accumulator(x), 1) / count)
 
 
 BOUNDED = {
@@ -51,7 +51,7 @@ BOUNDED = {
     "layer norm in f16": (lambda x: layer_norm(half(x), rounded=half), -8.05, 8.05),
     "rms norm": (lambda x: x * (1 / (square(x).mean(1) + 1e-12).sqrt()), -8.0001, 8.0001),
     "rms norm by powers": (
-        lambda x: x * (x.apply(Prim.POW, 2).mean(1) + 1e-6).apply(Prim.POW, -0.5),
+        lambda x: x * pointwise(Prim.POW, pointwise(Prim.POW, x, 2).mean(1) + 1e-6, -0.5),
         -8.001,
         8.001,
     ),
@@ -61,7 +61,7 @@ BOUNDED = {
     "hypotenuse": (lambda x, z: x / (square(x) + square(z) + 1e-30).sqrt(), -1.00001, 1.00001),
     "min-max scaling": (lambda x: (x - x.min(1)) / (x.max(1) - x.min(1) + 1e-8), 0, 1),
     "quantise": (
-        lambda x: (x / (abs(x).max(1) / 127).maximum(1e-8)).apply(Prim.ROUND).cast(DType.I8),
+        lambda x: pointwise(Prim.ROUND, x / (abs(x).max(1) / 127).maximum(1e-8)).cast(DType.I8),
         -127,
         127,
     ),
@@ -75,7 +75,7 @@ BOUNDED = {
         lambda x, z: (x / norm(x).maximum(1e-8)) @ (z / norm(z, 0).maximum(1e-8)),
         *(-1.0001, 1.0001),
     ),
-    "fraction": (lambda x: x - x.apply(Prim.FLOOR), 0, 1),
+    "fraction": (lambda x: x - pointwise(Prim.FLOOR, x), 0, 1),
     "spelled-out remainder": (lambda k: (k >> 1) - (k >> 1) // 7 * 7, 0, 6),
 }
 
@@ -93,7 +93,7 @@ NEAR_MISSES = {
     "product with the transpose": (lambda x: -(x * x.transpose([1, 0])), 100),
     "max of another tensor": (lambda x, z: x - z.max(1), 20),
     "max with its axis dropped": (lambda x: x - x.max(1).squeeze(1), 20),
-    "max of a part": (lambda x: x - x.slice(1, 0, 1).max(1), 20),
+    "max of a part": (lambda x: x - sliced(x, 1, 0, 1).max(1), 20),
     "max rounded down": (lambda x: x - half(x.max(1)), 0.003),
     "sum with its axis dropped": (lambda x: x.exp() / x.exp().sum(1).squeeze(1), 7e6),
     "sum of another tensor": (lambda x, z: x.exp() / z.exp().sum(1), 4e8),
@@ -106,7 +106,7 @@ NEAR_MISSES = {
     "sum over another size": (lambda x: flat(x).sum(0) / x.shape[0], 640),
     "weights of another axis": (lambda x, m: (x * real(m)).sum(1) / real(m).sum(0).maximum(1), 640),
     "cosine along another axis": (lambda x, z: (x * z).sum(1) / (norm(x, 0) * norm(z, 0)).maximum(1), 6300),
-    "fraction of another tensor": (lambda x, z: x - z.apply(Prim.FLOOR), 20),
+    "fraction of another tensor": (lambda x, z: x - pointwise(Prim.FLOOR, z), 20),
 }
 
 

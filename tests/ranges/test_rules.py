@@ -16,7 +16,7 @@ from opplanner.analysis.ranges.interpreter import RULES
 from opplanner.analysis.ranges.reductions import SUM_ERROR
 from opplanner.arithmetic.accuracy import ACCURACY
 from opplanner.arithmetic.order import chain_depth
-from opplanner.ir import DType, Hazard, Prim, concat, where
+from opplanner.ir import DType, Hazard, Prim, concat, pointwise, reduce_along, sliced, var_of, where, windowed
 from opplanner.ir.primitives import OPERAND_DTYPES, REDUCTIONS
 from opplanner.shapes import MAX_ELEMENTS
 
@@ -39,10 +39,10 @@ def _random_input(sketch, rng, name, dtype):
 
 def _applied(prim, a, b):
     if prim in REDUCTIONS:
-        return a.reduce(prim, 1)
+        return reduce_along(prim, a, 1)
     if prim in (Prim.CUMSUM, Prim.MATMUL):
         return a.cumsum(1) if prim is Prim.CUMSUM else a @ b
-    return a.apply(prim) if prim in UNARY else a.apply(prim, b)
+    return pointwise(prim, a) if prim in UNARY else pointwise(prim, a, b)
 
 
 @pytest.mark.parametrize("prim", sorted(OPERAND_DTYPES))
@@ -79,8 +79,8 @@ def test_casts_hold_on_corner_inputs(source):
         (lambda x: 1 / x, (1e-38, 1), (1e-39, 1), "float-overflow"),
         (lambda x: (x * x).log(), (1e-22, 1), (1e-23, 1), "invalid-domain"),
         (lambda x: x.log().sqrt(), (1, 9), (0.9999999, 9), "invalid-domain"),
-        (lambda x: x.apply(Prim.POW, 0.5), (0, 9), (-1, 9), "invalid-domain"),
-        (lambda x: x.apply(Prim.SIN).sqrt(), (0.1, 3), (0.1, 3.2), "invalid-domain"),
+        (lambda x: pointwise(Prim.POW, x, 0.5), (0, 9), (-1, 9), "invalid-domain"),
+        (lambda x: pointwise(Prim.SIN, x).sqrt(), (0.1, 3), (0.1, 3.2), "invalid-domain"),
         (lambda x: x * -math.inf, (1, 2), (0, 2), "invalid-operation"),
         (lambda x: x.cast(DType.I32) * 2**16, (-32768, 32767), (0, 32768), "integer-overflow"),
     ],
@@ -96,9 +96,9 @@ def test_an_excused_hazard_gives_a_plain_result():
     with sketch.builder.excusing(*Hazard):
         big, wrapped = x.exp(), k + k
     ranges = analyze(sketch.program(big, wrapped, big - big))
-    assert ranges.may_be_infinite(big.var)
-    assert not ranges.may_be_tainted(big.var)
-    assert ranges.interval(wrapped.var) == (-128, 127)
+    assert ranges.may_be_infinite(var_of(big))
+    assert not ranges.may_be_tainted(var_of(big))
+    assert ranges.interval(var_of(wrapped)) == (-128, 127)
     assert [f.kind for f in ranges.findings if not f.proved] == ["invalid-operation"]
 
 
@@ -110,16 +110,16 @@ def test_channels_follow_views():
     sketch = Sketch(n=(1, 9))
     y = sketch.input("x", ["n", 4], -1, 1) * sketch.constant([1, 2, 30, 40])
     heads = y.reshape([y.shape[0], 2, 2]).transpose([1, 0, 2])
-    first = heads.slice(0, 0, 1)
+    first = sliced(heads, 0, 0, 1)
     joined = concat([first, first * 0.5], 2)
     picked = y.take(sketch.input("i", [3], 0, 1, DType.I64), 1)
-    windows = heads.window(2, 1, 2)
+    windows = windowed(heads, 2, 1, 2)
     program = sketch.program(joined, picked, windows)
     ranges = analyze(program)
-    assert ranges.channels(heads.var)[1].tolist() == [[[1, 2]], [[30, 40]]]
-    assert ranges.channels(joined.var)[1].ravel().tolist() == [1, 2, 0.5, 1]
-    assert ranges.channels(windows.var)[1].ravel().tolist() == [2, 40]
-    assert ranges.interval(picked.var) == (-2, 2)
+    assert ranges.channels(var_of(heads))[1].tolist() == [[[1, 2]], [[30, 40]]]
+    assert ranges.channels(var_of(joined))[1].ravel().tolist() == [1, 2, 0.5, 1]
+    assert ranges.channels(var_of(windows))[1].ravel().tolist() == [2, 40]
+    assert ranges.interval(var_of(picked)) == (-2, 2)
     assert not sampled(program, sketch.dims, 0, runs=5).violations
 
 
@@ -128,8 +128,8 @@ def test_channels_stay_small():
     line = np.arange(1, 10_001)
     y = sketch.constant(line[:, None]) * sketch.constant(line[None, :])
     ranges = analyze(sketch.program(y))
-    assert ranges.interval(y.var) == (1, 1e8)
-    assert ranges.channels(y.var)[0].size <= 10_000
+    assert ranges.interval(var_of(y)) == (1, 1e8)
+    assert ranges.channels(var_of(y))[0].size <= 10_000
 
 
 def test_infinite_constants_are_no_hazard():
@@ -141,4 +141,4 @@ def test_a_long_chain_needs_no_recursion():
     y = x = sketch.input("x", [2], 0, 1, DType.I64)
     for _ in range(5000):
         y = y + x
-    assert analyze(sketch.program(real(y))).interval(y.var) == (0, 5001)
+    assert analyze(sketch.program(real(y))).interval(var_of(y)) == (0, 5001)

@@ -8,12 +8,13 @@ import pytest
 from support.sketch import Sketch
 
 from opplanner.analysis.ranges import analyze, constants, matmul
+from opplanner.ir import var_of
 
 
 def _top(weights, hi=1):
     sketch = Sketch()
     y = sketch.input("x", [2, len(weights)], 0, hi) @ sketch.constant(weights)
-    return analyze(sketch.program(y)).interval(y.var)[1]
+    return analyze(sketch.program(y)).interval(var_of(y))[1]
 
 
 def _frozen_ones():

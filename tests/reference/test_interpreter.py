@@ -8,7 +8,19 @@ import pytest
 
 from opplanner import reference
 from opplanner.arithmetic import arrays, order
-from opplanner.ir import Builder, DType, Hazard, Prim, Tensor, where
+from opplanner.ir import (
+    Builder,
+    DType,
+    Hazard,
+    Prim,
+    Tensor,
+    builder_of,
+    gathered,
+    size_tensor,
+    sliced,
+    var_of,
+    where,
+)
 from opplanner.ir.primitives import OPERAND_DTYPES, POINTWISE
 from opplanner.reference.values import fma_chains
 
@@ -21,7 +33,7 @@ def traced(build, dtype=DType.F32, **values):
     inputs = [
         Tensor(builder, builder.emit(Prim.INPUT, (), dtype, x.shape, name=n)) for n, x in arrays.items()
     ]
-    var = build(*inputs).var
+    var = var_of(build(*inputs))
     return var, reference.trace([var], arrays, {})
 
 
@@ -82,11 +94,11 @@ def test_minus_zero_is_below_zero():
         (lambda x: where(x > 0, x.log(), 0), [0, -1, 1], []),
         (lambda x: where(x >= 0, x.log(), 0), [0, -1, 1], ["invalid-domain"]),
         (lambda x: where(x.sqrt() > 0, x, 0), [-1], ["invalid-domain"]),
-        (lambda x: x.sqrt().slice(0, 1, 1), [-1, 1], []),
-        (lambda x: x.sqrt().gather(x.sizes([1])), [-1, 1], []),
-        (lambda x: x.sqrt().gather(x.sizes([-2])), [-1, 1], ["invalid-domain"]),
+        (lambda x: sliced(x.sqrt(), 0, 1, 1), [-1, 1], []),
+        (lambda x: gathered(x.sqrt(), size_tensor(x, [1])), [-1, 1], []),
+        (lambda x: gathered(x.sqrt(), size_tensor(x, [-2])), [-1, 1], ["invalid-domain"]),
         (lambda x: (-(x * x)).max(), [1e30, 1], ["float-overflow"]),
-        (lambda x: x.sqrt().cumsum(0).slice(0, 0, 1), [1, -1], []),
+        (lambda x: sliced(x.sqrt().cumsum(0), 0, 0, 1), [1, -1], []),
         (lambda x: x.sum(), [3e38, 3e38], ["float-overflow"]),
         (lambda x: x.sum(), [3e38, 3e38, -3e38], []),
         (lambda x: x.sum(), [INF, -INF], ["invalid-operation"]),
@@ -105,7 +117,7 @@ def test_float_taint(build, x, expected):
 
 def test_an_excused_hazard_leaves_no_taint():
     def build(x):
-        with x.builder.excusing(Hazard.FLOAT_OVERFLOW):
+        with builder_of(x).excusing(Hazard.FLOAT_OVERFLOW):
             return x * x
 
     assert causes(build, x=[1e30]) == []
@@ -131,10 +143,10 @@ def test_integer_overflow_is_exact(dtype):
         (lambda a, b: abs(a), abs(a)),
         (lambda a, b: a << 1, a * 2),
         (lambda a, b: b.cumsum(1), b.cumsum(1)),
-        (lambda a, b: a.slice(1, 0, 2).sum(1), a[:, :2].sum(1, keepdims=True)),
+        (lambda a, b: sliced(a, 1, 0, 2).sum(1), a[:, :2].sum(1, keepdims=True)),
     ]
     if dtype in OPERAND_DTYPES[Prim.MATMUL]:
-        cases.append((lambda a, b: a.slice(1, 0, 1) @ b.slice(0, 0, 1), a * b))
+        cases.append((lambda a, b: sliced(a, 1, 0, 1) @ sliced(b, 0, 0, 1), a * b))
     for build, exact in cases:
         var, outcome = traced(build, dtype, a=a, b=b)
         fits = ((exact >= lo) & (exact <= hi)).astype(bool)
@@ -145,7 +157,7 @@ def test_integer_overflow_is_exact(dtype):
 def test_faults_stop_the_run_even_when_selected_away():
     _, outcome = traced(lambda x: where(x.equals(0), 0, 7 / x), DType.I64, x=[1, 0])
     assert outcome.fault.hazard is Hazard.DIVISION_BY_ZERO
-    _, outcome = traced(lambda x: x.gather(x), DType.I64, x=[1, -3])
+    _, outcome = traced(lambda x: gathered(x, x), DType.I64, x=[1, -3])
     assert (outcome.fault.hazard, outcome.fault.element) == (Hazard.INDEX_OUT_OF_RANGE, 1)
 
 

@@ -51,7 +51,7 @@ class Page(HTMLParser):
 def graph_page(name):
     graph = op.Graph(name)
     graph.output(f"{name}!", -graph.input(name, "f32", [name]))
-    return notebook.graph_html(graph)
+    return graph._repr_html_()
 
 
 RENDERERS = {

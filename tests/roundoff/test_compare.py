@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 import opplanner as op
 from opplanner import ops
 from opplanner.cli.app import app
+from opplanner.ops.graph import contents
 from opplanner.search.compare import compare
 
 NORM = """<ir_version: 10, opset_import: ["": 18]> norm (float[n] x) => (float[n] y) {
@@ -32,7 +33,7 @@ def command(tmp_path, x, *flags):
 
 def test_errors_are_those_of_numpy_against_f64():
     x = np.random.default_rng(0).uniform(1, 1.3, 50).astype(np.float32)
-    found = compare(graph_of(lambda x: x * x), {"x": x})
+    found = compare(contents(graph_of(lambda x: x * x)), {"x": x})
     error = abs(x * x - x.astype(float) ** 2).max()
     assert found.first_wrong is None
     assert found.outputs["y"].range == ((x * x).min(), (x * x).max())
@@ -41,20 +42,20 @@ def test_errors_are_those_of_numpy_against_f64():
 
 def test_cancellation_is_the_first_to_go_wrong_and_the_worst():
     graph = graph_of(lambda x: ops.subtract(x + 1e6, 1e6, name="back") + 100)
-    found = compare(graph, {"x": np.float32([0.3, 0.7])})
+    found = compare(contents(graph), {"x": np.float32([0.3, 0.7])})
     assert found.first_wrong.node == found.nodes[0].node == "back"
-    assert compare(graph, {"x": np.float32([0.3, 0.7])}, tolerance=0.5).first_wrong is None
+    assert compare(contents(graph), {"x": np.float32([0.3, 0.7])}, tolerance=0.5).first_wrong is None
 
 
 def test_fixed_point_is_measured_against_the_true_function_in_real_units():
     x = np.arange(-3000, 3000)
     graph = graph_of(ops.tanh, "i64", 1000)
     seen = abs(op.plan(graph, backend="reference").run({"x": x})["y"] / 1e6 - np.tanh(x / 1000)).max()
-    assert compare(graph, {"x": x}).outputs["y"].error.absolute == pytest.approx(seen)
+    assert compare(contents(graph), {"x": x}).outputs["y"].error.absolute == pytest.approx(seen)
 
 
 def test_a_wrap_is_measured_against_the_true_integer():
-    found = compare(graph_of(lambda x: x * x, "i64"), {"x": np.array([2**32])})
+    found = compare(contents(graph_of(lambda x: x * x, "i64")), {"x": np.array([2**32])})
     assert (found.first_wrong.kind, found.outputs["y"].error.absolute) == ("integer-overflow", 2**64)
 
 
@@ -77,7 +78,7 @@ def test_onnxruntime_takes_only_onnx(tmp_path):
     graph = graph_of(ops.relu)
     graph.save(tmp_path / "g.yaml")
     with pytest.raises(op.Error, match="ONNX Runtime cannot run"):
-        compare(graph, {"x": np.float32([1])}, onnx_file=tmp_path / "g.yaml")
+        compare(contents(graph), {"x": np.float32([1])}, onnx_file=tmp_path / "g.yaml")
 
 
 def test_bad_inputs_are_refused(tmp_path):

@@ -6,6 +6,7 @@ import pytest
 from opplanner import ops, reference
 from opplanner.analysis.ranges import analyze
 from opplanner.analysis.roundoff import error_bounds
+from opplanner.ops.graph import holding
 from opplanner.planner import program_of
 from opplanner.search.conform_cases import Case
 
@@ -25,7 +26,7 @@ def program_for(case):
         ranges = {
             name: (x.min().item(), x.max().item()) for name, x in case.inputs.items() if x.dtype != bool
         }
-        if not (program := program_of(case.graph(), ranges=ranges)).deferred:
+        if not (program := program_of(holding(case.graph()), ranges=ranges)).deferred:
             break
     return case, program
 

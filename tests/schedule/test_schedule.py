@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support.fusion import Sketch, all_guards
 
-from opplanner.ir import DType, Prim
+from opplanner.ir import DType, Prim, gathered, sliced, var_of
 from opplanner.native import compile_program
 from opplanner.schedule import Guards, peak_bytes, schedule_of, steps
 from opplanner.schedule.memory import _Heap
@@ -30,7 +30,7 @@ def softmax(x):
         (lambda x: (x * x).sum(1), ["columns", "pointwise"]),
         (lambda x: layer_norm(x.reshape((x.shape[0], x.count([1, 2])))), ["pointwise", "rows"]),
         (lambda x: x.cumsum(0), ["scan"]),
-        (lambda x: layer_norm(x.gather(x.iota((3,)))), ["rows", "pointwise"]),  # the second tests all of x
+        (lambda x: layer_norm(gathered(x, x.iota((3,)))), ["rows", "pointwise"]),  # the second tests all of x
     ],
 )
 def test_guards_and_their_work_share_kernels(build, kinds):
@@ -43,7 +43,7 @@ def test_views_need_no_memory():
     sketch = Sketch()
     x = sketch.input("f32", ["a", "b", 12])
     a, b, _ = x.shape
-    heads = x.reshape((a, b, 3, 4)).transpose([0, 2, 1, 3]).slice(3, 3, 2, -2)
+    heads = sliced(x.reshape((a, b, 3, 4)).transpose([0, 2, 1, 3]), 3, 3, 2, -2)
     assert peak_bytes(sketch.program(heads + 1), Guards(), {"a": 5, "b": 7}) == 5 * 3 * 7 * 2 * 4
 
 
@@ -69,7 +69,7 @@ def test_constants_are_computed_once_but_broadcasts_are_not_stored():
     x = sketch.input("f32", [4096, 4096])
     line = x.constant(np.arange(4096)).sqrt()
     schedule = schedule_of(sketch.program(x + line.unsqueeze([0]) * line.unsqueeze([1])), Guards())
-    assert schedule.setup.results == (line.var,)
+    assert schedule.setup.results == (var_of(line),)
     assert [var.prim for step in schedule.steps for var in step.vars] == [Prim.MUL, Prim.ADD]
 
 

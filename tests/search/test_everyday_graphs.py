@@ -8,6 +8,7 @@ from support.text_graphs import graph_of, having
 
 import opplanner as op
 from opplanner.claims.documents import read_document
+from opplanner.planner import program_of
 from opplanner.search.candidates import Candidates
 
 CASES = read_document(Path(__file__).with_name("everyday_graphs.yaml"), "bad-graph").data
@@ -32,7 +33,7 @@ def test_verdict(name):
     if report.verdict == "proved":
         # The reference backend tests every hazard and claim, whatever was proved.
         plan = op.plan(graph, backend="reference", **case["spec"])
-        candidates = Candidates(plan.program)
+        candidates = Candidates(program_of(graph, **case["spec"]))
         sizes = candidates.sizes.small()[-1]
         for recipe in itertools.islice(candidates.recipes(), 60):
             assert "y" in plan.run(candidates.build(recipe, sizes))

@@ -71,8 +71,8 @@ def test_a_proved_claim_across_rows_holds_only_inside_the_domain():
 
 
 def test_the_domain_shapes_the_chunks():
-    assert Split(planned(ops.relu, dims={"batch": (1, 8)}), "batch", {"x": X}).rows == 8
-    assert Split(planned(ops.relu, dims={"batch": (4, 99)}), "batch", {"x": X}, 1).rows == 4
+    assert Split(planned(ops.relu, dims={"batch": (1, 8)})._runner, "batch", {"x": X}).rows == 8
+    assert Split(planned(ops.relu, dims={"batch": (4, 99)})._runner, "batch", {"x": X}, 1).rows == 4
     even = planned(ops.relu, assume=["batch % 2 == 0"])
     assert in_chunks(even, {"x": X[:22]}, 5)["y"].tolist() == X[:22].tolist()
     assert refusal(even, {"x": X}).code == "outside-domain"

@@ -31,7 +31,7 @@ def pooling_inputs(rows):
 
 
 def in_chunks(plan, inputs, rows, **options):
-    split = Split(plan, "batch", inputs, rows)
+    split = Split(plan._runner, "batch", inputs, rows)
     outputs = {name: np.full(shape, 77, dtype) for name, (shape, dtype) in split.outputs.items()}
     split.run(outputs, **options)
     return outputs

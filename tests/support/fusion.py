@@ -6,7 +6,28 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from opplanner import reference
-from opplanner.ir import Builder, DType, Prim, Program, Range, Tensor, concat, hazards_of, where
+from opplanner.ir import (
+    Builder,
+    Check,
+    DType,
+    Prim,
+    Program,
+    Range,
+    Role,
+    Tensor,
+    accumulator,
+    bounds_of,
+    builder_of,
+    concat,
+    gathered,
+    hazards_of,
+    pointwise,
+    reduce_along,
+    sliced,
+    var_of,
+    where,
+    windowed,
+)
 from opplanner.ir.primitives import OPERAND_DTYPES, POINTWISE, REDUCTIONS
 from opplanner.ir.program import needed_for
 from opplanner.native import Executable, compile_program
@@ -16,6 +37,11 @@ from opplanner.shapes import Bounds, element_count, evaluate, evaluate_shape, sy
 
 UNARY = {Prim.NEG, Prim.ABS, Prim.SQRT, Prim.ISQRT, Prim.FLOOR, Prim.CEIL, Prim.ROUND, Prim.NOT, Prim.IS_NAN}
 UNARY |= {Prim.EXP, Prim.LOG, Prim.TANH, Prim.ERF, Prim.SIGMOID, Prim.SIN, Prim.COS}
+
+
+def require_true(condition, code, message, fix):
+    builder = builder_of(condition)
+    builder.checks.append(Check(Role.REQUIREMENT, code, builder.node, var_of(condition), message, fix))
 
 
 class Sketch:
@@ -35,7 +61,7 @@ class Sketch:
     def program(self, *outputs):
         checks = tuple(self.builder.checks)
         conditions = [check.condition for check in checks if hasattr(check.condition, "prim")]
-        named = {f"y{number}": x.var for number, x in enumerate(outputs)}
+        named = {f"y{number}": var_of(x) for number, x in enumerate(outputs)}
         order = needed_for([*named.values(), *conditions])
         return Program(order, self.inputs, named, self.ranges, self.builder.bounds, checks)
 
@@ -234,9 +260,9 @@ class RandomProgram:
         prims = [prim for prim in sorted(POINTWISE) if x.dtype in OPERAND_DTYPES.get(prim, ())]
         prim = self.pick(prims + [prim for prim in (Prim.ADD, Prim.SUB, Prim.MUL) if prim in prims] * 4)
         if prim in UNARY:
-            return x.apply(prim)
+            return pointwise(prim, x)
         y = self.beside(x)
-        return x.apply(prim, y) if self.rng.random() < 0.7 else y.apply(prim, x)
+        return pointwise(prim, x, y) if self.rng.random() < 0.7 else pointwise(prim, y, x)
 
     def cast(self, x):
         return x.cast(self.random_dtype())
@@ -256,9 +282,9 @@ class RandomProgram:
         axes = self.pick([None, [-1], [-1], [axis for axis in range(x.rank) if self.rng.random() < 0.5]])
         axes = axes if x.rank else None
         if prim in (Prim.REDUCE_MAX, Prim.REDUCE_MIN):
-            return x.reduce(prim, axes)
-        wide = x.cast(DType.F64) if prim is Prim.REDUCE_M2 else x.accumulator()
-        return wide.reduce(prim, axes).cast(self.pick([x.dtype, wide.dtype]))
+            return reduce_along(prim, x, axes)
+        wide = x.cast(DType.F64) if prim is Prim.REDUCE_M2 else accumulator(x)
+        return reduce_along(prim, wide, axes).cast(self.pick([x.dtype, wide.dtype]))
 
     def normalise(self, x):
         x = self.number(x)
@@ -283,11 +309,11 @@ class RandomProgram:
             case "split" if size % 2 == 0:
                 return x.reshape((*before, *self.pick([(2, size // 2), (size // 2, 2)]), *after))
             case "reverse":
-                return x.slice(axis, size - 1, size, -1)
+                return sliced(x, axis, size - 1, size, -1)
             case "slice":
-                return x.slice(axis, *self.pick([(0, size // 2, 2), (size // 2, size - size // 2, 1)]))
+                return sliced(x, axis, *self.pick([(0, size // 2, 2), (size // 2, size - size // 2, 1)]))
             case "window" if isinstance(size, int) and size >= 3:
-                return x.window(axis, *self.pick([(size - 2, 3), ((size - 1) // 2, 2, 2, 2)]))
+                return windowed(x, axis, *self.pick([(size - 2, 3), ((size - 1) // 2, 2, 2, 2)]))
         return x.unsqueeze([axis]).broadcast((*before, self.pick([2, symbol("a")]), size, *after))
 
     def gather(self, x):
@@ -296,16 +322,16 @@ class RandomProgram:
         axis = int(self.rng.integers(x.rank))
         index = self.new_input(DType.I64, self.pick([(), (5,), (symbol("b"),), (2, symbol("a"))]))
         if x.rank > 1 and self.rng.random() < 0.3:
-            return x.gather(index, self.beside(index))
+            return gathered(x, index, self.beside(index))
         return x.take(
-            index if self.rng.random() < 0.5 else index % x.builder.bounds.maximum(x.shape[axis], 1), axis
+            index if self.rng.random() < 0.5 else index % bounds_of(x).maximum(x.shape[axis], 1), axis
         )
 
     def join(self, x):
         if not x.rank:
             return None
         axis = int(self.rng.integers(x.rank))
-        return concat([x, self.beside(x).broadcast(x.shape), x.slice(axis, 0, x.shape[axis] // 2)], axis)
+        return concat([x, self.beside(x).broadcast(x.shape), sliced(x, axis, 0, x.shape[axis] // 2)], axis)
 
     def matmul(self, x):
         if not x.rank or x.dtype not in OPERAND_DTYPES[Prim.MATMUL]:
@@ -319,4 +345,4 @@ class RandomProgram:
         return x + x.iota(x.shape, int(self.rng.integers(x.rank))).cast(x.dtype) if x.rank else None
 
     def require(self, x):
-        (self.number(x) < 100).require("too-large", "It must be under 100", "Use less.")
+        require_true(self.number(x) < 100, "too-large", "It must be under 100", "Use less.")

@@ -5,7 +5,7 @@ import platform
 import numpy as np
 from support.fusion import Sketch, random_array
 
-from opplanner.ir import DType, Prim, concat, where
+from opplanner.ir import DType, Prim, concat, pointwise, sliced, where, windowed
 from opplanner.native.target import host_target
 from opplanner.shapes import evaluate_shape
 
@@ -37,13 +37,13 @@ def transposed(s):
 
 def reversed_and_stepped(s):
     x, y = s.input("f32", ["b", 40]), s.input("f32", [20, 66])
-    return x.slice(1, 39, 20, -2) @ y.slice(1, 1, 22, 3)
+    return sliced(x, 1, 39, 20, -2) @ sliced(y, 1, 1, 22, 3)
 
 
 def dense_layer(s):
     x = s.input("f32", ["a", "b", 900])
     y = x @ weights(x, 900, 83) + weights(x, 83)
-    return y * (y.apply(Prim.ERF) + 1) + s.input("f32", ["a", "b", 83])
+    return y * (pointwise(Prim.ERF, y) + 1) + s.input("f32", ["a", "b", 83])
 
 
 def stacked_weights(s):
@@ -65,14 +65,14 @@ def strided_epilogue(s):
 def convolution(s):
     x = s.input("f32", ["a", 5, 13, 21])
     x = concat([x, x.constant(np.zeros((1, 1, 1, 1))).broadcast((*x.shape[:3], 1))], 3)
-    windows = x.window(2, 6, 3, 2).window(3, 20, 3).transpose((0, 1, 4, 5, 2, 3))
+    windows = windowed(windowed(x, 2, 6, 3, 2), 3, 20, 3).transpose((0, 1, 4, 5, 2, 3))
     y = weights(x, 7, 45) @ windows.reshape((x.shape[0], 45, 120))
     return (y.reshape((x.shape[0], 7, 6, 20)) + weights(x, 7, 1, 1)).maximum(0)
 
 
 def convolution_with_channels_last(s):
     x = s.input("f32", ["a", 9, 11, 6])
-    windows = x.window(1, 7, 3).window(2, 5, 3, 2).move_axis(3, -1).reshape((x.shape[0], 7, 5, 54))
+    windows = windowed(windowed(x, 1, 7, 3), 2, 5, 3, 2).move_axis(3, -1).reshape((x.shape[0], 7, 5, 54))
     filters = weights(x, 20, 6, 3, 3).move_axis(1, -1).reshape((20, 54)).transpose((1, 0))
     y = (windows @ filters).move_axis(-1, 1).maximum(0)
     return y.move_axis(1, -1) @ weights(x, 20, 4)
@@ -80,7 +80,7 @@ def convolution_with_channels_last(s):
 
 def depthwise_convolution(s):
     x = s.input("f32", ["a", 17, 13, 101])
-    windows = x.window(1, 15, 3).window(2, 12, 2).move_axis(3, 0).reshape((101, x.shape[0] * 180, 6))
+    windows = windowed(windowed(x, 1, 15, 3), 2, 12, 2).move_axis(3, 0).reshape((101, x.shape[0] * 180, 6))
     return (windows @ weights(x, 101, 6, 1) + weights(x, 101, 1, 1)).maximum(0)
 
 
@@ -104,8 +104,8 @@ def attention(s):
 
 def attention_by_another_rule(s):
     q, k, v = s.input("f32", [7, "b"]), s.input("f32", [7, "n"]), s.input("f32", ["n", 18])
-    scores = (q.transpose((1, 0)) @ k).apply(Prim.ABS)
-    return (scores / (scores.sum(-1) + s.input("f32", ["b", 1]).apply(Prim.ABS) + 1)) @ v + 2
+    scores = pointwise(Prim.ABS, q.transpose((1, 0)) @ k)
+    return (scores / (scores.sum(-1) + pointwise(Prim.ABS, s.input("f32", ["b", 1])) + 1)) @ v + 2
 
 
 def integers(s):

@@ -5,6 +5,7 @@ import pytest
 
 import opplanner as op
 from opplanner.formats.onnx.reader import read_onnx
+from opplanner.ops.graph import holding
 
 
 def model_of(text, opset=18, functions=""):
@@ -17,7 +18,7 @@ def function(text, opset=18):
 
 
 def graph_from(source):
-    return read_onnx(model_of(source) if isinstance(source, str) else source)
+    return holding(read_onnx(model_of(source) if isinstance(source, str) else source))
 
 
 def outputs(source, **inputs):

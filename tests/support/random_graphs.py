@@ -9,6 +9,7 @@ from support.corners import corner_number
 import opplanner as op
 from opplanner import ops
 from opplanner.ir import DType
+from opplanner.ops.graph import contents
 from opplanner.planner import program_of
 
 POINTWISE = ["abs", "ceil", "cos", "erf", "exp", "gelu", "log", "negate", "reciprocal", "relu", "round"]
@@ -49,7 +50,7 @@ def random_graph(seed):
         assume = [text for text in ASSUMPTIONS if rng.random() < 0.12]
         require = rng.choice([[], [], [], ["0 <= y <= 1"], ["abs(y) <= 2"]])
         precision = rng.choice([None] * 4 + ["f16", "bf16"])
-        kept = [name for name in graph.nodes if precision and rng.random() < 0.3]
+        kept = [name for name in contents(graph).nodes if precision and rng.random() < 0.3]
         keys = {"assume": assume, "require": require, "precision": precision, "keep_f32": kept}
         return program_of(graph, dims=dims if "n" in x.shape else {}, **keys), dims
 

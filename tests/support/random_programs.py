@@ -8,7 +8,7 @@ import numpy as np
 from support.random_steps import BOOL, F32, F64, I64, RandomSteps
 
 from opplanner.errors import Error
-from opplanner.ir import DType, Hazard, Prim, Role, where
+from opplanner.ir import DType, Hazard, Prim, Role, pointwise, var_of, where
 
 ASSUMPTIONS = [
     *("a > 0", "a != 0", "abs(a) >= 0.1", "a <= b", "a < b", "a != b", "a == b", "a * a < 100"),
@@ -36,7 +36,7 @@ class _Generator(RandomSteps):
             excused = [kind for kind in Hazard if rng.random() < 0.5] if rng.random() < 0.1 else []
             with contextlib.suppress(Error), sketch.builder.excusing(*excused):
                 result = rng.choices(list(STEPS), list(STEPS.values()))[0](self)
-                if result.rank <= 4 and result.var.prim is not Prim.INPUT:
+                if result.rank <= 4 and var_of(result).prim is not Prim.INPUT:
                     self.pool.append(result)
                     results.append(result)
             if rng.random() < 0.1:
@@ -91,7 +91,7 @@ class _Generator(RandomSteps):
             lambda: self.floored(self.reduced(abs(d), rng.choice(["max", "sum", "mean"]), axis)),
             lambda: self.floored(self.square(d) + self.square(self.partner(d))).sqrt(),
             lambda: self.floored(abs(d)),
-            lambda: self.floored(squares).apply(Prim.POW, 0.5),
+            lambda: pointwise(Prim.POW, self.floored(squares), 0.5),
         ]
         return self.then(self.divided(d, rng.choice(divisors)()))
 
@@ -169,7 +169,7 @@ class _Generator(RandomSteps):
                 (lambda: x.log(), lambda y: y > 0),
                 (lambda: (x - other).sqrt(), lambda y: y > other),
                 (lambda: x * x, lambda y: abs(y) < 9),
-                (lambda: x.apply(Prim.SIN) / x, lambda y: ~y.equals(0)),
+                (lambda: pointwise(Prim.SIN, x) / x, lambda y: ~y.equals(0)),
                 (lambda: self.unary(x), self.condition),
                 (lambda: self.binary(x), self.condition),
             ]
@@ -203,9 +203,9 @@ class _Generator(RandomSteps):
     def remainder(self):
         x = self.number()
         if x.dtype.is_float:
-            return x - self.nearly(x).apply(self.rng.choice([Prim.FLOOR, Prim.CEIL, Prim.ROUND]))
+            return x - pointwise(self.rng.choice([Prim.FLOOR, Prim.CEIL, Prim.ROUND]), self.nearly(x))
         n = self.rng.choice([self.partner(x), x.constant(x.count())])
-        return x - self.nearly(x).apply(self.rng.choice([Prim.DIV, Prim.FLOOR_DIV]), n) * self.nearly(n)
+        return x - pointwise(self.rng.choice([Prim.DIV, Prim.FLOOR_DIV]), self.nearly(x), n) * self.nearly(n)
 
     def formula(self):
         """Reads its operand several times, as subdivision needs."""
@@ -215,7 +215,7 @@ class _Generator(RandomSteps):
                 self.rng.choice(terms),
                 self.rng.choice([*terms, terms[0].constant(self.rng.randint(1, 3))]),
             )
-            terms.append(a.apply(self.rng.choice([Prim.ADD, Prim.SUB, Prim.MUL, Prim.MUL]), b))
+            terms.append(pointwise(self.rng.choice([Prim.ADD, Prim.SUB, Prim.MUL, Prim.MUL]), a, b))
         return self.rng.choice([lambda y: y.sqrt(), lambda y: 1 / y, self.unary])(terms[-1])
 
 

@@ -6,7 +6,19 @@ import numpy as np
 from support.corners import corner_number
 from support.sketch import Sketch
 
-from opplanner.ir import DType, Prim, concat, where
+from opplanner.ir import (
+    DType,
+    Prim,
+    accumulator,
+    bounds_of,
+    concat,
+    gathered,
+    pointwise,
+    reduce_along,
+    sliced,
+    where,
+    windowed,
+)
 from opplanner.ir.primitives import ELEMENTARY, OPERAND_DTYPES, POINTWISE
 
 F32, F64, I64, BOOL = DType.F32, DType.F64, DType.I64, DType.BOOL
@@ -94,7 +106,7 @@ class RandomSteps:
             lambda: x + self.constant(x),
             lambda: self.partner(x).broadcast(x.shape),
             lambda: x.transpose(range(x.rank)[::-1]) if x.shape == x.shape[::-1] else x,
-            lambda: x.slice(-1, x.shape[-1] - 1, x.shape[-1], -1) if x.rank else x,
+            lambda: sliced(x, -1, x.shape[-1] - 1, x.shape[-1], -1) if x.rank else x,
             lambda: where(self.condition(x), x, 0),
             lambda: abs(x),
             lambda: x.maximum(self.constant(x)),
@@ -124,7 +136,7 @@ class RandomSteps:
             lambda: a / b,
             lambda: a / b,
             lambda: a * self.nearly(1 / b),
-            lambda: a * b.apply(Prim.POW, -1),
+            lambda: a * pointwise(Prim.POW, b, -1),
         ]
         return self.nearly(self.rng.choice(forms)())
 
@@ -132,13 +144,15 @@ class RandomSteps:
         return self.nearly(self.rng.choice([x.__add__, x.maximum])(self.epsilon()))
 
     def square(self, x):
-        return x.apply(Prim.POW, 2) if x.dtype is F32 and self.rng.random() < 0.15 else x * self.nearly(x)
+        return (
+            pointwise(Prim.POW, x, 2) if x.dtype is F32 and self.rng.random() < 0.15 else x * self.nearly(x)
+        )
 
     # Single primitives.
 
     def unary(self, x=None):
         x = self.number() if x is None else x
-        return x.apply(self.rng.choice([prim for prim in UNARY if x.dtype in OPERAND_DTYPES[prim]]))
+        return pointwise(self.rng.choice([prim for prim in UNARY if x.dtype in OPERAND_DTYPES[prim]]), x)
 
     def binary(self, x=None):
         x = self.number() if x is None else x
@@ -149,7 +163,7 @@ class RandomSteps:
             Prim.DIV,
         ]
         a, b = self.rng.sample([x, self.partner(x)], 2)
-        return a.apply(self.rng.choice(prims), b)
+        return pointwise(self.rng.choice(prims), a, b)
 
     def cast(self):
         return self.any().cast(self.rng.choice(list(DType)))
@@ -158,8 +172,8 @@ class RandomSteps:
         x = self.number()
         prim = self.rng.choice([Prim.REDUCE_PROD, Prim.REDUCE_M2, None, None, None, None])
         if prim:
-            total = x.accumulator().reduce(prim, self.axis(x))
-            return (total / x.builder.bounds.maximum(x.count(self.axis(x)) - self.rng.randrange(2), 1)).cast(
+            total = reduce_along(prim, accumulator(x), self.axis(x))
+            return (total / bounds_of(x).maximum(x.count(self.axis(x)) - self.rng.randrange(2), 1)).cast(
                 x.dtype
             )
         return getattr(x, self.rng.choice(["sum", "mean", "max", "min", "cumsum"]))(self.axis(x))
@@ -182,7 +196,7 @@ class RandomSteps:
         rng = self.rng
         x = self.any() if x is None else x
         axis = x.axis(self.axis(x))
-        size, bounds = x.shape[axis], x.builder.bounds
+        size, bounds = x.shape[axis], bounds_of(x)
         views = [
             lambda: x.transpose(rng.sample(range(x.rank), x.rank)),
             lambda: x.reshape([x.count()]),
@@ -191,13 +205,13 @@ class RandomSteps:
                 [*x.shape[:axis], 2, size // 2, *x.shape[axis + 1 :]] if size in (2, 4, 20) else x.shape
             ),
             lambda: x.unsqueeze([0]).broadcast([rng.choice([2, size]), *x.shape]),
-            lambda: x.slice(axis, bounds.minimum(size, 1), size - bounds.minimum(size, 1)),
-            lambda: x.slice(axis, 0, bounds.minimum(size, 2)),
-            lambda: x.slice(axis, size - 1, size, -1),
-            lambda: x.window(axis, size - 1, 2) if bounds.le(2, size) else x,
+            lambda: sliced(x, axis, bounds.minimum(size, 1), size - bounds.minimum(size, 1)),
+            lambda: sliced(x, axis, 0, bounds.minimum(size, 2)),
+            lambda: sliced(x, axis, size - 1, size, -1),
+            lambda: windowed(x, axis, size - 1, 2) if bounds.le(2, size) else x,
             lambda: concat([x, self.partner(x).broadcast(x.shape)], axis),
-            lambda: concat([x, self.partner(x).broadcast(x.shape)], axis).slice(
-                axis, rng.choice([0, size]), size
+            lambda: sliced(
+                concat([x, self.partner(x).broadcast(x.shape)], axis), axis, rng.choice([0, size]), size
             ),
         ]
         return rng.choice(views)()
@@ -220,4 +234,4 @@ class RandomSteps:
             lambda: x.iota(x.shape, 0) * x.shape[-1] + x.iota(x.shape, x.rank - 1),
         ]
         index = rng.choice(indices)()
-        return x.reshape([x.count()]).gather(index) if rng.random() < 0.25 else x.take(index, axis)
+        return gathered(x.reshape([x.count()]), index) if rng.random() < 0.25 else x.take(index, axis)

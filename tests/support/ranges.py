@@ -7,7 +7,7 @@ from support.sketch import Sketch
 from support.soundness import sampled
 
 from opplanner.analysis.ranges import analyze
-from opplanner.ir import DType
+from opplanner.ir import DType, var_of
 
 
 class Verdict(NamedTuple):
@@ -34,7 +34,7 @@ def verdict(formula, ends=(-10, 10), shape=("n", "n"), n=(1, 64), assume=(), cla
     assert not sampled(program, sketch.dims, seed=0, runs=8).violations
     ranges = analyze(program)
     unproved = {str(finding.kind) for finding in ranges.findings if not finding.proved}
-    return Verdict(unproved, *(ranges.interval(y.var) or (None, None)))
+    return Verdict(unproved, *(ranges.interval(var_of(y)) or (None, None)))
 
 
 def square(x):

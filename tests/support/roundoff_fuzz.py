@@ -11,7 +11,24 @@ from opplanner.analysis.dependence import Mixed, Rows, dependence
 from opplanner.analysis.ranges import analyze
 from opplanner.analysis.roundoff.forward import Forward
 from opplanner.errors import Error
-from opplanner.ir import Builder, DType, Hazard, Prim, Program, Range, Tensor, concat, where
+from opplanner.ir import (
+    Builder,
+    DType,
+    Hazard,
+    Prim,
+    Program,
+    Range,
+    Tensor,
+    builder_of,
+    concat,
+    gathered,
+    pointwise,
+    reduce_along,
+    sliced,
+    var_of,
+    where,
+    windowed,
+)
 from opplanner.ir.program import needed_for
 from opplanner.search.real_values import RealEvaluator
 from opplanner.shapes import Bounds, evaluate, evaluate_shape, symbol
@@ -35,7 +52,7 @@ SLIGHT = Fraction(1, 10**80)  # the oracle's own error
 
 
 def _softmax(x):
-    with x.builder.excusing(Hazard.FLOAT_OVERFLOW):
+    with builder_of(x).excusing(Hazard.FLOAT_OVERFLOW):
         distance = x - x.max(1)
     return distance.exp() * (1 / distance.exp().sum(1))
 
@@ -74,31 +91,34 @@ def _steps(rng, a, b, c, mask):
         *[lambda: a.cast(half).cast(F32), lambda: (a.cast(F64) * b.cast(F64) + k).cast(F32)] * 2,
         *[lambda: -a, lambda: abs(a), lambda: a.maximum(b), lambda: a.minimum(k), lambda: a.maximum(k)],
         *[a.sqrt, lambda: abs(a).sqrt(), a.exp, lambda: (-abs(a)).exp(), a.log, a.tanh, a.erf, a.sigmoid],
-        *[lambda p=p: a.apply(p) for p in (Prim.SIN, Prim.COS, Prim.FLOOR, Prim.CEIL, Prim.ROUND)],
-        *[lambda p=p: a.apply(Prim.POW, p) for p in (b, 2, 3, 0.5, 1.5, -1, k)],
-        lambda: a.apply(Prim.REM, b),
+        *[lambda p=p: pointwise(p, a) for p in (Prim.SIN, Prim.COS, Prim.FLOOR, Prim.CEIL, Prim.ROUND)],
+        *[lambda p=p: pointwise(Prim.POW, a, p) for p in (b, 2, 3, 0.5, 1.5, -1, k)],
+        lambda: pointwise(Prim.REM, a, b),
         lambda: (a.cast(F64).exp() + 1).log().cast(F32),
         *[lambda: where(a < b, c, k), lambda: where(a <= k, a * 0.1, a), lambda: where(a > 0, a.log(), b)],
         *[lambda: where(a.equals(b) | ~(c < k), a, c), lambda: ((a < k) ^ (b < c)).cast(F32)],
         *[lambda: where(a.cast(DType.BOOL) & (b < c), b / a, 1), lambda: _without_nan(a.sqrt() / b)],
         *[lambda: a.cast(I64).cast(F32), lambda: (a.cast(I64) * 3 / 2 + (b.cast(I64) >> 1)).cast(F32)],
-        lambda: ((abs(a).cast(I64) << 2).apply(Prim.ISQRT) // 3 + b.cast(I64) % 5).cast(F32),
+        lambda: (pointwise(Prim.ISQRT, abs(a).cast(I64) << 2) // 3 + b.cast(I64) % 5).cast(F32),
         *[lambda: a.sum(1), lambda: a.mean(1), lambda: a.mean(), lambda: a.max(1), lambda: a.min(0)],
-        *[lambda: a.cumsum(1), lambda: a.cast(F64).reduce(Prim.REDUCE_PROD, 1).cast(F32)],
-        *[lambda: a.cast(F64).reduce(Prim.REDUCE_M2, 1).cast(F32), lambda: a.sum(1) / width],
-        *[lambda: a @ weights.slice(0, 0, width).slice(1, 0, width), lambda: (a @ b.transpose([1, 0])) @ c],
+        *[lambda: a.cumsum(1), lambda: reduce_along(Prim.REDUCE_PROD, a.cast(F64), 1).cast(F32)],
+        *[lambda: reduce_along(Prim.REDUCE_M2, a.cast(F64), 1).cast(F32), lambda: a.sum(1) / width],
+        *[
+            lambda: a @ sliced(sliced(weights, 0, 0, width), 1, 0, width),
+            lambda: (a @ b.transpose([1, 0])) @ c,
+        ],
         *[lambda: _softmax(a), lambda: _layer_norm(a, k), lambda: a * mask, lambda: a + mask],
         *[lambda: _pooled(a, mask, abs(b), rng), lambda: _pooled(a, abs(b), mask, rng)],
         lambda: _without_nan(_softmax(a + where(mask > 0, a.constant(0), -math.inf))),
-        lambda: concat([a.slice(0, 1, 1), b.slice(0, 0, 1)], 0) if a.shape == b.shape else a,
+        lambda: concat([sliced(a, 0, 1, 1), sliced(b, 0, 0, 1)], 0) if a.shape == b.shape else a,
         lambda: a.take(mask.cast(I64).max(1).squeeze(1), 0),
     ]
 
 
 def _program(builder, inputs, ranges, results):
-    variables = needed_for([*(x.var for x in results), *inputs.values()])
+    variables = needed_for([*(var_of(x) for x in results), *inputs.values()])
     constants = {f"c{var.index}": var for var in variables if var.prim is Prim.CONSTANT}
-    outputs = {"y": results[-1].var}
+    outputs = {"y": var_of(results[-1])}
     return Program(
         variables, inputs, outputs, ranges, builder.bounds, tuple(builder.checks), values=constants
     )
@@ -220,11 +240,11 @@ def _rearrangements(rng, a, b):
             lambda: concat([a, a * a], axis),
         ],
         *[
-            lambda: a.slice(axis, 0, 1),
-            lambda: a.slice(axis, size - 1, size, -1),
-            lambda: a.slice(axis, size // 2, size // 2),
+            lambda: sliced(a, axis, 0, 1),
+            lambda: sliced(a, axis, size - 1, size, -1),
+            lambda: sliced(a, axis, size // 2, size // 2),
         ],
-        *[lambda: a.window(axis, size, 1), lambda: a @ b, lambda: a @ a.move_axis(-1, max(a.rank - 2, 0))],
+        *[lambda: windowed(a, axis, size, 1), lambda: a @ b, lambda: a @ a.move_axis(-1, max(a.rank - 2, 0))],
         *[lambda: a.take(a.iota((size,)), axis), lambda: a.take(size - 1 - a.iota((size,)), axis)],
         *[
             lambda: a + a.iota(a.shape, axis).cast(I64),
@@ -232,12 +252,12 @@ def _rearrangements(rng, a, b):
             lambda: a.take(abs(b) % 2, axis),
         ],
         *[
-            lambda: a.reshape([a.count()]).gather(rows * inner + offset),
-            lambda: a.move_axis(axis, 0).gather(rows, offset % 2),
+            lambda: gathered(a.reshape([a.count()]), rows * inner + offset),
+            lambda: gathered(a.move_axis(axis, 0), rows, offset % 2),
         ],
         *[
-            lambda: a.reshape([a.count()]).gather(rows * inner + abs(offset)),
-            lambda: a.constant(np.arange(5)).gather(a % 5),
+            lambda: gathered(a.reshape([a.count()]), rows * inner + abs(offset)),
+            lambda: gathered(a.constant(np.arange(5)), a % 5),
         ],
         *[
             lambda: concat([a.constant(1).broadcast(a.shape), a.constant(2).broadcast(a.shape)], axis),

@@ -6,7 +6,7 @@ import numpy as np
 
 from opplanner.claims.evaluation import condition_of
 from opplanner.claims.syntax import parse
-from opplanner.ir import Builder, Check, DType, Prim, Program, Range, Role, Tensor
+from opplanner.ir import Builder, Check, DType, Prim, Program, Range, Role, Tensor, var_of
 from opplanner.ir.program import needed_for
 from opplanner.shapes import Bounds, symbol
 
@@ -39,7 +39,7 @@ class Sketch:
         if isinstance(condition, str):
             var, subject = condition_of(parse(condition), self.inputs | names, self.builder)
         else:
-            var, subject = condition.var, None
+            var, subject = var_of(condition), None
         self.builder.checks.append(
             Check(role, str(role), self.builder.node, var, str(role), "Mend it.", subject)
         )
@@ -51,8 +51,8 @@ class Sketch:
         self.check(Role.CLAIM, condition, **names)
 
     def program(self, *results):
-        outputs = {f"y{number or ''}": x.var for number, x in enumerate(results)}
-        inputs = {name: x.var for name, x in self.inputs.items()}
+        outputs = {f"y{number or ''}": var_of(x) for number, x in enumerate(results)}
+        inputs = {name: var_of(x) for name, x in self.inputs.items()}
         checks = tuple(self.builder.checks)
         checked = [x for check in checks for x in (check.condition, check.subject) if hasattr(x, "prim")]
         variables = needed_for([*outputs.values(), *inputs.values(), *checked])

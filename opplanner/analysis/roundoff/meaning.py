@@ -13,7 +13,7 @@ from opplanner.claims.contracts import Approximate
 from opplanner.claims.evaluation import value_of
 from opplanner.claims.syntax import parse
 from opplanner.errors import Error
-from opplanner.ir import Builder, DType, NodeTrace, Prim, Program, Range, Tensor, Var
+from opplanner.ir import Builder, DType, NodeTrace, Prim, Program, Range, Tensor, Var, var_of
 from opplanner.ir.folding import MAX_FOLDED
 from opplanner.ir.program import needed_for
 from opplanner.shapes import Bounds, Sym
@@ -78,10 +78,10 @@ class Approximation:
         inputs = {name: var for name, (var, _) in declared.items()}
         limits = {name: limit for name, (_, limit) in declared.items()}
         found = analyze(
-            Program(needed_for([value.var, *inputs.values()]), inputs, {}, limits, builder.bounds)
+            Program(needed_for([var_of(value), *inputs.values()]), inputs, {}, limits, builder.bounds)
         )
-        interval = found.interval(value.var)
-        finite = not (found.may_be_infinite(value.var) or found.may_be_nan(value.var))
+        interval = found.interval(var_of(value))
+        finite = not (found.may_be_infinite(var_of(value)) or found.may_be_nan(var_of(value)))
         return float(interval[1]) if interval and finite else math.inf
 
 

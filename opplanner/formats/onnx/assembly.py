@@ -10,14 +10,14 @@ from opplanner.formats.onnx.calls import Call, Names
 from opplanner.formats.onnx.storage import Tensors
 from opplanner.ir import Array, Builder, Tensor
 from opplanner.ops.expansion import Expansion
-from opplanner.ops.graph import Graph
+from opplanner.ops.node_graph import NodeGraph
 from opplanner.ops.nodes import Constant, Input, Node
 from opplanner.ops.operator import find_operator
 from opplanner.planner.programs import constant_value
 
 
 class Assembly:
-    def __init__(self, graph: Graph, tensors: Tensors, values: Names, nodes: Names) -> None:
+    def __init__(self, graph: NodeGraph, tensors: Tensors, values: Names, nodes: Names) -> None:
         self.graph, self.tensors, self.values, self.nodes = graph, tensors, values, nodes
         self._untyped = deque[Input | Constant | Node]()
         self._typed = Expansion(Builder(resolver=constant_value))
@@ -26,7 +26,7 @@ class Assembly:
         """Each part comes after those that it reads."""
         if isinstance(part, Constant):
             _freeze(part.array)
-        self.graph._add(part)
+        self.graph.add(part)
         self._untyped.append(part)
 
     def node(

@@ -14,7 +14,7 @@ from opplanner.errors import Error
 from opplanner.formats.onnx.assembly import Assembly
 from opplanner.formats.onnx.calls import Call, call_of, domain_of, live, name_of, opsets_of, require_text
 from opplanner.formats.onnx.table import NEWEST_OPSET
-from opplanner.ops.graph import MAX_NODES
+from opplanner.ops.node_graph import MAX_NODES
 
 MAX_NESTING = 100
 FunctionKey = tuple[str, str, str]  # domain, name and overload

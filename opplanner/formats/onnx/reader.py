@@ -1,4 +1,4 @@
-"""Reads an ONNX model as a `Graph`."""
+"""Reads an ONNX model as a `NodeGraph`."""
 
 import os
 import re
@@ -15,13 +15,13 @@ from opplanner.formats.onnx.assembly import Assembly
 from opplanner.formats.onnx.calls import Call, Names, call_of, live, name_of, opsets_of, require_text
 from opplanner.formats.onnx.storage import Tensors, dtype_of, load_model
 from opplanner.formats.onnx.table import NEWEST_OPSET, OLDEST_OPSET, rule_for
-from opplanner.ops.graph import Graph
+from opplanner.ops.node_graph import NodeGraph
 from opplanner.ops.nodes import Constant, Input
 
 _PLACEHOLDER = re.compile(r"[\W\d]*|None")  # what exporters write for a size that has no name
 
 
-def read_onnx(source: str | os.PathLike[str] | onnx.ModelProto) -> Graph:
+def read_onnx(source: str | os.PathLike[str] | onnx.ModelProto) -> NodeGraph:
     if isinstance(source, onnx.ModelProto):
         return _graph_of(source, None)
     path = Path(source)
@@ -33,7 +33,7 @@ def read_onnx(source: str | os.PathLike[str] | onnx.ModelProto) -> Graph:
         raise
 
 
-def _graph_of(model: onnx.ModelProto, path: Path | None) -> Graph:
+def _graph_of(model: onnx.ModelProto, path: Path | None) -> NodeGraph:
     proto = model.graph
     weights: dict[str, onnx.TensorProto | onnx.SparseTensorProto] = {
         **{tensor.name: tensor for tensor in proto.initializer},
@@ -54,7 +54,7 @@ def _graph_of(model: onnx.ModelProto, path: Path | None) -> Graph:
     calls = live(calls, set(sources), outputs)
 
     out = Assembly(
-        Graph(path.stem if path else str(proto.name) or "graph"), Tensors(path), Names(values), nodes
+        NodeGraph(path.stem if path else str(proto.name) or "graph"), Tensors(path), Names(values), nodes
     )
     translation = _Translation(out, functions.local_functions(model.functions, calls))
     sizes = Names([*values, *(dim.dim_param for value in inputs for dim in value.type.tensor_type.shape.dim)])

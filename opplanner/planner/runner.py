@@ -1,21 +1,19 @@
 """A graph that is ready to run: what can be proved is, and the rest is guarded."""
 
-import os
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from opplanner.claims.spec import Spec
 from opplanner.errors import GuardError
 from opplanner.ir import Array, Program, Role, Var
-from opplanner.ops.graph import Graph
+from opplanner.ops.node_graph import NodeGraph
 from opplanner.planner.execution import Execution, Options, Run
 from opplanner.planner.inputs import bound_sizes, plain, sizes_outside, typed_inputs, values_outside
 from opplanner.planner.interpreting import ieee_mode
 from opplanner.planner.obligations import Assessment
-from opplanner.planner.programs import program_for, spec_for
+from opplanner.planner.programs import program_for
 from opplanner.planner.specialising import Specialiser
 from opplanner.planner.verdicts import Obligation
 from opplanner.reference.failures import failure_of_sizes
@@ -24,11 +22,12 @@ from opplanner.schedule.guards import Guards
 _KEPT_SHAPES = 256
 
 
-class Plan:
-    """Made by `plan`. It may be run from several threads at once, and it pickles."""
+class Runner:
+    """What a `Plan` holds. It keeps `graph`, may be run from several threads at once, and pickles."""
 
-    def __init__(self, graph: Graph, spec: Spec, options: Options) -> None:
-        self.graph, self.spec, self.options = graph._copy(), spec, options
+    def __init__(self, graph: NodeGraph, options: Options) -> None:
+        spec = graph.spec
+        self.graph, self.options = graph, options
         self._specialiser = Specialiser(self.graph, spec, options)
         self._dtypes = {name: source.dtype.numpy for name, source in graph.inputs.items()}
         self._runs: dict[tuple[tuple[int, ...], ...], Run] = {}
@@ -47,10 +46,13 @@ class Plan:
             return self._execution.guards
 
     @property
+    def assessment(self) -> Assessment:
+        return self._execution.assessment
+
+    @property
     def obligations(self) -> tuple[Obligation, ...]:
-        """Each is proved, waived or unknown: only `check` searches for witnesses."""
         with ieee_mode():
-            return self._execution.assessment.obligations
+            return self.assessment.obligations
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
         """The outputs by name. They belong to the caller."""
@@ -82,17 +84,8 @@ class Plan:
         """The value that each named size has in `inputs`."""
         return bound_sizes(self.graph, typed_inputs(self.graph, inputs))
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the graph, weights, domain, claims and waivers to one file, which `load` opens."""
-        from opplanner.formats.plan_file import save_plan
-
-        save_plan(self.graph, self.spec, path)
-
     def __reduce__(self) -> tuple[Any, ...]:
-        return Plan, (self.graph, self.spec, self.options)
-
-    def __repr__(self) -> str:
-        return f"<Plan of {self.graph.name!r} on the {self.options.backend} backend>"
+        return Runner, (self.graph, self.options)
 
     def _bind(self, sizes: Mapping[str, int]) -> Run:
         outside = sizes_outside(self.program, sizes)
@@ -126,35 +119,5 @@ def _run_specialised(
     return run(arrays)
 
 
-def plan(
-    graph: Graph,
-    *,
-    dims: Mapping[str, Any] | None = None,
-    ranges: Mapping[str, Any] | None = None,
-    assume: Sequence[str] | None = None,
-    require: Sequence[str] | None = None,
-    waive: Mapping[str, str] | None = None,
-    precision: str | None = None,
-    keep_f32: Sequence[str] | None = None,
-    backend: str = "native",
-    threads: int | None = None,
-    cpu: str | None = None,
-    checked: bool = True,
-) -> Plan:
-    """Prove what can be proved of `graph` in the domain, guard the rest, and compile it.
-
-    The keys up to `keep_f32` are those of a spec file, and add to the graph's own. `threads` defaults to
-    every core, and `cpu` to this machine's. With `checked=False`, results are plain IEEE and integers wrap.
-    """
-    spec = spec_for(
-        graph,
-        dims=dims,
-        ranges=ranges,
-        assume=assume,
-        require=require,
-        waive=waive,
-        precision=precision,
-        keep_f32=keep_f32,
-    )
-    options = {"backend": backend, "threads": threads, "cpu": cpu, "checked": checked}
-    return Plan(graph, spec, Options.parse(options, "bad-usage"))
+def runner_for(graph: NodeGraph, **options: Any) -> Runner:
+    return Runner(graph, Options.parse(options, "bad-usage"))

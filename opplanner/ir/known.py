@@ -1,0 +1,46 @@
+"""What is known of a tensor before the run: constants, and the sizes that decide a shape."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from opplanner.errors import Error
+from opplanner.ir.builder import NeedsValue
+from opplanner.ir.dtypes import Array
+from opplanner.ir.tensor import Tensor, builder_of, var_of
+from opplanner.shapes import Bounds, Size, Sym
+
+
+def bounds_of(x: Tensor) -> Bounds:
+    """Of the named sizes in the program that `x` belongs to."""
+    return builder_of(x).bounds
+
+
+def size_tensor(beside: Tensor, sizes: Iterable[Size]) -> Tensor:
+    """A 1-D i64 tensor of sizes."""
+    builder = builder_of(beside)
+    return Tensor(builder, builder.sizes(np.array([*sizes], object)))
+
+
+def known_value(x: Tensor) -> Array | None:
+    """The value, where it is the same in every run."""
+    return builder_of(x).known(var_of(x))
+
+
+def needed_value(x: Tensor, purpose: str) -> Array:
+    """A value on which a shape depends. Where only a run can tell, the node waits for it."""
+    return builder_of(x).needed(var_of(x), purpose)
+
+
+def as_sizes(x: Tensor, purpose: str) -> list[Size]:
+    if not x.dtype.is_integer:
+        raise Error("type-mismatch", f"Integers are needed for {purpose}, not {x.dtype}.", "Cast to i64.")
+    return list(needed_value(x, purpose).flat)
+
+
+def as_ints(x: Tensor, purpose: str) -> list[int]:
+    """Like `as_sizes`, for what cannot be symbolic, such as axes."""
+    sizes = as_sizes(x, purpose)
+    if any(isinstance(size, Sym) for size in sizes):
+        raise NeedsValue(purpose)
+    return [size for size in sizes if isinstance(size, int)]
