@@ -1,9 +1,10 @@
 """Reads YAML 1.2 and JSON into plain data that remembers its lines, within stated limits."""
 
 import json
+import math
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -65,7 +66,7 @@ class Document:
         version = self.data.get("format")
         if isinstance(version, str):
             version = self.data["format"] = plain_scalar(version.strip())
-        if isinstance(version, int | float) and version > newest:
+        if isinstance(version, int | float) and newest < version < math.inf:
             message = f"The file has format {version}, and this opplanner reads up to format {newest}."
             raise Error("file-too-new", message, "Upgrade opplanner.", place=self.locate(["format"]))
 
@@ -74,16 +75,31 @@ class Document:
 
 
 def read_document(path: str | os.PathLike[str], code: str) -> Document:
-    """JSON if the file is called so, and YAML otherwise."""
+    return parse_document(read_content(path), str(path), code)
+
+
+def read_content(path: str | os.PathLike[str]) -> bytes:
     with file_errors(path), open(path, "rb") as file:
         content = file.read(MAX_BYTES + 1)
-    if len(content) > MAX_BYTES:
-        fix = "Keep large constants in a tensor file."
-        raise Error("limit-exceeded", f"The file is over {MAX_BYTES >> 20} MiB.", fix, place=str(path))
+    check_size(len(content), path)
+    return content
+
+
+def check_size(length: int, path: str | os.PathLike[str]) -> None:
+    if length > MAX_BYTES:
+        fix = "Keep large constants in a tensor file, or split the graph."
+        raise Error("limit-exceeded", f"The text is over {MAX_BYTES >> 20} MiB.", fix, place=str(path))
+
+
+def parse_document(content: bytes, path: str, code: str) -> Document:
+    """JSON if the file is called so, and YAML otherwise."""
     if not content.strip():
-        raise Error(code, "The file is empty.", "Write it again, or name another file.", place=str(path))
-    parse = parse_json if Path(path).suffix.lower() == ".json" else parse_yaml
-    return parse(content, str(path), code)
+        raise Error(code, "The file is empty.", "Write it again, or name another file.", place=path)
+    return (parse_json if is_json(path) else parse_yaml)(content, path, code)
+
+
+def is_json(path: str | os.PathLike[str]) -> bool:
+    return Path(path).suffix.lower() == ".json"
 
 
 def plain_scalar(text: str) -> Any:
@@ -201,7 +217,8 @@ class _Composer:
 
     def compose_json(self, text: str) -> None:
         line = 1
-        for token in _tokens(text):
+        for match in _JSON_TOKEN.finditer(text):
+            token = match[0]
             if token == "\n":
                 line += 1
             elif token in "[{":
@@ -283,7 +300,3 @@ class _Composer:
         self.document.data, line = found[0] if found else ({}, 1)
         if not isinstance(self.document.data, dict):
             raise self.document.error(line, "The file holds no keys.", "Write its entries as `key: value`.")
-
-
-def _tokens(text: str) -> Iterator[str]:
-    return (match[0] for match in _JSON_TOKEN.finditer(text))

@@ -15,7 +15,7 @@ from opplanner.arithmetic.axes import axes_from, reduced_axes
 from opplanner.claims.properties import KINDS
 from opplanner.claims.syntax import MAX_LENGTH, Expression
 from opplanner.errors import Error, did_you_mean
-from opplanner.ir import Builder, DType, Hazard, Prim, Tensor, Var, pointwise, var_of
+from opplanner.ir import Builder, DType, Hazard, Prim, Tensor, Var, as_real, pointwise, var_of
 from opplanner.shapes import AllOf, AnyOf, Compare, Size, SizeCondition, Sym
 from opplanner.shapes.size import apply
 
@@ -58,7 +58,7 @@ class _Evaluator:
         with self.builder.excusing(*Hazard):
             try:
                 return self.visit(self.expression.tree)
-            except (TypeError, ArithmeticError, ValueError, AttributeError):
+            except (TypeError, ArithmeticError, ValueError, AttributeError, IndexError):
                 raise self.expression.error("an operand is of the wrong kind or out of range") from None
 
     def visit(self, node: ast.expr) -> Any:
@@ -69,6 +69,11 @@ class _Evaluator:
                 return self.lookup(name)
             case ast.List(items) | ast.Tuple(items):
                 return [self.visit(item) for item in items]
+            case ast.Slice(lower, upper, step):
+                return slice(*(part and self.visit(part) for part in (lower, upper, step)))
+            case ast.Subscript(value, index):
+                x, key = self.visit(value), self.visit(index)
+                return x[tuple(key) if isinstance(index, ast.Tuple) else key].with_scale(x.scale)
             case ast.IfExp(test, body, orelse):
                 return self.visit(body if operator.index(self.truth(self.visit(test))) else orelse)
             case ast.UnaryOp(ast.Not(), operand):
@@ -222,10 +227,6 @@ def _extreme(kind: Literal["min", "max"]) -> Callable[[Any, Any], Any]:
     return function
 
 
-def _real(x: Tensor) -> Tensor:
-    return x if x.dtype.is_float else x.cast(DType.F64)
-
-
 def _reduction(apply: Callable[[Tensor, Axes], Tensor]) -> Callable[..., Tensor]:
     def function(x: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
         result = apply(_number(x), axis)
@@ -235,15 +236,15 @@ def _reduction(apply: Callable[[Tensor, Axes], Tensor]) -> Callable[..., Tensor]
 
 
 def _pointwise(prim: Prim, of_number: Callable[[float], float]) -> Callable[[Any], Any]:
-    return lambda x: pointwise(prim, _real(x)) if isinstance(x, Tensor) else of_number(x)
+    return lambda x: pointwise(prim, as_real(x)) if isinstance(x, Tensor) else of_number(x)
 
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "sum": _reduction(Tensor.sum),
-    "mean": _reduction(lambda x, axis: _real(x).mean(axis)),
+    "mean": _reduction(lambda x, axis: as_real(x).mean(axis)),
     "max": _reduction(Tensor.max),
     "min": _reduction(Tensor.min),
-    "norm": _reduction(lambda x, axis: (_real(x) * _real(x)).sum(axis).sqrt()),
+    "norm": _reduction(lambda x, axis: (as_real(x) * as_real(x)).sum(axis).sqrt()),
     "any": _reduction(lambda x, axis: x.cast(DType.BOOL).cast(DType.I64).max(axis) > 0),
     "all": _reduction(lambda x, axis: x.cast(DType.BOOL).cast(DType.I64).min(axis) > 0),
     "abs": lambda x: abs(_number(x)),
@@ -252,7 +253,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "sqrt": _pointwise(Prim.SQRT, math.sqrt),
     "exp": _pointwise(Prim.EXP, math.exp),
     "log": _pointwise(Prim.LOG, math.log),
-    "is_finite": lambda x: abs(_real(x)) < math.inf,
+    "is_finite": lambda x: abs(as_real(x)) < math.inf,
     "size": lambda x, axis=None: x.count(axis),
     "rank": lambda x: x.rank,
     "scale": lambda x: x.scale,

@@ -1,4 +1,4 @@
-"""What the system says about a file, as an `Error`."""
+"""Errors about a file: what the system says of it, and where in it they lie."""
 
 import os
 from collections.abc import Iterator
@@ -20,3 +20,13 @@ def file_errors(path: str | os.PathLike[str], action: Literal["read", "write"] =
             raise Error("unreadable-file", message, "Give the path of a file that you may read.") from None
         fix = "Give the path of a file in a folder that exists, that you may write to and that has room."
         raise Error("unwritable-file", message, fix) from None
+
+
+@contextmanager
+def located(place: str | None, node: str | None = None) -> Iterator[None]:
+    """Gives an `Error` the place and node that it lacks."""
+    try:
+        yield
+    except Error as error:
+        error.place, error.node = error.place or place, error.node or node
+        raise

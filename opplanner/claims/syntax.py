@@ -14,6 +14,7 @@ MAX_DEPTH = 100
 
 _ALLOWED = (
     *(ast.Name, ast.Constant, ast.List, ast.Tuple, ast.Call, ast.keyword, ast.Load, ast.IfExp),
+    *(ast.Subscript, ast.Slice),
     *(ast.BoolOp, ast.And, ast.Or, ast.UnaryOp, ast.Not, ast.USub, ast.UAdd),
     *(ast.BinOp, ast.Add, ast.Sub, ast.Mult, ast.Div, ast.FloorDiv, ast.Mod, ast.Pow),
     *(ast.Compare, ast.Eq, ast.NotEq, ast.Lt, ast.LtE, ast.Gt, ast.GtE),
@@ -65,7 +66,8 @@ def parse(text: str) -> Expression:
             isinstance(node, ast.Call) and not isinstance(node.func, ast.Name)
         ):
             raise _error(
-                text, "only numbers, names, + - * / // % **, comparisons, and, or, not and calls are known"
+                text,
+                "only numbers, names, + - * / // % **, comparisons, and, or, not, x[i] and calls are known",
             )
         if isinstance(node, ast.Call):
             functions.add(node.func)

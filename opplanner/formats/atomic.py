@@ -33,11 +33,6 @@ def atomic_file(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             draft.unlink(missing_ok=True)
 
 
-def write_text(path: str | os.PathLike[str], text: str) -> None:
-    with atomic_file(path) as file:
-        file.write(text.encode())
-
-
 @contextmanager
 def _draft_file(draft: Path) -> Iterator[BinaryIO]:
     """Where the system allows, the file has no name until it is complete, so even a kill leaves nothing."""

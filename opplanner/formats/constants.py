@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -10,8 +10,11 @@ import numpy as np
 
 from opplanner.errors import Error
 from opplanner.formats.graph_model import ConstantEntry
+from opplanner.formats.safetensors_layout import lay_out
+from opplanner.formats.snapshot import frozen
 from opplanner.ir import Array, DType
 from opplanner.ir.builder import MAX_RANK
+from opplanner.ir.mapped import release_pages
 
 MAX_INLINE = 64
 
@@ -41,7 +44,7 @@ def array_of(name: str, entry: ConstantEntry, fetch: Callable[[str, str], Array]
     if entry.sha256 is not None and entry.sha256.lower() != digest(array):
         message = f"The constant {name} is not the one that this graph was saved with."
         raise Error("altered-file", message, "Restore its file, or remove sha256 to accept the new values.")
-    return array
+    return frozen(array)
 
 
 def spelled_out(array: Array) -> dict[str, Any] | None:
@@ -61,7 +64,27 @@ def spelled_out(array: Array) -> dict[str, Any] | None:
 
 
 def digest(array: Array) -> str:
-    return hashlib.sha256(np.ravel(array).view(np.uint8).data).hexdigest()
+    return sha256_of(_content(array))
+
+
+def sha256_of(pieces: Iterable[bytes | memoryview]) -> str:
+    state = hashlib.sha256()
+    for piece in pieces:
+        state.update(piece)
+    return state.hexdigest()
+
+
+def as_safetensors(arrays: Mapping[str, Array]) -> Iterator[bytes | memoryview]:
+    """The pieces of a file, of which no more than one is in memory."""
+    header, order = lay_out(arrays)
+    yield header
+    for name in order:
+        yield from _content(arrays[name])
+
+
+def _content(array: Array) -> Iterator[memoryview]:
+    yield np.ravel(array).view(np.uint8).data
+    release_pages(array)
 
 
 def _from_numbers(name: str, value: Any, dtype: DType | None) -> Array:

@@ -1,72 +1,78 @@
 """Reads and writes graphs as YAML or JSON."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+import re
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from pydantic import BaseModel
 
-from opplanner.claims.documents import Document, read_document
+from opplanner.claims.documents import Document, parse_document, read_content
+from opplanner.claims.file_errors import located
 from opplanner.claims.spec import Spec
 from opplanner.errors import Error, did_you_mean
-from opplanner.formats.constants import array_of, digest, spelled_out
+from opplanner.formats.atomic import atomic_file
+from opplanner.formats.constants import array_of, as_safetensors, digest, spelled_out
 from opplanner.formats.graph_model import FORMAT, GraphFile, NodeEntry, read_size
+from opplanner.formats.loading import GRAPH_SUFFIXES, check_node_count
+from opplanner.formats.safetensors_layout import METADATA
+from opplanner.formats.snapshot import Snapshot
 from opplanner.formats.spec_file import spec_data
+from opplanner.formats.stored import Store
 from opplanner.formats.submodel import Submodel
-from opplanner.formats.tensors import read_tensor, read_tensors, tensor_suffix, write_tensors
-from opplanner.formats.writing import write_document
+from opplanner.formats.tensors import reading, tensor_suffix
+from opplanner.formats.writing import document_content
 from opplanner.ir import Array
 from opplanner.ops.lowering import size_names
-from opplanner.ops.node_graph import NodeGraph
+from opplanner.ops.node_graph import MAX_NODES, NodeGraph
 from opplanner.ops.nodes import Constant, Input, Node
 from opplanner.ops.operator import OPERATORS, Operator
 
-SUFFIXES = (".yaml", ".yml", ".json")
+_OPERATOR_KEY = re.compile(rb"""op(?<=[\s{,"']op)["']?\s*:""")
 
 
 def read_graph(path: str | os.PathLike[str]) -> NodeGraph:
-    folder = Path(path).parent
-    tensors_in = cache(read_tensors)
+    folder, content = Path(path).parent, read_content(path)
+    refuse_too_many_nodes(content, path)
+    with Store() as store, Snapshot() as snapshot:
+        tensors_in = cache(store.read_tensors)
 
-    def fetch(file: str, name: str) -> Array:
-        if tensor_suffix(file) == ".npy":
-            return read_tensor(folder / file)
-        arrays = tensors_in(folder / file)
-        if name not in arrays:
-            raise Error("bad-graph", f"{file} holds no tensor {name!r}.", did_you_mean(name, arrays))
-        return arrays[name]
+        def fetch(file: str, name: str) -> Array:
+            source = folder / file
+            with Store() as brief:  # a graph may name more .npy files than can be open at once
+                is_single = tensor_suffix(file) == ".npy"
+                found = {name: brief.read_tensor(source)} if is_single else tensors_in(source)
+                if name not in found:
+                    raise Error("bad-graph", f"{file} holds no tensor {name!r}.", did_you_mean(name, found))
+                with reading(source):
+                    return snapshot.copy(found[name])
 
-    return graph_of(read_document(path, "bad-graph"), fetch, folder)
+        return graph_of(parse_document(content, str(path), "bad-graph"), fetch, folder)
 
 
-def save_graph(graph: NodeGraph, path: str | os.PathLike[str]) -> None:
-    """Constants that are not spelled out go beside the file, in one that adds `.safetensors` to its name."""
-    if Path(path).suffix.lower() not in SUFFIXES:
-        raise Error("unsupported-file", f"A graph cannot be saved as {path}.", "End it in .yaml or .json.")
-    side = Path(f"{path}.safetensors")
-    data, arrays = graph_data(graph, graph.spec, side.name)
-    if arrays:
-        write_tensors(side, arrays)
-    write_document(path, data)
+def refuse_too_many_nodes(content: bytes, path: str | os.PathLike[str]) -> None:
+    """Counts the keys called op, which takes a second where parsing them would take minutes."""
+    with located(str(path)):
+        check_node_count(sum(1 for _ in islice(_OPERATOR_KEY.finditer(content), MAX_NODES + 1)))
 
 
 def graph_of(document: Document, fetch: Callable[[str, str], Array], folder: Path | None) -> NodeGraph:
     """`fetch` gives a tensor by file and name. Without a `folder`, no node may be an ONNX file."""
     document.check_format(FORMAT)
     file = _validated(document)
-    graph = NodeGraph(Path(document.path).stem if file.name is None else file.name)
+    graph = NodeGraph(file.name or Path(document.path).stem)
     for (name, x), place in zip(file.inputs.items(), document.places("inputs"), strict=True):
         graph.add(Input(name, x.dtype, tuple(x.shape), x.range, x.scale, x.finite, place))
     for (name, constant), place in zip(file.constants.items(), document.places("constants"), strict=True):
-        with _at(place):
+        with located(place):
             graph.add(Constant(name, array_of(name, constant, fetch), constant.scale))
     submodels = []
     for (name, entry), place in zip(file.nodes.items(), document.places("nodes"), strict=True):
-        with _at(place, name):
+        with located(place, name):
             if entry.onnx is None:
                 graph.add(_node(name, entry, place, document))
             elif folder is None:
@@ -75,11 +81,11 @@ def graph_of(document: Document, fetch: Callable[[str, str], Array], folder: Pat
                 submodels.append(Submodel(name, folder / entry.onnx, entry.inputs, entry.outputs, place))
                 submodels[-1].add_to(graph)
     for submodel in submodels:
-        with _at(submodel.place, submodel.name):
+        with located(submodel.place, submodel.name):
             submodel.add_unbound_inputs(graph)
     _add_outputs(graph, file.outputs, document)
     for submodel in submodels:
-        with _at(submodel.place, submodel.name):
+        with located(submodel.place, submodel.name):
             submodel.check_types(graph)
     for key, known, what in (("dims", size_names(graph), "size"), ("ranges", graph.inputs, "input")):
         for name in getattr(file, key).keys() - known:
@@ -89,44 +95,6 @@ def graph_of(document: Document, fetch: Callable[[str, str], Array], folder: Pat
             )
     graph.spec = graph.spec.overridden_by(file.spec(document))
     return graph
-
-
-def graph_data(graph: NodeGraph, spec: Spec, side_file: str) -> tuple[dict[str, Any], dict[str, Array]]:
-    """What a graph file holds, and the tensors that it expects in `side_file`."""
-    constants, arrays = {}, {}
-    for name, constant in graph.constants.items():
-        entry = spelled_out(constant.array)
-        if entry is None:
-            entry = {"file": side_file, "sha256": digest(constant.array)}
-            tensor = name
-            while tensor == "__metadata__" or (tensor != name and tensor in graph.constants):
-                tensor = entry["tensor"] = f"{tensor}_"
-            arrays[tensor] = constant.array
-        constants[name] = entry | ({"scale": constant.scale} if constant.scale != 1 else {})
-    renamed = any(name != value for name, value in graph.outputs.items())
-    parts = {
-        "inputs": {name: _input_data(source) for name, source in graph.inputs.items()},
-        "constants": constants,
-        "nodes": {name: _node_data(node) for name, node in graph.nodes.items()},
-    }
-    if not graph.outputs:
-        raise Error("bad-graph", f"The graph {graph.name!r} has no output.", "Name at least one output.")
-    return {
-        "format": FORMAT,
-        "name": graph.name,
-        **{key: part for key, part in parts.items() if part},
-        "outputs": graph.outputs if renamed else list(graph.outputs),
-        **spec_data(spec),
-    }, arrays
-
-
-@contextmanager
-def _at(place: str | None, node: str | None = None) -> Iterator[None]:
-    try:
-        yield
-    except Error as error:
-        error.place, error.node = error.place or place, error.node or node
-        raise
 
 
 def _validated(document: Document) -> GraphFile:
@@ -192,6 +160,50 @@ def _add_outputs(graph: NodeGraph, outputs: Sequence[str] | Mapping[str, str], d
             continue
         error.place = document.locate(["outputs", name if isinstance(outputs, Mapping) else index])
         raise error
+
+
+def save_graph(graph: NodeGraph, path: str | os.PathLike[str]) -> None:
+    """Constants that are not spelled out go beside the file, in one that adds `.safetensors` to its name."""
+    if Path(path).suffix.lower() not in GRAPH_SUFFIXES:
+        raise Error("unsupported-file", f"A graph cannot be saved as {path}.", "End it in .yaml or .json.")
+    side = Path(f"{path}.safetensors")
+    data, arrays = graph_data(graph, graph.spec, side.name)
+    # Both are written before either takes its place, so that a failure leaves the old pair.
+    with atomic_file(path) as file:
+        file.write(document_content(data, path))
+        file.flush()
+        if arrays:
+            with atomic_file(side) as weights:
+                weights.writelines(as_safetensors(arrays))
+
+
+def graph_data(graph: NodeGraph, spec: Spec, side_file: str) -> tuple[dict[str, Any], dict[str, Array]]:
+    """What a graph file holds, and the tensors that it expects in `side_file`."""
+    constants, arrays = {}, {}
+    for name, constant in graph.constants.items():
+        entry = spelled_out(constant.array)
+        if entry is None:
+            entry = {"file": side_file, "sha256": digest(constant.array)}
+            tensor = name
+            while tensor == METADATA or (tensor != name and tensor in graph.constants):
+                tensor = entry["tensor"] = f"{tensor}_"
+            arrays[tensor] = constant.array
+        constants[name] = entry | ({"scale": constant.scale} if constant.scale != 1 else {})
+    renamed = any(name != value for name, value in graph.outputs.items())
+    parts = {
+        "inputs": {name: _input_data(source) for name, source in graph.inputs.items()},
+        "constants": constants,
+        "nodes": {name: _node_data(node) for name, node in graph.nodes.items()},
+    }
+    if not graph.outputs:
+        raise Error("bad-graph", f"The graph {graph.name!r} has no output.", "Name at least one output.")
+    return {
+        "format": FORMAT,
+        "name": graph.name,
+        **{key: part for key, part in parts.items() if part},
+        "outputs": graph.outputs if renamed else list(graph.outputs),
+        **spec_data(spec),
+    }, arrays
 
 
 def _input_data(source: Input) -> dict[str, Any]:

@@ -5,8 +5,9 @@ from pathlib import Path
 
 from opplanner.claims.file_errors import file_errors
 from opplanner.errors import Error
-from opplanner.ops.node_graph import NodeGraph
+from opplanner.ops.node_graph import MAX_NODES, NodeGraph
 
+GRAPH_SUFFIXES = (".yaml", ".yml", ".json")
 PLAN_MAGIC = b"opplanner plan "
 
 
@@ -17,7 +18,7 @@ def load(path: str | os.PathLike[str]) -> NodeGraph:
     with file_errors(path), open(path, "rb") as file:
         is_plan = file.seekable() and file.read(len(PLAN_MAGIC)) == PLAN_MAGIC
     match ".opplan" if is_plan else Path(path).suffix.lower():
-        case ".yaml" | ".yml" | ".json":
+        case suffix if suffix in GRAPH_SUFFIXES:
             from opplanner.formats.graph_file import read_graph
 
             return read_graph(path)
@@ -32,3 +33,9 @@ def load(path: str | os.PathLike[str]) -> NodeGraph:
             from opplanner.formats.onnx.reader import read_onnx
 
             return read_onnx(path)
+
+
+def check_node_count(count: int) -> None:
+    """For readers, which can tell long before they have built the nodes."""
+    if count > MAX_NODES:
+        raise Error("limit-exceeded", f"The file makes more than {MAX_NODES:,} nodes.", "Split the graph.")

@@ -4,24 +4,27 @@ Three lines of text come first: `opplanner plan 1`; a JSON object with the arith
 and SHA-256 of each part; the SHA-256 of those two lines. The parts follow: a JSON graph, then safetensors.
 """
 
-import hashlib
 import json
 import os
 import re
+from collections.abc import Iterable
 from typing import BinaryIO
 
 from pydantic import NonNegativeInt, ValidationError
 
 from opplanner import arithmetic
-from opplanner.claims.documents import MAX_BYTES, parse_json
+from opplanner.claims.documents import check_size, parse_json
 from opplanner.claims.file_errors import file_errors
 from opplanner.claims.spec import Spec
 from opplanner.claims.validation import Model
 from opplanner.errors import Error
 from opplanner.formats.atomic import atomic_file
-from opplanner.formats.graph_file import graph_data, graph_of
+from opplanner.formats.constants import as_safetensors, sha256_of
+from opplanner.formats.graph_file import graph_data, graph_of, refuse_too_many_nodes
 from opplanner.formats.loading import PLAN_MAGIC
-from opplanner.formats.tensors import from_safetensors, reading, to_safetensors
+from opplanner.formats.snapshot import Snapshot
+from opplanner.formats.stored import in_safetensors
+from opplanner.formats.tensors import reading
 from opplanner.formats.writing import json_text
 from opplanner.ir import Array
 from opplanner.ops.node_graph import NodeGraph
@@ -30,6 +33,7 @@ FORMAT = 1
 
 _WEIGHTS = "weights"
 _MAX_LINE = 4096
+_BLOCK = 1 << 20
 _FIX = "Copy the file again as binary, or save the plan again."
 
 
@@ -46,36 +50,45 @@ class _Header(Model):
 
 def save_plan(graph: NodeGraph, spec: Spec, path: str | os.PathLike[str]) -> None:
     data, arrays = graph_data(graph, spec, _WEIGHTS)
-    parts = {"graph": json_text(data).encode(), "weights": to_safetensors(arrays)}
-    described = {name: {"bytes": len(part), "sha256": _sha256(part)} for name, part in parts.items()}
-    header = json.dumps({"arithmetic": arithmetic.VERSION, **described})
-    lines = PLAN_MAGIC + f"{FORMAT}\n{header}\n".encode()
+    text = json_text(data).encode()
+    check_size(len(text), path)
+    header = _Header(
+        arithmetic=arithmetic.VERSION,
+        graph=_Part(bytes=len(text), sha256=sha256_of([text])),
+        weights=_Part(bytes=sum(map(len, as_safetensors(arrays))), sha256=sha256_of(as_safetensors(arrays))),
+    )
+    lines = PLAN_MAGIC + f"{FORMAT}\n{json.dumps(header.model_dump())}\n".encode()
     with atomic_file(path) as file:
-        file.writelines([lines, f"{_sha256(lines)}\n".encode(), *parts.values()])
+        file.writelines([lines, f"{sha256_of([lines])}\n".encode(), text])
+        file.writelines(as_safetensors(arrays))
 
 
 def read_plan(path: str | os.PathLike[str]) -> NodeGraph:
     """The graph, with the spec that it was planned under. It has yet to be checked."""
-    with file_errors(path), open(path, "rb") as file:
+    with file_errors(path), open(path, "rb") as file, Snapshot() as snapshot:
         header = _read_header(file, path)
         expected, size = file.tell() + header.graph.bytes + header.weights.bytes, os.path.getsize(path)
         if size != expected:
             code, cause = ("cut-file", "is cut short") if size < expected else ("altered-file", "was altered")
             raise Error(code, f"{path} {cause}: it has {size:,} bytes, not {expected:,}.", _FIX)
-        if header.graph.bytes > MAX_BYTES:
-            raise Error("limit-exceeded", f"The graph in {path} is over {MAX_BYTES >> 20} MiB.", "Split it.")
-        text = _read_part(file, header.graph, "graph", path)
+        check_size(header.graph.bytes, path)
+        text = file.read(header.graph.bytes)
+        _check_digest([text], header.graph, "graph", path)
+        refuse_too_many_nodes(text, path)
+        _check_digest(iter(lambda: file.read(_BLOCK), b""), header.weights, "weights", path)
+        file.seek(size - header.weights.bytes)
         with reading(path):
-            arrays = from_safetensors(_read_part(file, header.weights, "weights", path))
+            weights = in_safetensors(file, size)
 
-    def fetch(file: str, name: str) -> Array:
-        if file != _WEIGHTS or name not in arrays:
-            raise Error("altered-file", f"{path} lacks the weight {name!r}.", _FIX)
-        return arrays[name]
+        def fetch(part: str, name: str) -> Array:
+            if part != _WEIGHTS or name not in weights:
+                raise Error("altered-file", f"{path} lacks the weight {name!r}.", _FIX)
+            with reading(path):
+                return snapshot.copy(weights[name])
 
-    document = parse_json(text, str(path), "bad-graph")
-    document.has_lines = False
-    return graph_of(document, fetch, None)
+        document = parse_json(text, str(path), "bad-graph")
+        document.has_lines = False
+        return graph_of(document, fetch, None)
 
 
 def _read_header(file: BinaryIO, path: str | os.PathLike[str]) -> _Header:
@@ -92,7 +105,7 @@ def _read_header(file: BinaryIO, path: str | os.PathLike[str]) -> _Header:
     if not third.endswith(b"\n") and len(third) <= 64:
         raise Error("cut-file", f"{path} is cut short: it ends inside its header.", _FIX)
     altered = Error("altered-file", f"{path} was altered: its header does not match its digest.", _FIX)
-    if not version or third != f"{_sha256(first + second)}\n".encode():
+    if not version or third != f"{sha256_of([first, second])}\n".encode():
         raise altered
     try:
         header = _Header.model_validate_json(second)
@@ -107,12 +120,6 @@ def _read_header(file: BinaryIO, path: str | os.PathLike[str]) -> _Header:
     return header
 
 
-def _read_part(file: BinaryIO, part: _Part, name: str, path: str | os.PathLike[str]) -> bytes:
-    content = file.read(part.bytes)
-    if _sha256(content) != part.sha256:
+def _check_digest(content: Iterable[bytes], part: _Part, name: str, path: str | os.PathLike[str]) -> None:
+    if sha256_of(content) != part.sha256:
         raise Error("altered-file", f"{path} was altered: the digest of its {name} does not match.", _FIX)
-    return content
-
-
-def _sha256(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()

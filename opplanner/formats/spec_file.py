@@ -9,7 +9,8 @@ from opplanner.claims.documents import Document, read_document
 from opplanner.claims.spec import Spec
 from opplanner.claims.syntax import parse
 from opplanner.errors import Error
-from opplanner.formats.writing import write_document
+from opplanner.formats.atomic import atomic_file
+from opplanner.formats.writing import document_content
 
 FORMAT = 1
 
@@ -46,7 +47,8 @@ def read_spec(path: str | os.PathLike[str]) -> Spec:
 
 
 def write_spec(path: str | os.PathLike[str], spec: Spec) -> None:
-    write_document(path, {"format": FORMAT, **spec_data(spec)})
+    with atomic_file(path) as file:
+        file.write(document_content({"format": FORMAT, **spec_data(spec)}, path))
 
 
 def spec_data(spec: Spec) -> dict[str, Any]:

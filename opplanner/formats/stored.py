@@ -1,10 +1,8 @@
 """Tensors that stay in their files, and are read or written a slice at a time."""
 
-import json
 import math
 import os
 import shutil
-import struct
 import tempfile
 import zipfile
 from collections.abc import Mapping
@@ -14,13 +12,13 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
-import safetensors
 from numpy.lib import format as npy
 
 from opplanner.claims.file_errors import file_errors
 from opplanner.formats import tensors
 from opplanner.formats.atomic import atomic_file
-from opplanner.ir import Array, DType
+from opplanner.formats.safetensors_layout import lay_out, read_layout
+from opplanner.ir import Array
 
 _BLOCK = 1 << 22
 
@@ -32,6 +30,10 @@ class Stored:
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     fortran: bool = False
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
 
     def __getitem__(self, index: tuple[slice, ...]) -> Array:
         """A copy. Only the span that holds it is mapped, and only for the moment."""
@@ -77,7 +79,9 @@ class Store(ExitStack):
             raise tensors.unnamed(path)
         with tensors.reading(path):
             file = self.enter_context(open(path, "rb"))  # noqa: SIM115
-            return _in_safetensors(file, path) if suffix == ".safetensors" else self._in_npz(file)
+            if suffix == ".npz":
+                return self._in_npz(file)
+            return in_safetensors(file, os.path.getsize(path))
 
     def read_tensor(self, path: str | os.PathLike[str], name: str | None = None) -> Stored:
         if tensors.tensor_suffix(path) != ".npy":
@@ -121,17 +125,22 @@ def write_stored(path: str | os.PathLike[str], scratch: Mapping[str, Stored]) ->
     suffix = tensors.check_writable(path, scratch)
     with atomic_file(path) as file:
         if suffix == ".safetensors":
-            widest_first = dict(sorted(scratch.items(), key=lambda item: -item[1].dtype.itemsize))
-            file.write(_safetensors_header(widest_first))
-            for x in widest_first.values():
-                _move(x, file)
+            header, order = lay_out(scratch)
+            file.write(header)
+            for name in order:
+                _move(scratch[name], file)
             return
         with tensors.npy_streams(file, suffix) as stream_of:
             for name, x in scratch.items():
                 with stream_of(name) as stream:
-                    header = {"descr": npy.dtype_to_descr(x.dtype), "fortran_order": False, "shape": x.shape}
-                    npy.write_array_header_1_0(stream, header)
+                    fields = {"descr": npy.dtype_to_descr(x.dtype), "fortran_order": False, "shape": x.shape}
+                    npy.write_array_header_1_0(stream, fields)
                     _move(x, stream)
+
+
+def in_safetensors(file: IO[bytes], end: int) -> dict[str, Stored]:
+    """The tensors that lie between the file's position and `end`."""
+    return {name: Stored(file, at, shape, dtype) for name, at, shape, dtype in read_layout(file, end)}
 
 
 def _discard(file: IO[bytes]) -> None:
@@ -143,31 +152,3 @@ def _move(x: Stored, stream: IO[bytes]) -> None:
     x.file.seek(0)
     shutil.copyfileobj(x.file, stream, _BLOCK)
     x.file.close()
-
-
-def _in_safetensors(file: IO[bytes], path: str | os.PathLike[str]) -> dict[str, Stored]:
-    """The library validates the file, but does not tell where a tensor lies."""
-    safetensors.safe_open(path, "numpy")
-    (length,) = struct.unpack("<Q", file.read(8))
-    return {
-        name: Stored(
-            file, 8 + length + x["data_offsets"][0], tuple(x["shape"]), DType.parse(x["dtype"]).numpy
-        )
-        for name, x in json.loads(file.read(length)).items()
-        if name != "__metadata__"
-    }
-
-
-def _safetensors_header(scratch: Mapping[str, Stored]) -> bytes:
-    """The library writes only what is in memory."""
-    entries, end = {}, 0
-    for name, x in scratch.items():
-        start, end = end, end + math.prod(x.shape) * x.dtype.itemsize
-        entries[name] = {
-            "dtype": DType.parse(x.dtype.name).upper(),
-            "shape": x.shape,
-            "data_offsets": [start, end],
-        }
-    text = json.dumps(entries).encode()
-    text += b" " * (-len(text) % 8)
-    return struct.pack("<Q", len(text)) + text

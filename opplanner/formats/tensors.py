@@ -15,9 +15,10 @@ import safetensors
 import safetensors.numpy
 from numpy.lib import format as npy
 
-from opplanner.claims.file_errors import file_errors
+from opplanner.claims.file_errors import file_errors, located
 from opplanner.errors import Error, did_you_mean
 from opplanner.formats.atomic import atomic_file
+from opplanner.formats.safetensors_layout import METADATA
 from opplanner.ir import Array, DType
 
 SUFFIXES = (".npy", ".npz", ".safetensors")
@@ -37,7 +38,11 @@ def read_tensors(path: str | os.PathLike[str]) -> dict[str, Array]:
         raise unnamed(path)
     with reading(path), open(path, "rb") as file:
         if suffix == ".safetensors":
-            return from_safetensors(file.read())
+            entries = safetensors.deserialize(file.read())  # type: ignore[no-untyped-call]
+            return {
+                name: np.frombuffer(x["data"], DType.parse(x["dtype"]).numpy).reshape(x["shape"])
+                for name, x in sorted(entries)
+            }
         with zipfile.ZipFile(file) as archive:
             arrays = {}
             for name, member in npz_members(archive).items():
@@ -60,7 +65,7 @@ def write_tensors(path: str | os.PathLike[str], arrays: Mapping[str, Array]) -> 
     suffix = check_writable(path, arrays)
     with atomic_file(path) as file:
         if suffix == ".safetensors":
-            file.write(to_safetensors(arrays))
+            file.write(safetensors.numpy.save({name: np.asarray(x, order="C") for name, x in arrays.items()}))
             return
         with npy_streams(file, suffix) as stream_of:
             for name, array in arrays.items():
@@ -83,7 +88,7 @@ def check_writable(path: str | os.PathLike[str], names: Mapping[str, Any]) -> st
         message = f"{path} can hold one array, and there are {len(names)}: {', '.join(names)}."
         raise Error("unsupported-file", message, "Write an .npz or .safetensors file.")
     for name in names:
-        if (suffix, name) == (".safetensors", "__metadata__") or (
+        if (suffix, name) == (".safetensors", METADATA) or (
             suffix == ".npz" and ("\0" in name or len(name.encode()) > 65_000)
         ):
             message = f"{path} cannot hold a tensor called {name[:80]!r}."
@@ -99,17 +104,6 @@ def npy_streams(file: IO[bytes], suffix: str) -> Iterator[Callable[[str], Abstra
         return
     with zipfile.ZipFile(file, "w") as archive:
         yield lambda name: archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True)
-
-
-def to_safetensors(arrays: Mapping[str, Array]) -> bytes:
-    return safetensors.numpy.save({name: np.asarray(array, order="C") for name, array in arrays.items()})
-
-
-def from_safetensors(content: bytes) -> dict[str, Array]:
-    return {
-        name: np.frombuffer(entry["data"], DType.parse(entry["dtype"]).numpy).reshape(entry["shape"])
-        for name, entry in sorted(safetensors.deserialize(content))  # type: ignore[no-untyped-call]
-    }
 
 
 def chosen(names: Mapping[str, Any], name: str | None, path: str | os.PathLike[str]) -> str:
@@ -128,12 +122,9 @@ def unnamed(path: str | os.PathLike[str]) -> Error:
 
 @contextmanager
 def reading(path: str | os.PathLike[str]) -> Iterator[None]:
-    with file_errors(path):
+    with file_errors(path), located(str(path)):
         try:
             yield
-        except Error as error:
-            error.place = error.place or str(path)
-            raise
         except MemoryError:
             fix = "Run it in chunks with --split."
             raise Error("limit-exceeded", f"{path} does not fit in memory.", fix) from None

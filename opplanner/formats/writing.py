@@ -4,18 +4,18 @@ import json
 import math
 import os
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 import yaml
 
-from opplanner.claims.documents import plain_scalar
-from opplanner.formats.atomic import write_text
+from opplanner.claims.documents import check_size, is_json, plain_scalar
 
 
-def write_document(path: str | os.PathLike[str], data: Mapping[str, Any]) -> None:
+def document_content(data: Mapping[str, Any], path: str | os.PathLike[str]) -> bytes:
     """JSON if the file is called so, and YAML otherwise. Each entry of a top-level key takes one line."""
-    write_text(path, json_text(data) if Path(path).suffix.lower() == ".json" else yaml_text(data))
+    content = (json_text(data) if is_json(path) else yaml_text(data)).encode()
+    check_size(len(content), path)
+    return content
 
 
 def json_text(data: Mapping[str, Any]) -> str:

@@ -6,7 +6,12 @@ import sys
 import pytest
 
 from opplanner.errors import Error
-from opplanner.formats.atomic import atomic_file, write_text
+from opplanner.formats.atomic import atomic_file
+
+
+def write_text(path, text):
+    with atomic_file(path) as file:
+        file.write(text.encode())
 
 
 def contents(folder):
@@ -43,7 +48,8 @@ def test_a_kill_leaves_nothing(tmp_path):
 
 def test_running_out_of_room_leaves_the_old_file(tmp_path):
     write_text(tmp_path / "out", "old")
-    body = "resource.setrlimit(resource.RLIMIT_FSIZE, (99, 99)); write_text('out', 'x' * 200)"
+    body = "resource.setrlimit(resource.RLIMIT_FSIZE, (99, 99))\n"
+    body += "with atomic_file('out') as f: f.write(bytes(200))"
     assert "unwritable-file" in child(tmp_path, body).stderr
     assert contents(tmp_path) == {"out": "old"}
 

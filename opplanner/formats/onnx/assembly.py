@@ -2,12 +2,12 @@
 
 from collections import deque
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
-
-import numpy as np
 
 from opplanner.formats.onnx.calls import Call, Names
 from opplanner.formats.onnx.storage import Tensors
+from opplanner.formats.snapshot import frozen
 from opplanner.ir import Array, Builder, Tensor
 from opplanner.ops.expansion import Expansion
 from opplanner.ops.node_graph import NodeGraph
@@ -25,7 +25,7 @@ class Assembly:
     def add(self, part: Input | Constant | Node) -> None:
         """Each part comes after those that it reads."""
         if isinstance(part, Constant):
-            _freeze(part.array)
+            part = replace(part, array=frozen(part.array))
         self.graph.add(part)
         self._untyped.append(part)
 
@@ -66,10 +66,3 @@ class Assembly:
     ) -> None:
         operator = find_operator(called)
         self.add(Node(name, operator, tuple(inputs), tuple(outputs), operator.check_attributes(given)))
-
-
-def _freeze(array: Array) -> None:
-    """Read-only through and through, which lets the analyses keep what they work out from a weight."""
-    owner: object = array
-    while isinstance(owner, np.ndarray):
-        owner.flags.writeable, owner = False, owner.base

@@ -11,6 +11,8 @@ from opplanner.ops.nodes import Node
 from opplanner.ops.operator import find_operator
 from opplanner.ops.order import in_order
 
+FunctionKey = tuple[str, str, str]  # domain, name and overload
+
 
 @dataclass(frozen=True, slots=True)
 class Call:
@@ -27,6 +29,10 @@ class Call:
     @property
     def opset(self) -> int:
         return self.opsets.get(self.domain, 0)
+
+    @property
+    def function_key(self) -> FunctionKey:
+        return self.domain, self.op_type, self.overload
 
     @property
     def label(self) -> str:

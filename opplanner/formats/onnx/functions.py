@@ -3,21 +3,29 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
+from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
-import networkx as nx
 from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto, defs, helper
 from onnx.checker import ValidationError
 from onnx.shape_inference import InferenceError
 
 from opplanner.errors import Error
+from opplanner.formats.loading import check_node_count
 from opplanner.formats.onnx.assembly import Assembly
-from opplanner.formats.onnx.calls import Call, call_of, domain_of, live, name_of, opsets_of, require_text
+from opplanner.formats.onnx.calls import (
+    Call,
+    FunctionKey,
+    call_of,
+    domain_of,
+    live,
+    name_of,
+    opsets_of,
+    require_text,
+)
 from opplanner.formats.onnx.table import NEWEST_OPSET
-from opplanner.ops.node_graph import MAX_NODES
 
 MAX_NESTING = 100
-FunctionKey = tuple[str, str, str]  # domain, name and overload
 Schema = Any  # defs.OpSchema, whose stubs leave out its functions
 
 # ONNX gave these a definition only in a later version, which means the same for what the earlier ones take.
@@ -46,21 +54,20 @@ def local_functions(
         key: [(domain_of(node.domain), node.op_type, node.overload) for node in function.node]
         for key, function in found.items()
     }
-    uses: nx.DiGraph[FunctionKey] = nx.DiGraph()
-    uses.add_nodes_from(found)
-    uses.add_edges_from((callee, key) for key in found for callee in callees[key] if callee in found)
-    if not nx.is_directed_acyclic_graph(uses):
-        name = nx.find_cycle(uses)[0][0][1]
-        raise Error("cycle", f"The function {name} calls itself, in a cycle.", "Export it without recursion.")
+    try:
+        callees_first = [key for key in TopologicalSorter(callees).static_order() if key in found]
+    except CycleError as cycle:
+        message = f"The function {cycle.args[1][0][1]} calls itself, in a cycle."
+        raise Error("cycle", message, "Export it without recursion.") from None
     sizes: dict[FunctionKey, int] = {}
-    for depth, generation in enumerate(nx.topological_generations(uses)):
-        if depth >= MAX_NESTING:
-            raise Error(
-                "limit-exceeded", f"Functions nest more than {MAX_NESTING} deep.", "Inline some of them."
-            )
-        sizes |= {key: 1 + sum(sizes.get(callee, 1) for callee in callees[key]) for key in generation}
-    if sum(sizes.get((call.domain, call.op_type, call.overload), 1) for call in calls) > MAX_NODES:
-        raise Error("limit-exceeded", f"The model expands to more than {MAX_NODES} nodes.", "Split it.")
+    depths: dict[FunctionKey, int] = {}
+    for key in callees_first:
+        sizes[key] = 1 + sum(sizes.get(callee, 1) for callee in callees[key])
+        depths[key] = 1 + max((depths.get(callee, 0) for callee in callees[key]), default=0)
+        if depths[key] > MAX_NESTING:
+            message = f"Functions nest more than {MAX_NESTING} deep."
+            raise Error("limit-exceeded", message, "Inline some of them.")
+    check_node_count(sum(sizes.get(call.function_key, 1) for call in calls))
     return found
 
 

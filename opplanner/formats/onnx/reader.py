@@ -9,11 +9,22 @@ from pathlib import Path
 
 import onnx
 
+from opplanner.claims.file_errors import located
 from opplanner.errors import Error
+from opplanner.formats.loading import check_node_count
 from opplanner.formats.onnx import functions
 from opplanner.formats.onnx.assembly import Assembly
-from opplanner.formats.onnx.calls import Call, Names, call_of, live, name_of, opsets_of, require_text
-from opplanner.formats.onnx.storage import Tensors, dtype_of, load_model
+from opplanner.formats.onnx.calls import (
+    Call,
+    FunctionKey,
+    Names,
+    call_of,
+    live,
+    name_of,
+    opsets_of,
+    require_text,
+)
+from opplanner.formats.onnx.storage import Tensors, dtype_of
 from opplanner.formats.onnx.table import NEWEST_OPSET, OLDEST_OPSET, rule_for
 from opplanner.ops.node_graph import NodeGraph
 from opplanner.ops.nodes import Constant, Input
@@ -22,19 +33,18 @@ _PLACEHOLDER = re.compile(r"[\W\d]*|None")  # what exporters write for a size th
 
 
 def read_onnx(source: str | os.PathLike[str] | onnx.ModelProto) -> NodeGraph:
-    if isinstance(source, onnx.ModelProto):
-        return _graph_of(source, None)
-    path = Path(source)
-    model = load_model(path)
-    try:
-        return _graph_of(model, path)
-    except Error as error:
-        error.place = error.place or str(path)
-        raise
+    with Tensors() as tensors:
+        if isinstance(source, onnx.ModelProto):
+            return _graph_of(source, str(source.graph.name) or "graph", tensors)
+        path = Path(source)
+        model = tensors.open_model(path)
+        with located(str(path)):
+            return _graph_of(model, path.stem, tensors)
 
 
-def _graph_of(model: onnx.ModelProto, path: Path | None) -> NodeGraph:
+def _graph_of(model: onnx.ModelProto, title: str, tensors: Tensors) -> NodeGraph:
     proto = model.graph
+    check_node_count(len(proto.node))
     weights: dict[str, onnx.TensorProto | onnx.SparseTensorProto] = {
         **{tensor.name: tensor for tensor in proto.initializer},
         **{tensor.values.name: tensor for tensor in proto.sparse_initializer},
@@ -53,9 +63,7 @@ def _graph_of(model: onnx.ModelProto, path: Path | None) -> NodeGraph:
     ]
     calls = live(calls, set(sources), outputs)
 
-    out = Assembly(
-        NodeGraph(path.stem if path else str(proto.name) or "graph"), Tensors(path), Names(values), nodes
-    )
+    out = Assembly(NodeGraph(title), tensors, Names(values), nodes)
     translation = _Translation(out, functions.local_functions(model.functions, calls))
     sizes = Names([*values, *(dim.dim_param for value in inputs for dim in value.type.tensor_type.shape.dim)])
     for value in inputs:
@@ -103,7 +111,7 @@ def _input(value: onnx.ValueInfoProto, sizes: Names) -> Input:
 class _Translation:
     """Goes on after an error, so that every unsupported operator is listed at once."""
 
-    def __init__(self, out: Assembly, local: Mapping[functions.FunctionKey, onnx.FunctionProto]) -> None:
+    def __init__(self, out: Assembly, local: Mapping[FunctionKey, onnx.FunctionProto]) -> None:
         self._out, self._local = out, local
         self._unsupported = Counter[str]()
         self._first_error: Error | None = None
@@ -131,18 +139,14 @@ class _Translation:
 
     def _translate(self, call: Call) -> list[Call]:
         """Adds the call to the graph, or gives the calls that stand for it."""
-        if (function := self._local.get((call.domain, call.op_type, call.overload))) is not None:
+        if (function := self._local.get(call.function_key)) is not None:
             defaults = {attribute.name: attribute for attribute in function.attribute_proto}
             return functions.body(self._out, call, function, defaults)
         if label := _unsupported(call):
             self._unsupported[f"{label} in {call.within}" if call.within else label] += 1
             inner = (call_of(node, "", call.opsets) for node in call.nested() if not call.within)
-            self._unsupported.update(
-                filter(
-                    None,
-                    (_unsupported(c) for c in inner if (c.domain, c.op_type, c.overload) not in self._local),
-                )
-            )
+            labels = (_unsupported(other) for other in inner if other.function_key not in self._local)
+            self._unsupported.update(filter(None, labels))
         elif rule := rule_for(call):
             rule.apply(self._out, call)
         elif schema := functions.defining_schema(call.op_type, call.opset):
@@ -164,7 +168,8 @@ def _unsupported(call: Call) -> str | None:
     if not rule_for(call):
         return None if functions.defining_schema(call.op_type, call.opset) else call.label
     known = min(max(call.opset, OLDEST_OPSET), NEWEST_OPSET)
+    if known == call.opset:  # ONNX's schemas take 7 MiB to load
+        return None
     used, understood = (functions.schema_of(call.op_type, opset) for opset in (call.opset, known))
-    if known != call.opset and not (used and understood and used.since_version == understood.since_version):
-        return f"{call.op_type} of opset {call.opset}"
-    return None
+    is_unchanged = used and understood and used.since_version == understood.since_version
+    return None if is_unchanged else f"{call.op_type} of opset {call.opset}"

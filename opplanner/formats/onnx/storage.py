@@ -1,9 +1,12 @@
 """ONNX's bytes: model files, tensors, and the side files that hold weights."""
 
+import io
 import math
-import mmap
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 import onnx
@@ -13,12 +16,14 @@ from onnx import TensorProto, helper, numpy_helper
 
 from opplanner.claims.file_errors import file_errors
 from opplanner.errors import Error
+from opplanner.formats.onnx.wire import OWN_FILE, parse_without_weights
+from opplanner.formats.snapshot import Snapshot
+from opplanner.formats.stored import Stored
 from opplanner.ir import Array, DType
 from opplanner.ir.builder import MAX_RANK
 
 MAX_FILE_BYTES = 2**31 - 1  # protobuf's own limit
 MAX_SPARSE_ELEMENTS = 2**28
-_MAPPED_FROM = 2**26  # bytes of a side file
 _DTYPES: dict[int, DType] = {helper.np_dtype_to_tensor_dtype(dtype.numpy): dtype for dtype in DType}
 _REEXPORT = "Export or download the model again."
 
@@ -31,26 +36,25 @@ def dtype_of(code: int) -> DType:
     return _DTYPES[code]
 
 
-def load_model(path: Path) -> onnx.ModelProto:
+def _parsed(file: IO[bytes], path: Path) -> onnx.ModelProto:
     """Protobuf, unless the name's ending says that it is text."""
     suffix = path.suffix.lower()
     form = onnx.serialization.registry.get_format_from_file_extension(
         ".onnxtxt" if suffix == ".txt" else suffix
     )
-    with file_errors(path):
-        if path.stat().st_size > MAX_FILE_BYTES:
-            message = f"{path} is larger than 2 GB, which no ONNX file can be."
-            raise Error("limit-exceeded", message, "Save the weights in a side file.")
-        content = path.read_bytes()
+    if file.seek(0, os.SEEK_END) > MAX_FILE_BYTES:
+        message = f"{path} is larger than 2 GB, which no ONNX file can be."
+        raise Error("limit-exceeded", message, "Save the weights in a side file.")
+    file.seek(0)
     model: onnx.ModelProto
     try:
         if form in (None, "protobuf"):
-            model = onnx.ModelProto.FromString(content)
+            model = parse_without_weights(file)
         elif form == "onnxtxt":
-            model = onnx.parser.parse_model(content.decode("utf-8-sig"))
+            model = onnx.parser.parse_model(file.read().decode("utf-8-sig"))
         else:
             model = onnx.serialization.registry.get(form).deserialize_proto(
-                content.decode("utf-8-sig"), onnx.ModelProto()
+                file.read().decode("utf-8-sig"), onnx.ModelProto()
             )
     except (
         DecodeError,
@@ -71,12 +75,20 @@ def load_model(path: Path) -> onnx.ModelProto:
     return model
 
 
-class Tensors:
-    """Makes arrays of one model's tensors. They hold no reference to the protobuf."""
+class Tensors(Snapshot):
+    """Makes arrays of one model's tensors. They hold no reference to the protobuf or to the user's files."""
 
-    def __init__(self, path: Path | None) -> None:
+    def __init__(self) -> None:
+        super().__init__()
+        self._path: Path | None = None
+
+    def open_model(self, path: Path) -> onnx.ModelProto:
+        """Its large tensors stay in the file until they are asked for."""
         self._path = path
-        self._side_files: dict[str, bytes | mmap.mmap] = {}
+        with file_errors(path):
+            file = self.enter_context(path.open("rb"))
+            self._own_file = file if file.seekable() else io.BytesIO(file.read())
+            return _parsed(self._own_file, path)
 
     def array(self, tensor: TensorProto | onnx.SparseTensorProto, name: str) -> Array:
         if len(tensor.dims) > MAX_RANK:
@@ -86,18 +98,12 @@ class Tensors:
         try:
             if min(tensor.dims, default=0) < 0:
                 raise ValueError("a size is negative")
-            array = self._dense(tensor) if isinstance(tensor, TensorProto) else self._sparse(tensor, name)
+            return self._dense(tensor) if isinstance(tensor, TensorProto) else self._sparse(tensor, name)
         except (ValueError, IndexError, OverflowError, TypeError) as failure:
             message = (
                 f"The data of {name} do not fit its shape {list(tensor.dims)}: {str(failure).rstrip('.')}."
             )
             raise Error("bad-onnx", message, _REEXPORT) from None
-        # The proofs take a bool to be 0 or 1, whatever byte the file holds.
-        return (
-            np.asarray(array.view(np.uint8) != 0)
-            if array.dtype == bool
-            else np.require(array, None, ["A", "C"])
-        )
 
     def _dense(self, tensor: TensorProto) -> Array:
         dtype = dtype_of(tensor.data_type).numpy
@@ -105,13 +111,13 @@ class Tensors:
             return numpy_helper.to_array(tensor)
         entries = {entry.key: entry.value for entry in tensor.external_data}
         location, offset = entries.get("location", ""), int(entries.get("offset", 0))
-        if location not in self._side_files:
-            self._side_files[location] = self._open(location)
-        content, count = self._side_files[location], math.prod(tensor.dims)
-        length = count * dtype.itemsize
-        if not 0 <= offset <= len(content) - length or int(entries.get("length", length)) != length:
-            raise ValueError(f"{location} does not give it {length} bytes from byte {offset}")
-        return np.frombuffer(content, dtype, count, offset).reshape(tensor.dims)
+        with self._open(location) as file:
+            stored = Stored(file, offset, tuple(tensor.dims), dtype)
+            length = int(entries.get("length", stored.nbytes))
+            if length != stored.nbytes or not 0 <= offset <= file.seek(0, os.SEEK_END) - length:
+                holder = "the file" if location == OWN_FILE else location
+                raise ValueError(f"{holder} does not give it {stored.nbytes} bytes from byte {offset}")
+            return self.copy(stored)
 
     def _sparse(self, tensor: onnx.SparseTensorProto, name: str) -> Array:
         if math.prod(tensor.dims) > MAX_SPARSE_ELEMENTS:
@@ -122,10 +128,15 @@ class Tensors:
         dense[np.unravel_index(places, dense.shape) if places.ndim == 1 else tuple(places.T)] = values
         return dense
 
-    def _open(self, location: str) -> bytes | mmap.mmap:
+    @contextmanager
+    def _open(self, location: str) -> Iterator[IO[bytes]]:
         if self._path is None:
             message = f"The weights are in {location}, and a model in memory has no folder."
             raise Error("unreadable-file", message, "Give the model's path, or load its weights into it.")
+        if location == OWN_FILE:
+            with file_errors(self._path):
+                yield self._own_file
+            return
         path = self._path.parent / location
         with file_errors(path):
             if os.path.isabs(location) or not _belongs_to(self._path, location):
@@ -137,8 +148,7 @@ class Tensors:
                 message = f"The side file {path}, which holds weights, is missing."
                 raise Error("unreadable-file", message, "Put it beside the model.")
             with path.open("rb") as file:
-                is_large = path.stat().st_size >= _MAPPED_FROM
-                return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if is_large else file.read()
+                yield file
 
 
 def _belongs_to(model: Path, location: str) -> bool:
