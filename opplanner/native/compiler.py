@@ -1,17 +1,18 @@
-"""A compiled program: its code and its constants."""
+"""From a program to its code and its constants."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from opplanner.ir import Array, Prim, Program, Var
+from opplanner.ir.mapped import mapping_of, release_library, release_pages
 from opplanner.native import jit
-from opplanner.native.bound import BoundProgram
 from opplanner.native.code import KERNEL_NAME, kernels_of, launches_of, module_of
+from opplanner.native.executable import Executable
 from opplanner.native.launch import Machine
-from opplanner.native.memory import Recycler
+from opplanner.native.pool import Table
 from opplanner.native.target import Target, host_target
 from opplanner.schedule import Guards, Schedule, schedule_of
 from opplanner.schedule.views import View
@@ -19,47 +20,45 @@ from opplanner.shapes import Sym, evaluate, evaluate_shape
 
 
 def compile_program(program: Program, guards: Guards, threads: int = 1, cpu: str | None = None) -> Executable:
-    target = host_target(cpu)
-    return Executable(schedule_of(program, guards), list(program.inputs.values()), target, threads)
+    inputs = list(program.inputs.values())
+    executable = compile_schedule(schedule_of(program, guards), inputs, host_target(cpu), threads)
+    # A large model runs without LLVM's 70 MiB resident. A small one would only lose time by that.
+    if any(var.prim is Prim.CONSTANT and mapping_of(var.array) for var in program.vars):
+        Table((), 1)  # which compiles the pool, the last thing that a run would need LLVM for
+        release_library("libllvmlite")
+    return executable
 
 
-class Executable:
-    """Holds the code and the constants. Any number of threads may bind it and run it at once."""
+def compile_schedule(schedule: Schedule, inputs: Sequence[Var], target: Target, threads: int) -> Executable:
+    folded, is_flagged = _folded(schedule.setup, target, threads) if schedule.setup else ({}, False)
 
-    def __init__(self, schedule: Schedule, inputs: Sequence[Var], target: Target, threads: int) -> None:
-        self.schedule, self.inputs, self.threads = schedule, inputs, threads
-        folded: dict[Var, Array] = {}
-        self.is_flagged = False  # by the constants, and so in every run
-        if schedule.setup:
-            arrays, self.is_flagged = Executable(schedule.setup, (), target, threads).bind({})(())
-            folded = dict(zip(schedule.setup.results, arrays, strict=True))
+    def elements(var: Var) -> Array | None:
+        if var.prim is Prim.CONSTANT:
+            return np.require(var.array, var.dtype.numpy, ["C", "A"])
+        return folded.get(var)
 
-        def elements(var: Var) -> Array | None:
-            if var.prim is Prim.CONSTANT:
-                return np.require(var.array, var.dtype.numpy, ["C", "A"])
-            return folded.get(var)
+    machine = Machine(target, threads, lambda view: _viewed(elements(view.base), view))
+    launches = [launch for step in schedule.steps for launch in launches_of(step, machine)]
+    libraries = {
+        kernel: jit.load(module_of(kernel, target), [KERNEL_NAME], target) for kernel in kernels_of(launches)
+    }
+    bases = {view.base for launch in launches for view in launch.views}
+    constants = {var: array for var in bases if (array := elements(var)) is not None}
+    return Executable(schedule, inputs, threads, launches, libraries, constants, is_flagged)
 
-        def constant(view: View) -> Array | None:
-            if (array := elements(view.base)) is None or any(
-                isinstance(size, Sym) for size in (*view.shape, *view.strides, view.offset)
-            ):
-                return None
-            strides = [stride * array.itemsize for stride in evaluate_shape(view.strides, {})]
-            start = array.reshape(-1)[evaluate(view.offset, {}) :]
-            return np.lib.stride_tricks.as_strided(
-                start, evaluate_shape(view.shape, {}), strides, writeable=False
-            )
 
-        machine = Machine(target, threads, constant)
-        self.launches = [launch for step in schedule.steps for launch in launches_of(step, machine)]
-        self.libraries = {
-            kernel: jit.load(module_of(kernel, target), [KERNEL_NAME], target)
-            for kernel in kernels_of(self.launches)
-        }
-        bases = {view.base for launch in self.launches for view in launch.views}
-        self.constants = {var: array for var in bases if (array := elements(var)) is not None}
-        self.recyclers = [Recycler() for _ in schedule.outputs]
-        self.arenas: list[tuple[int, int, Array]] = []  # idle working memory: size, address, owner
+def _folded(setup: Schedule, target: Target, threads: int) -> tuple[dict[Var, Array], bool]:
+    """What is computed from constants alone, and whether that raised the flag."""
+    executable = compile_schedule(setup, (), target, threads)
+    arrays, is_flagged = executable.bind({})(())
+    for array in executable.constants.values():
+        release_pages(array)
+    return dict(zip(setup.results, arrays, strict=True)), is_flagged
 
-    def bind(self, sizes: Mapping[str, int]) -> BoundProgram:
-        return BoundProgram(self, sizes)
+
+def _viewed(array: Array | None, view: View) -> Array | None:
+    if array is None or any(isinstance(size, Sym) for size in (*view.shape, *view.strides, view.offset)):
+        return None
+    strides = [stride * array.itemsize for stride in evaluate_shape(view.strides, {})]
+    start = array.reshape(-1)[evaluate(view.offset, {}) :]
+    return np.lib.stride_tricks.as_strided(start, evaluate_shape(view.shape, {}), strides, writeable=False)

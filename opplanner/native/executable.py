@@ -1,23 +1,42 @@
-"""A compiled program at given sizes: its memory, and the table of calls that runs it."""
+"""A compiled program, and what it becomes at given sizes: its memory, and the table of calls to run."""
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field
+from operator import call
 
 import numpy as np
 
 from opplanner.ir import Array, Prim, Var
 from opplanner.native.code import KERNEL_NAME
-from opplanner.native.launch import Kernel
-from opplanner.native.memory import RECYCLED_BYTES, address_of, out_of_memory, require_memory
+from opplanner.native.jit import Library
+from opplanner.native.launch import Kernel, Launch
+from opplanner.native.memory import Recycler, out_of_memory, require_memory
 from opplanner.native.pool import Address, Call, Table, aligned_bytes
+from opplanner.schedule import Schedule
 from opplanner.schedule.memory import bytes_of, lay_out
 from opplanner.schedule.views import View
 from opplanner.shapes import Size, Sym, evaluate, evaluate_shape
 
-if TYPE_CHECKING:
-    from opplanner.native.executable import Executable
+
+@dataclass(frozen=True, eq=False)
+class Executable:
+    """Holds the code and the constants. Any number of threads may bind it and run it at once."""
+
+    schedule: Schedule
+    inputs: Sequence[Var]
+    threads: int
+    launches: Sequence[Launch]
+    libraries: Mapping[Kernel, Library]
+    constants: Mapping[Var, Array]
+    is_flagged: bool  # by the constants, and so in every run
+    recyclers: defaultdict[Var, Recycler] = field(default_factory=lambda: defaultdict(Recycler))
+    arenas: list[Array] = field(default_factory=list)  # idle working memory
+
+    def bind(self, sizes: Mapping[str, int]) -> BoundProgram:
+        return BoundProgram(self, sizes)
 
 
 class BoundProgram:
@@ -28,11 +47,11 @@ class BoundProgram:
         self._executable, self._sizes = executable, sizes
         layout = lay_out(schedule.steps, set(schedule.outputs), sizes)
         self._working_bytes = layout.total
-        self._outputs = [
-            (evaluate_shape(var.shape, sizes), var.dtype.numpy, bytes_of(var, sizes), recycler)
-            for var, recycler in zip(schedule.results, executable.recyclers, strict=True)
+        self._output_makers = [
+            executable.recyclers[home].maker(evaluate_shape(var.shape, sizes), var.dtype.numpy)
+            for var, home in zip(schedule.results, schedule.outputs, strict=True)
         ]
-        # A run's addresses: the working memory, the inputs, the outputs.
+        # A run's buffers: the working memory, the inputs, the outputs.
         self._addresses: dict[Var, Address | int] = {
             var: Address(0, at) for var, at in layout.offsets.items()
         }
@@ -41,7 +60,7 @@ class BoundProgram:
         self._held: list[Array] = []
         works = [(launch.kernel, launch.work(sizes)) for launch in executable.launches]
         scratch = max((work.scratch_bytes for _, work in works), default=0) * executable.threads
-        require_memory(layout.total + scratch + sum(size for _, _, size, _ in self._outputs))
+        require_memory(layout.total + scratch + sum(bytes_of(var, sizes) for var in schedule.results))
         self.calls = [
             Call(
                 executable.libraries[kernel][KERNEL_NAME],
@@ -61,19 +80,11 @@ class BoundProgram:
         except IndexError:
             arena = None
         try:
-            if arena is None or arena[0] < self._working_bytes:
+            if arena is None or len(arena) < self._working_bytes:
                 del arena
-                memory = aligned_bytes(self._working_bytes)
-                arena = len(memory), address_of(memory), memory
-            bases, outputs = [arena[1], *map(address_of, inputs)], []
-            for shape, dtype, size, recycler in self._outputs:
-                if size < RECYCLED_BYTES:
-                    address = address_of(array := np.empty(shape, dtype))
-                else:
-                    array, address = recycler.take(shape, dtype, size)
-                outputs.append(array)
-                bases.append(address)
-            flagged = self._table.run(bases)
+                arena = aligned_bytes(self._working_bytes)
+            outputs = list(map(call, self._output_makers))
+            flagged = self._table.run(arena, *inputs, *outputs)
         except MemoryError:
             raise out_of_memory("The system has no more memory to give for this run.") from None
         arenas.append(arena)
@@ -84,7 +95,7 @@ class BoundProgram:
             return evaluate(argument, self._sizes)
         if isinstance(argument, np.ndarray):
             self._held.append(argument)
-            return address_of(argument)
+            return argument.ctypes.data
         if not isinstance(argument, View):
             return self._executable.libraries[argument][KERNEL_NAME]
         base, offset = argument.base, evaluate(argument.offset, self._sizes) * argument.dtype.bits // 8
@@ -92,6 +103,6 @@ class BoundProgram:
             values = np.array([evaluate(size, self._sizes) for size in base.array.flat], object)
             self._addresses[base] = self._word(values.astype(base.dtype.numpy))
         if base not in self._addresses:
-            return address_of(self._executable.constants[base]) + offset
+            return self._executable.constants[base].ctypes.data + offset
         start = self._addresses[base]
         return Address(start.slot, start.offset + offset) if isinstance(start, Address) else start + offset

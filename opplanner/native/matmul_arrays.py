@@ -6,7 +6,8 @@ from functools import cache
 import numpy as np
 
 from opplanner.ir import Array, DType, Prim, Program, Var
-from opplanner.native.executable import Executable, compile_program
+from opplanner.native.compiler import compile_program
+from opplanner.native.executable import Executable
 from opplanner.schedule import Guards
 from opplanner.shapes import Bounds, symbol
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import ctypes
+import math
 import os
 import weakref
 from collections import deque
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -15,38 +16,35 @@ from opplanner.errors import Error
 from opplanner.ir import Array
 from opplanner.native.pool import aligned_bytes
 
-RECYCLED_BYTES = 1 << 16
+_RECYCLED_BYTES = 1 << 16
 """From here on, the page faults of fresh memory cost more than keeping track of blocks."""
 
 _SPARE_BLOCKS = 2
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
-_read_pointer = ctypes.c_void_p.from_address
 
 
 class Recycler:
     """The blocks of one output. A block comes back when the last view of it has been dropped."""
 
     def __init__(self) -> None:
-        self._spare: deque[tuple[memoryview, int]] = deque(maxlen=_SPARE_BLOCKS)
+        self._spare: deque[memoryview] = deque(maxlen=_SPARE_BLOCKS)
 
-    def take(self, shape: tuple[int, ...], dtype: np.dtype[np.generic], size: int) -> tuple[Array, int]:
-        """An array of `size` bytes, and its address."""
+    def maker(self, shape: tuple[int, ...], dtype: np.dtype[np.generic]) -> Callable[[], Array]:
+        """A function that gives such an array, which nobody else holds."""
+        size = math.prod(shape) * dtype.itemsize
+        return partial(np.empty if size < _RECYCLED_BYTES else partial(self._take, size), shape, dtype)
+
+    def _take(self, size: int, shape: tuple[int, ...], dtype: np.dtype[np.generic]) -> Array:
         try:
             block = self._spare.pop()
         except IndexError:
             block = None
-        if block is None or not size <= len(block[0]) <= 2 * size:
-            fresh = aligned_bytes(size)
-            block = fresh.data, fresh.ctypes.data
+        if block is None or not size <= len(block) <= 2 * size:
+            block = aligned_bytes(size).data
         # NumPy gives every view this array as its base, since the array's own base is no array.
-        owner = np.frombuffer(block[0], np.uint8, size)
+        owner = np.frombuffer(block, dtype, size // dtype.itemsize)
         weakref.finalize(owner, self._spare.append, block).atexit = False
-        return owner.view(dtype).reshape(shape), block[1]
-
-
-def address_of(array: Array) -> int:
-    """`array.ctypes.data`, several times quicker: the field after the object's header, as in PyArray_DATA."""
-    return _read_pointer(id(array) + object.__basicsize__).value or 0
+        return owner.reshape(shape)
 
 
 def require_memory(needed: int) -> None:

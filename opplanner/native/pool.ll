@@ -1,12 +1,12 @@
 ; Runs a table of steps on a team of threads. pool.py mirrors these types, and appends the machine's own
-; @enter_float_mode, @leave_float_mode and @relax.
+; @enter_float_mode, @leave_float_mode and @relax, and where Python keeps a tuple's items and an array's data.
 ;
 ; The calling thread leads. It splits a step's tasks among the lanes, one lane a thread. A thread takes tasks
 ; from the front of its own lane, then from the back of the others, so a worker that is asleep or has no core
 ; holds nobody up. A step cannot end while a task is held: whoever has taken one may read the team's fields.
 
 %Step = type { ptr, i64, i64 }                  ; kernel, first argument, tasks
-%Table = type { ptr, i64, ptr, ptr, i64 }       ; steps, their count, offsets, slots, their count
+%Table = type { ptr, i64, ptr, ptr, i64, i64 }  ; steps, their count, offsets, slots, their count, threads
 %Lane = type {
   i64,                                          ; tasks: next in the low half, end in the high half
   i64,                                          ; asleep
@@ -16,7 +16,7 @@
 %Team = type {
   ptr, ptr, ptr, ptr, ptr,                      ; sched_yield, lock, unlock, wait, signal
   ptr, ptr, i64, ptr,                           ; lanes, scratch, scratch bytes a lane, arguments
-  [7 x i64],
+  [7 x i64],                                    ; threads, padding
   ptr, ptr, i64, i64, i64,                      ; of this step: kernel, arguments, lanes, tasks done, flag
   [11 x i64]
 }
@@ -233,8 +233,20 @@ done:
   ret i32 %flag
 }
 
-; arguments[i] = offsets[i] + bases[slots[i]]
-define internal void @relocate(ptr %table, ptr %bases, ptr %arguments) {
+; The data of the NumPy array at `index` in a Python tuple. Python itself takes ten times as long to say.
+define internal ptr @data(ptr %arrays, i64 %index) {
+  %to.items = load i64, ptr @tuple_header
+  %to.data = load i64, ptr @object_header
+  %items = getelementptr i8, ptr %arrays, i64 %to.items
+  %array.at = getelementptr ptr, ptr %items, i64 %index
+  %array = load ptr, ptr %array.at
+  %data.at = getelementptr i8, ptr %array, i64 %to.data
+  %data = load ptr, ptr %data.at
+  ret ptr %data
+}
+
+; arguments[i] = offsets[i], plus the address of arrays[slots[i]] unless the slot is 0
+define internal void @relocate(ptr %table, ptr %arrays, ptr %arguments) {
 entry:
   %fields = load %Table, ptr %table
   %offsets = extractvalue %Table %fields, 2
@@ -251,8 +263,10 @@ patch:
   %argument.at = getelementptr i64, ptr %arguments, i64 %index
   %offset = load i64, ptr %offset.at
   %slot = load i64, ptr %slot.at
-  %base.at = getelementptr i64, ptr %bases, i64 %slot
-  %base = load i64, ptr %base.at, align 1
+  %data = call ptr @data(ptr %arrays, i64 %slot)
+  %address = ptrtoint ptr %data to i64
+  %plain = icmp eq i64 %slot, 0
+  %base = select i1 %plain, i64 0, i64 %address
   %argument = add i64 %base, %offset
   store i64 %argument, ptr %argument.at
   %following = add i64 %index, 1
@@ -261,9 +275,11 @@ done:
   ret void
 }
 
-; Runs the table on at most `threads` threads, and returns whether any task raised the flag.
-define i32 @run(ptr %team, ptr %table, ptr %bases, i64 %threads) {
+; Takes a tuple of arrays: the team, the table and the buffers. Returns whether any task raised the flag.
+define i32 @run(ptr %arrays) {
 entry:
+  %team = call ptr @data(ptr %arrays, i64 0)
+  %table = call ptr @data(ptr %arrays, i64 1)
   %mode = call i64 @enter_float_mode()
   %scratch.at = getelementptr %Team, ptr %team, i32 0, i32 6
   %all.at = getelementptr %Team, ptr %team, i32 0, i32 8
@@ -271,10 +287,14 @@ entry:
   %scratch = load ptr, ptr %scratch.at
   %all = load ptr, ptr %all.at
   store atomic i64 0, ptr %flag.at monotonic, align 8
-  call void @relocate(ptr %table, ptr %bases, ptr %all)
+  call void @relocate(ptr %table, ptr %arrays, ptr %all)
   %fields = load %Table, ptr %table
   %steps = extractvalue %Table %fields, 0
   %count = extractvalue %Table %fields, 1
+  %wanted = extractvalue %Table %fields, 5
+  %present.at = getelementptr %Team, ptr %team, i32 0, i32 9
+  %present = load i64, ptr %present.at
+  %threads = call i64 @llvm.umin.i64(i64 %present, i64 %wanted)
   br label %next
 next:
   %index = phi i64 [0, %entry], [%following, %alone], [%following, %together]

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import ctypes
 import os
-import struct
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -60,6 +59,11 @@ define internal void @relax() {
   ret void
 }
 """
+# What comes before an array's data pointer and a tuple's items: see PyArray_DATA and PyTuple_GET_ITEM.
+_PYTHON_LAYOUT = f"""
+@object_header = internal constant i64 {object.__basicsize__}
+@tuple_header = internal constant i64 {tuple.__basicsize__}
+"""
 _libc = ctypes.CDLL(None)
 _LIBC_CALLS = (
     "sched_yield",
@@ -71,7 +75,7 @@ _LIBC_CALLS = (
 
 
 class Address(NamedTuple):
-    """An argument that is known only at run time: `bases[slot] + offset`."""
+    """An argument that is known only at run time: `offset` bytes into the buffer of that slot."""
 
     slot: int
     offset: int = 0
@@ -96,7 +100,7 @@ class Table:
         for call in calls:
             steps += (call.kernel, len(offsets), call.tasks)
             offsets += [a.offset if isinstance(a, Address) else a for a in call.arguments]
-            slots += [a.slot + 1 if isinstance(a, Address) else 0 for a in call.arguments]
+            slots += [a.slot + 2 if isinstance(a, Address) else 0 for a in call.arguments]
         most_tasks = max((call.tasks for call in calls), default=0)
         assert most_tasks < 1 << 32
         self._threads = max(min(threads, most_tasks, MAX_THREADS), 1)
@@ -104,10 +108,10 @@ class Table:
         self._argument_bytes = _aligned(8 * len(offsets))
         self._arrays = [np.array(words, np.int64) for words in (steps, offsets, slots)]
         at = [array.ctypes.data for array in self._arrays]
-        self._header = struct.pack("5q", at[0], len(calls), at[1], at[2], len(offsets))
+        self._header = np.array([at[0], len(calls), at[1], at[2], len(offsets), self._threads], np.int64)
         self._run = _runtime().run
 
-    def run(self, bases: Sequence[int] = ()) -> bool:
+    def run(self, *buffers: Array) -> bool:
         """Run every step, with the GIL released, and return the flag."""
         try:
             team = _idle.pop()
@@ -120,8 +124,8 @@ class Table:
                 or team.argument_bytes < self._argument_bytes
             ):
                 team.grow(self._threads, self._scratch_bytes, self._argument_bytes)
-            packed = struct.pack(f"8x{len(bases)}q", *bases)
-            return bool(self._run(team.address, self._header, packed, min(self._threads, team.threads)))
+            flag: int = self._run((team.fields, self._header) + buffers)  # noqa: RUF005 (quicker than *)
+            return flag != 0
         finally:
             # The team that has workers is the next to be taken.
             _idle.insert(len(_idle) if team.threads > 1 else 0, team)
@@ -140,7 +144,7 @@ def default_float_mode() -> Iterator[None]:
 
 def runtime_source(target: Target) -> str:
     support = _X86_SUPPORT if target.is_x86 else _AARCH64_SUPPORT
-    return files(__package__).joinpath("pool.ll").read_text("utf-8") + support
+    return files(__package__).joinpath("pool.ll").read_text("utf-8") + support + _PYTHON_LAYOUT
 
 
 def aligned_bytes(count: int) -> Array:
@@ -160,12 +164,12 @@ def _keep_for_ever(thing: object) -> None:
 
 class _Runtime:
     def __init__(self) -> None:
-        target, word, pointer = host_target(), ctypes.c_int64, ctypes.c_void_p
+        target, word = host_target(), ctypes.c_int64
         names = ("run", "work", "enter_float_mode", "leave_float_mode")
         library = jit.load(runtime_source(target), names, target)
         _keep_for_ever(library)
         self.work = library["work"]
-        self.run = ctypes.CFUNCTYPE(ctypes.c_int32, pointer, pointer, pointer, word)(library["run"])
+        self.run = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.py_object)(library["run"])
         self.enter_float_mode = ctypes.PYFUNCTYPE(word)(library["enter_float_mode"])
         self.leave_float_mode = ctypes.PYFUNCTYPE(None, word)(library["leave_float_mode"])
 
@@ -182,11 +186,10 @@ class _Team:
 
     def __init__(self) -> None:
         words = aligned_bytes(8 * (self._WORDS + MAX_THREADS * self._LANE_WORDS)).view(np.int64)
-        self._fields, self._lanes = words[: self._WORDS], words[self._WORDS :].reshape(MAX_THREADS, -1)
+        self.fields, self._lanes = words[: self._WORDS], words[self._WORDS :].reshape(MAX_THREADS, -1)
         calls = [ctypes.cast(_libc[name], ctypes.c_void_p).value or 0 for name in _LIBC_CALLS]
-        self._fields[:6] = [*calls, self._lanes.ctypes.data]
-        self.address = words.ctypes.data
-        self.threads = 1
+        self.fields[:6] = [*calls, self._lanes.ctypes.data]
+        self.threads = self.fields[9] = 1
         self.scratch_bytes = self.argument_bytes = 0
 
     def grow(self, threads: int, scratch_bytes: int, argument_bytes: int) -> None:
@@ -202,10 +205,10 @@ class _Team:
             ):
                 memory = aligned_bytes(argument_bytes + max(allowed, self.threads) * scratch_bytes)
                 start = memory.ctypes.data
-                self._memory, self._fields[6:9] = memory, (start + argument_bytes, scratch_bytes, start)
+                self._memory, self.fields[6:9] = memory, (start + argument_bytes, scratch_bytes, start)
                 self.scratch_bytes, self.argument_bytes = scratch_bytes, argument_bytes
             while self.threads < allowed and self._start_worker():
-                self.threads += 1
+                self.threads = self.fields[9] = self.threads + 1
 
     def _start_worker(self) -> bool:
         """False if the system has no thread to give, and the run makes do with fewer."""
@@ -213,7 +216,7 @@ class _Team:
             _staffed.append(self)
             _keep_for_ever(self)
         pointer, lane = ctypes.c_void_p, self._lanes[self.threads]
-        lane[2:4] = self.address, self.threads
+        lane[2:4] = self.fields.ctypes.data, self.threads
         _libc.pthread_mutex_init(pointer(lane[16:].ctypes.data), None)
         _libc.pthread_cond_init(pointer(lane[32:].ctypes.data), None)
         work = pointer(_runtime().work)

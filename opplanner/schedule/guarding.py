@@ -15,6 +15,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from opplanner.ir import Prim, Range, Var, faults_of, hazards_of
+from opplanner.ir.mapped import release_pages
 from opplanner.ir.primitives import POINTWISE
 from opplanner.schedule.guards import Guards
 from opplanner.schedule.terms import Op
@@ -137,4 +138,6 @@ def _specials(order: Sequence[Var], ranges: Mapping[Var, Range]) -> dict[Var, _S
         elif var.prim is Prim.INPUT and (var not in ranges or not ranges[var].finite):
             level = _Special.NAN
         special[var] = level
+        if var.prim is Prim.CONSTANT:
+            release_pages(var.array)
     return special

@@ -94,8 +94,7 @@ class _Matcher:
         members = [product]
         left, right = (self._operand(product, side, members) for side in (0, 1))
         extent = Extent.of(product)
-        is_packed_anyway = left.column_stride != 1 or self.flow.is_fixed(left.view)
-        if extent.n == 1 and is_packed_anyway and (extent.m != 1 or right.is_shared):
+        if extent.n == 1 and (extent.m != 1 or right.is_shared):
             extent, left, right = _turned(extent, left, right)
         epilogue, result = self._epilogue(product, extent, members)
         reads = tuple(matrices.view for matrices in (left, right, *epilogue.reads))

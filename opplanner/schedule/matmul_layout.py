@@ -28,9 +28,17 @@ class Matrices:
         return all(stride == 0 for _, stride in self.batch)
 
     @property
+    def row_stride(self) -> Size | None:
+        return _stride_of(self.rows)
+
+    @property
     def column_stride(self) -> Size | None:
-        """None where the columns span several axes."""
-        return None if self.columns[1:] else self.columns[0][1] if self.columns else 1
+        return _stride_of(self.columns)
+
+
+def _stride_of(runs: Runs) -> Size | None:
+    """None where they are several axes."""
+    return None if runs[1:] else runs[0][1] if runs else 1
 
 
 def matrices_of(view: View, batch: Size, rows: Size, columns: Size) -> Matrices | None:

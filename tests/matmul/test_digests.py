@@ -13,7 +13,7 @@ from support.matmul import CPUS, heads, softmax
 from opplanner import arithmetic
 from opplanner.ir import DType, Prim, pointwise, reduce_along, sliced
 from opplanner.ir.primitives import ELEMENTARY
-from opplanner.native import executable, jit, pool
+from opplanner.native import compiler, executable, jit, pool
 from opplanner.native.code import KERNEL_NAME
 from opplanner.native.target import cross_target
 from opplanner.schedule import Guards, schedule_of
@@ -124,7 +124,7 @@ class Emulated:
     _FIRST_KERNEL = 1 << 60  # made-up addresses
 
     def __init__(self, folder):
-        self.folder, self.kernels, self.arrays = folder, [], {}
+        self.folder, self.kernels, self.constants = folder, [], []
         (folder / "pool.o").write_bytes(jit.object_code(pool.runtime_source(self.target), self.target))
 
     def load(self, module, functions, target):
@@ -134,16 +134,13 @@ class Emulated:
         self.kernels.append(name)
         return {KERNEL_NAME: self._FIRST_KERNEL + len(self.kernels) - 1}
 
-    def address_of(self, array):
-        self.arrays[array.ctypes.data] = array
-        return array.ctypes.data
-
     def table(self, calls, threads):
         self.calls = calls
         return self
 
-    def run(self, bases):
-        arrays, steps, words = list(self.arrays.values()), [], []
+    def run(self, *buffers):
+        arrays, steps, words = [*self.constants, *buffers], [], []
+        bases = [x.ctypes.data for x in buffers]
         for call in self.calls:
             steps += [call.kernel - self._FIRST_KERNEL, len(words), call.tasks]
             words += [self._relocated(argument, bases, arrays) for argument in call.arguments]
@@ -153,8 +150,8 @@ class Emulated:
         job = np.array(numbers, np.int64).tobytes() + b"".join(x.tobytes() for x in arrays)
         done = subprocess.run(["qemu-aarch64", self._linked()], input=job, capture_output=True, check=False)
         assert done.returncode in (0, 1), done.stderr
-        memory = done.stdout
-        for x in arrays:
+        memory = done.stdout[sum(x.nbytes for x in self.constants) :]
+        for x in buffers:
             ctypes.memmove(x.ctypes.data, memory, x.nbytes)
             memory = memory[x.nbytes :]
         return bool(done.returncode)
@@ -163,9 +160,9 @@ class Emulated:
         """(offset, slot)"""
         word = bases[argument.slot] + argument.offset if isinstance(argument, pool.Address) else argument
         if word >= self._FIRST_KERNEL:
-            return 0, 1 + len(arrays) + word - self._FIRST_KERNEL
-        inside = (slot for slot, x in enumerate(arrays, 1) if 0 <= word - x.ctypes.data < x.nbytes)
-        return (word - arrays[slot - 1].ctypes.data, slot) if (slot := next(inside, 0)) else (word, 0)
+            return 0, 2 + len(arrays) + word - self._FIRST_KERNEL
+        inside = (slot for slot, x in enumerate(arrays, 2) if 0 <= word - x.ctypes.data < x.nbytes)
+        return (word - arrays[slot - 2].ctypes.data, slot) if (slot := next(inside, 0)) else (word, 0)
 
     def _linked(self):
         names = ", ".join(self.kernels)
@@ -181,11 +178,11 @@ class Emulated:
 @pytest.mark.parametrize("family", FAMILIES)
 def test_aarch64(family, tmp_path, monkeypatch):
     machine = Emulated(tmp_path)
-    monkeypatch.setattr(executable.jit, "load", machine.load)
-    monkeypatch.setattr(executable, "address_of", machine.address_of)
+    monkeypatch.setattr(jit, "load", machine.load)
     monkeypatch.setattr(executable, "Table", machine.table)
-    monkeypatch.setattr(executable, "RECYCLED_BYTES", 1 << 60)
     program, arrays = built(family)
     schedule = schedule_of(program, Guards())
-    compiled = executable.Executable(schedule, list(program.inputs.values()), machine.target, threads=3)
-    assert_recorded(family, compiled.bind({})(arrays)[0])
+    compiled = compiler.compile_schedule(schedule, list(program.inputs.values()), machine.target, threads=3)
+    bound = compiled.bind({})
+    machine.constants = [*compiled.constants.values(), *bound._held]
+    assert_recorded(family, bound(arrays)[0])

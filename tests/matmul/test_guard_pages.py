@@ -27,5 +27,5 @@ def test_no_kernel_leaves_its_buffers(case, monkeypatch):
             working = fenced_bytes(bound._working_bytes, at_end)
             inputs = [fenced(x, at_end) for x in arrays]
             outputs = [fenced(np.zeros_like(y), at_end) for y in want]
-            bound._table.run([x.ctypes.data for x in (working, *inputs, *outputs)])
+            bound._table.run(working, *inputs, *outputs)
             assert_same_bits(outputs, want)

@@ -44,7 +44,7 @@ class Mirrors:
 
     def check(self, first=0):
         numbers = np.arange(first, first + 2 * self.tasks)
-        assert self.table.run([numbers.ctypes.data]) == (first < 0)
+        assert self.table.run(numbers) == (first < 0)
         np.testing.assert_array_equal(numbers[: self.tasks], np.arange(self.tasks) + first + 2 * self.pairs)
 
 

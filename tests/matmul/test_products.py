@@ -19,7 +19,8 @@ from support.matmul import (
 )
 
 from opplanner.ir import DType, hazards_of
-from opplanner.native import Executable, compile_program, matmul_arrays
+from opplanner.native import compile_program, matmul_arrays
+from opplanner.native.compiler import compile_schedule
 from opplanner.native.target import host_target
 from opplanner.schedule import Guards, schedule_of, steps
 
@@ -122,7 +123,9 @@ def test_the_tiles_of_neon_and_avx_512(case, vector_bits):
     """LLVM splits vectors and spills registers, so any machine with fma can run those shapes."""
     program, sizes = program_of(case), SIZES[3]
     target = replace(host_target(), vector_bits=vector_bits, registers=32)
-    executable = Executable(schedule_of(program, Guards()), list(program.inputs.values()), target, threads=2)
+    executable = compile_schedule(
+        schedule_of(program, Guards()), list(program.inputs.values()), target, threads=2
+    )
     arrays = arrays_for(program, sizes)
     assert_same_bits(executable.bind(sizes)(arrays)[0], expected(program, arrays, sizes))
 

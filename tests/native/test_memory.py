@@ -11,7 +11,6 @@ from support.fusion import RandomProgram, Sketch, assert_same_bits, compiled, ex
 
 from opplanner.errors import Error
 from opplanner.native import compile_program
-from opplanner.native.memory import address_of
 from opplanner.native.pool import Address
 from opplanner.schedule import Guards
 from opplanner.schedule.memory import lay_out
@@ -50,14 +49,13 @@ def centring():
 def test_an_output_is_reused_only_after_its_last_view_is_dropped(centring):
     bound, x = centring.bind({"a": 1024}), np.arange(1024 * 64, dtype=np.float32).reshape(1024, 64)
     (first,), _ = bound([x])
-    address, row, want = address_of(first), first[5:6].T, first[5:6].T.copy()
-    assert address == first.ctypes.data
+    address, row, want = first.ctypes.data, first[5:6].T, first[5:6].T.copy()
     del first
     (second,), _ = bound([x * 2])
-    assert address_of(second) != address
+    assert second.ctypes.data != address
     np.testing.assert_array_equal(row, want)
     del row
-    assert address_of(bound([x])[0][0]) == address
+    assert bound([x])[0][0].ctypes.data == address
 
 
 def test_threads_share_one_executable(centring):

@@ -30,7 +30,8 @@ from opplanner.ir import (
 )
 from opplanner.ir.primitives import OPERAND_DTYPES, POINTWISE, REDUCTIONS
 from opplanner.ir.program import needed_for
-from opplanner.native import Executable, compile_program
+from opplanner.native import compile_program
+from opplanner.native.compiler import compile_schedule
 from opplanner.native.target import host_target
 from opplanner.schedule import Guards, schedule_of
 from opplanner.shapes import Bounds, element_count, evaluate, evaluate_shape, symbol
@@ -83,7 +84,7 @@ def targets():
 
 
 def compiled(program, guards, target, threads=1):
-    return Executable(schedule_of(program, guards), list(program.inputs.values()), target, threads)
+    return compile_schedule(schedule_of(program, guards), list(program.inputs.values()), target, threads)
 
 
 def expected(program, arrays, sizes=None):

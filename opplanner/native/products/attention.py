@@ -10,13 +10,14 @@ from opplanner.arithmetic.order import TILE
 from opplanner.ir import DType
 from opplanner.native.function import Function
 from opplanner.native.launch import Launch, Machine, Work, divide_up
-from opplanner.native.products.blocks import evenly, wanted_tasks
+from opplanner.native.products.blocks import FEW_ROWS, evenly, wanted_tasks
 from opplanner.native.products.calls import write
 from opplanner.native.products.operands import (
     Arguments,
     Engine,
     Epilogue,
     Formula,
+    InPlace,
     Left,
     Right,
     Rows,
@@ -43,6 +44,7 @@ def launch(step: AttentionStep, machine: Machine) -> Launch:
         epilogue=Formula.of(step.epilogue, step.result),
     )
     outputs = (*step.epilogue.reads, step.result)
+    keys_in_place, values_in_place = InPlace.of(step.keys), InPlace.of(step.values)
 
     def work(sizes: Mapping[str, int]) -> Work:
         batch, m, k, n, width = evaluate_shape((*step.extent, step.width), sizes)
@@ -54,8 +56,8 @@ def launch(step: AttentionStep, machine: Machine) -> Launch:
         arguments = Arguments(DType.F32, tile, sizes)
         arguments.add(m, k, n, width, share, rows, divide_up(m, share))
         arguments.left(step.queries, kernel.packs_queries, rows, k)
-        arguments.right(step.keys, k, n)
-        arguments.right(step.values, n, width)
+        arguments.right(step.keys, k, n, keys_in_place if m <= FEW_ROWS else None)
+        arguments.right(step.values, n, width, values_in_place if m <= FEW_ROWS else None)
         for columns in (n, n, width):
             arguments.block(rows, columns)
         arguments.room(rows, DType.I64)
@@ -65,7 +67,12 @@ def launch(step: AttentionStep, machine: Machine) -> Launch:
         return arguments.work(batch * divide_up(m, share))
 
     operands = (step.queries, step.keys, step.values, *step.rows.reads, *outputs)
-    return Launch(kernel, work, [matrices.view for matrices in operands], helpers(DType.F32))
+    return Launch(
+        kernel,
+        work,
+        [matrices.view for matrices in operands],
+        helpers(DType.F32, keys_in_place, values_in_place),
+    )
 
 
 @dataclass(frozen=True)
@@ -96,12 +103,12 @@ class Attention:
             write(lines + line, line * weights.stride)
         with function.loop(item * m + top, end, most_rows) as row:
             rows = (end - row).minimum(most_rows)
-            engine.product(queries.rows(row, rows, 0, k), key_panels, k, n, scores)
+            key_panels.product(queries.rows(row, rows, 0, k), scores)
             streams_at = streams.of_block(row, rows, 0)
             with function.loop(0, rows, _ROWS_TOGETHER) as first:
                 together = [(first + later).minimum(rows - 1) for later in range(_ROWS_TOGETHER)]
                 row_code.run_together(
                     [Row([scores.line(line), *streams_at(line), weights.line(line)], {}) for line in together]
                 )
-            engine.product(Rows(weights.start, lines, rows), value_panels, n, width, mixed)
+            value_panels.product(Rows(weights.start, lines, rows), mixed)
             epilogue.finish(mixed, row, rows, 0, width)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from opplanner.native.launch import divide_up
 from opplanner.native.products.tiles import Tile
 
+FEW_ROWS = 8  # up to here, packing the right operand costs more than it saves
 _TASKS_PER_THREAD = 4
 _SMALLEST_TASK = 1 << 17  # multiply-adds: a few microseconds, beside a hand-off of about one
 _MOST_ROWS = 768
@@ -25,17 +26,15 @@ _PACKED = Blocks(48, 768, 384)
 _PACKED_WIDE = Blocks(96, 384, 384)  # for AVX-512, whose panels are four times as wide
 # Where the right operand is packed during the run, more rows share that work.
 _UNPACKED = Blocks(516, 768, 64)
-# With a tile or two of rows, the time goes into reading that operand, so it is read in its own order.
-_BY_ROWS = Blocks(12, 16, 2048)
-_BY_COLUMNS = Blocks(12, 384, 16)
+_IN_PLACE = Blocks(FEW_ROWS, 4096, 4096)
 
 
 class Source(Enum):
-    """How the right operand lies."""
+    """Where the right operand is read."""
 
-    PANELS = auto()
-    ROWS = auto()
-    COLUMNS = auto()
+    WEIGHTS = auto()  # packed when the plan was made
+    SCRATCH = auto()  # packed during the run
+    IN_PLACE = auto()
 
 
 def evenly(size: int, count: int, unit: int) -> int:
@@ -72,16 +71,10 @@ def blocks_of(batch: int, m: int, k: int, n: int, tile: Tile, threads: int, sour
 
 
 def _limits(m: int, k: int, n: int, tile: Tile, source: Source) -> Blocks:
-    if source is Source.PANELS:
+    if source is Source.WEIGHTS:
         most = _PACKED_WIDE if tile.width > 16 else _PACKED
         room = most.rows * (most.depth + most.columns)
         if n < most.columns:  # short rows: more of them fit, and tasks are fewer
             return most._replace(rows=min(room // (min(k, most.depth) + n + tile.width), _MOST_ROWS))
         return most
-    few = _BY_ROWS if source is Source.ROWS else _BY_COLUMNS
-    if m > few.rows:
-        return _UNPACKED
-    room = few.depth * few.columns
-    if source is Source.ROWS:
-        return few._replace(depth=max(room // max(n, tile.width), few.depth))
-    return few._replace(columns=max(room // max(k, 1), few.columns))
+    return _IN_PLACE if source is Source.IN_PLACE else _UNPACKED

@@ -1,9 +1,12 @@
 """Calls from one kernel to another, which is compiled once for all its callers."""
 
-from typing import Any
+from dataclasses import replace
+from typing import Any, TypeVar
 
 from opplanner.ir import DType
 from opplanner.native.function import I64, POINTER, Function, Index, Pointer, word
+
+Chosen = TypeVar("Chosen", Index, Pointer)
 
 
 class Helper:
@@ -37,5 +40,5 @@ def equal(index: Index, other: Index | int) -> Any:
     return index.builder.icmp_signed("==", index.value, word(other))
 
 
-def choose(function: Function, condition: Any, a: Index | int, b: Index | int) -> Index:
-    return Index(function.builder, function.builder.select(condition, word(a), word(b)))
+def choose(condition: Any, a: Chosen, b: Chosen) -> Chosen:
+    return replace(a, value=a.builder.select(condition, a.value, b.value))

@@ -81,7 +81,7 @@ class Depthwise:
         items, places = (batch - item).minimum(_ITEMS), (n - first).minimum(most_places)
         taps, starts, lanes = tap_axes.offsets(0, k), place_axes.offsets(first, places), engine.tile.lanes
         filters.seek(0, item, items)
-        weights = filters.panels(0, k, width=_ITEMS)
+        weights = filters.panels(0, k, width=_ITEMS).start
         with function.loop(0, places) as place:
             corner = data + read(starts + place) + item
 

@@ -7,22 +7,25 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from opplanner.ir import Array, DType, Prim
+from opplanner.ir.mapped import release_pages
 from opplanner.native.function import Cell, Function, Index, Pointer
 from opplanner.native.launch import Launch, Machine, Work, divide_up
 from opplanner.native.products import attention, depthwise
-from opplanner.native.products.blocks import Source, blocks_of, goes_down_first
-from opplanner.native.products.calls import read
+from opplanner.native.products.blocks import FEW_ROWS, Source, blocks_of, goes_down_first
+from opplanner.native.products.calls import choose, read
 from opplanner.native.products.operands import (
     Arguments,
     Axes,
     Engine,
     Epilogue,
     Formula,
+    InPlace,
     Left,
+    Panels,
     Right,
     helpers,
 )
-from opplanner.native.products.packing import packed, release_pages
+from opplanner.native.products.packing import packed
 from opplanner.native.products.tiles import Tile
 from opplanner.native.vectors import UNSIGNED, Vector, VectorEmitter
 from opplanner.schedule import Step
@@ -56,11 +59,13 @@ def launches(step: Step, machine: Machine) -> list[Launch]:
         epilogue=Formula.of(step.epilogue, step.result),
     )
     threads = machine.threads
-    is_turned = right.column_stride != 1 and [stride for _, stride in right.rows[-1:]] == [1]
-    source = Source.PANELS if weights else Source.COLUMNS if is_turned else Source.ROWS
+    in_place = None if weights or step.guards_overflow else InPlace.of(right)
 
     def work(sizes: Mapping[str, int]) -> Work:
         batch, m, k, n = evaluate_shape(extent, sizes)
+        source = (
+            Source.WEIGHTS if weights else Source.IN_PLACE if in_place and m <= FEW_ROWS else Source.SCRATCH
+        )
         blocks = blocks_of(batch, m, k, n, tile, threads, source)
         down, across = divide_up(m, blocks.rows), divide_up(n, blocks.columns)
         arguments = Arguments(dtype, tile, sizes)
@@ -68,7 +73,9 @@ def launches(step: Step, machine: Machine) -> list[Launch]:
         arguments.add(*((1, down) if goes_down_first(m, k, n) else (across, 1)))
         arguments.left(left, kernel.packs_left, blocks.rows, blocks.depth)
         if weights is None:
-            arguments.right(right, blocks.depth, blocks.columns)
+            arguments.right(
+                right, blocks.depth, blocks.columns, in_place if source is Source.IN_PLACE else None
+            )
         else:
             arguments.add(weights[0])
             arguments.axes(weights[1].batch, 1)
@@ -77,7 +84,7 @@ def launches(step: Step, machine: Machine) -> list[Launch]:
         return arguments.work(batch * down * across)
 
     views = [matrices.view for matrices in (left, *streams, *[right] * kernel.packs_right)]
-    return [Launch(kernel, work, views, helpers(dtype))]
+    return [Launch(kernel, work, views, helpers(dtype, in_place))]
 
 
 def _weights(step: MatmulStep, machine: Machine, tile: Tile) -> tuple[Array, Matrices] | None:
@@ -139,20 +146,17 @@ class Matmul:
             steps = (k - step).minimum(most_steps)
             a = left.rows(row, rows, step, steps)
             if self.packs_right:
-                panels = upcoming = right.panels(step, steps)
-                depth, first_step = steps, function.index(0)
+                panels = right.panels(step, steps)
             else:
-                panels, depth, first_step = matrix + column * k, k, step
-                deeper = panels + (step + steps) * engine.tile.width
+                start = matrix + column * k
+                deeper = start + (step + steps) * engine.tile.width
                 beside = matrix + (function.task + 1) // column_pitch % across * most_columns * k
-                chosen = function.builder.select(step + steps < k, deeper.value, beside.value)
-                upcoming = Pointer(function.builder, chosen, self.dtype)
-            engine.multiply(
-                *a, panels, columns, depth, first_step, steps, block.start, block.stride, step, upcoming
-            )
+                upcoming = choose(step + steps < k, deeper, beside)
+                panels = Panels(engine.multiply, start, columns, k, step, steps, upcoming)
+            panels.product(a, block, resume=step)
             if bound:
                 padded = engine.tile.padded
-                bound.add(a.start, rows * padded(steps), panels, steps * padded(columns), steps)
+                bound.add(a.start, rows * padded(steps), panels.start, steps * padded(columns), steps)
         epilogue.finish(block, row, rows, column, columns)
 
 

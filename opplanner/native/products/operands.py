@@ -14,7 +14,8 @@ from opplanner.ir import Array, DType
 from opplanner.native.evaluation import Access, Cursor, effects_of
 from opplanner.native.function import Function, Index, Pointer
 from opplanner.native.launch import Kernel, Work, divide_up
-from opplanner.native.products.calls import Helper, read, write
+from opplanner.native.products.calls import Helper, choose, equal, read, write
+from opplanner.native.products.in_place import MultiplyInPlace
 from opplanner.native.products.packing import Offsets, Pack, axes_table
 from opplanner.native.products.tiles import Multiply, Tile
 from opplanner.native.sweeps import sweep, widths_for
@@ -27,8 +28,22 @@ from opplanner.schedule.views import View
 from opplanner.shapes import MAX_ELEMENTS, Size
 
 
-def helpers(dtype: DType) -> tuple[Kernel, ...]:
-    return Offsets(), Pack(dtype), Multiply(dtype)
+def helpers(dtype: DType, *in_place: InPlace | None) -> tuple[Kernel, ...]:
+    return Offsets(), Pack(dtype), Multiply(dtype), *(way.kernel for way in in_place if way)
+
+
+class InPlace(NamedTuple):
+    """How a few rows are multiplied by a right operand without packing it."""
+
+    kernel: MultiplyInPlace
+    stride: Size
+
+    @classmethod
+    def of(cls, right: Matrices) -> InPlace | None:
+        across, down = right.column_stride, right.row_stride
+        if across is None or down is None or 1 not in (across, down):
+            return None
+        return cls(MultiplyInPlace(right.view.dtype, across != 1), down if across == 1 else across)
 
 
 class Arguments:
@@ -57,8 +72,11 @@ class Arguments:
             self.axes(matrices.columns, depth)
             self.room(rows * self._tile.padded(depth))
 
-    def right(self, matrices: Matrices, depth: int, columns: int) -> None:
+    def right(self, matrices: Matrices, depth: int, columns: int, in_place: InPlace | None = None) -> None:
         self.add(matrices.view)
+        self._values += (in_place.kernel, in_place.stride, 1) if in_place else (Multiply(self._dtype), 0, 0)
+        if in_place:
+            depth = columns = 1
         for runs, most in ((matrices.batch, 1), (matrices.rows, depth), (matrices.columns, columns)):
             self.axes(runs, most)
         self.room(depth * self._tile.padded(columns))
@@ -92,10 +110,6 @@ class Engine:
 
     def block(self) -> Block:
         return Block(self.room(), self.function.next_index())
-
-    def product(self, left: Rows, panels: Pointer, steps: Index, columns: Index, sums: Block) -> None:
-        """All of k at once, of operands that are in cache."""
-        self.multiply(*left, panels, columns, steps, 0, steps, sums.start, sums.stride, 0, panels)
 
 
 class Axes:
@@ -137,23 +151,49 @@ class Left:
         return Rows(self._room, offsets, rows)
 
 
+class Panels(NamedTuple):
+    """A block of the right operand, and the kernel that multiplies by it. The rest is as in `Product`."""
+
+    multiply: Helper
+    start: Pointer
+    columns: Index
+    depth: Index
+    first_step: Index | int
+    steps: Index
+    upcoming: Pointer
+
+    def product(self, left: Rows, sums: Block, resume: Index | int = 0) -> None:
+        self.multiply(*left, *self[1:], *sums, resume)
+
+
 class Right:
-    """An operand that is packed during the run."""
+    """An operand that is packed during the run, unless it is read in place."""
 
     def __init__(self, engine: Engine) -> None:
-        self._engine, self._start = engine, engine.function.next_pointer(engine.dtype)
+        function = engine.function
+        self._engine, self._start = engine, function.next_pointer(engine.dtype)
+        self._multiply, self._stride = Helper(function), function.next_index()
+        self._is_packed = equal(function.next_index(), 0)
         self._batch, self._rows, self._columns = Axes(engine), Axes(engine), Axes(engine)
         self._room = engine.room()
 
     def seek(self, item: Index | int, column: Index | int, columns: Index) -> None:
-        """Choose the matrix and the columns that `panels` will pack."""
+        """Choose the matrix and the columns of the `panels` that follow."""
         self._matrix = self._start + read(self._batch.offsets(item, 1))
-        self._across = self._columns.offsets(column, columns), columns
+        self._across, self._width = self._offsets(self._columns, column, columns), columns
 
-    def panels(self, first_step: Index | int, steps: Index, width: int | None = None) -> Pointer:
-        engine, down = self._engine, self._rows.offsets(first_step, steps)
-        engine.pack(self._matrix, down, steps, *self._across, self._room, width or engine.tile.width)
-        return self._room
+    def panels(self, first_step: Index | int, steps: Index, width: int | None = None) -> Panels:
+        engine, down = self._engine, self._offsets(self._rows, first_step, steps)
+        with engine.function.when(self._is_packed):
+            engine.pack(
+                self._matrix, down, steps, self._across, self._width, self._room, width or engine.tile.width
+            )
+        start = choose(self._is_packed, self._room, self._matrix + read(down) + read(self._across))
+        depth = choose(self._is_packed, steps, self._stride)
+        return Panels(self._multiply, start, self._width, depth, 0, steps, start)
+
+    def _offsets(self, axes: Axes, first: Index | int, count: Index) -> Pointer:
+        return axes.offsets(first, choose(self._is_packed, count, count.minimum(1)))
 
 
 class Block(NamedTuple):

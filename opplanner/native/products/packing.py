@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import mmap
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -123,8 +122,10 @@ class Pack:
                             emitter.store(fetch(start + read(starts + line)), out + line * stride)
                     with function.when(turned):
                         start = source + read(starts)
-                        square = [fetch(start + read(places + lane)) for lane in range(lanes)]
-                        for number, vector in enumerate(_transposed(emitter, square)):
+                        runs = [start + read(places + lane) for lane in range(lanes)]
+                        for run in runs:
+                            function.prefetch(run.to(DType.U8) + _PREFETCH_BYTES)
+                        for number, vector in enumerate(transposed(emitter, runs, lanes)):
                             emitter.store(vector, out + stride * number)
                     with function.when(builder.not_(builder.or_(direct, turned))):
                         _pack_singly(emitter, source, starts, height, places, present, out, stride)
@@ -137,18 +138,25 @@ def _adjoin(emitter: VectorEmitter, offsets: Pointer) -> object:
     return emitter.function.call(f"llvm.vector.reduce.and.v{emitter.lanes}i1", I1, same.value)
 
 
-def _transposed(emitter: VectorEmitter, square: list[Vector]) -> list[Vector]:
-    """Swaps ever smaller blocks across the diagonal."""
-    lanes, half = len(square), len(square) // 2
-    while half:
-        low = [lane + lanes - half if lane & half else lane for lane in range(lanes)]
-        high = [lane + lanes if lane & half else lane + half for lane in range(lanes)]
-        square = [
-            emitter.shuffle(square[row & ~half], square[row | half], high if row & half else low)
-            for row in range(lanes)
-        ]
-        half //= 2
-    return square
+def transposed(emitter: VectorEmitter, starts: Sequence[Pointer], count: int) -> list[Vector]:
+    """Vector i has element i of each start. Loads do the work across 128 bits, where shuffles are slow."""
+    side = 128 // starts[0].dtype.bits
+    piece, vectors = VectorEmitter(emitter.function, side), []
+    zip_low = [
+        lane // side * side + lane % side // 2 + lane % 2 * emitter.lanes for lane in range(emitter.lanes)
+    ]
+    zips = zip_low, [lane + side // 2 for lane in zip_low]
+    for first in range(0, count, side):
+        square = [emitter.joined([piece.load(at + first) for at in starts[row::side]]) for row in range(side)]
+        for _ in range(side.bit_length() - 1):
+            pairs = zip(square[: side // 2], square[side // 2 :], strict=True)
+            square = [emitter.shuffle(a, b, order) for a, b in pairs for order in zips]
+        vectors += square
+    return vectors
+
+
+def gathered(emitter: VectorEmitter, places: Sequence[Pointer]) -> Vector:
+    return emitter.joined(list(map(VectorEmitter(emitter.function, 1).load, places)))
 
 
 def _pack_singly(
@@ -162,15 +170,12 @@ def _pack_singly(
     stride: Index,
 ) -> None:
     function, zero = emitter.function, emitter.constant(0, source.dtype)
-    single, wanted = VectorEmitter(function, 1), emitter.first(present)
+    wanted = emitter.first(present)
     offsets = [read(places + (present - 1).minimum(lane)) for lane in range(emitter.lanes)]
     with function.loop(0, height) as line:
         start = source + read(starts + line)
-        parts = [single.load(start + offset) for offset in offsets]
-        while len(parts) > 1:
-            pairs = zip(parts[::2], parts[1::2], strict=True)
-            parts = [emitter.shuffle(a, b, range(2 * a.lanes)) for a, b in pairs]
-        emitter.store(emitter.apply(Prim.SELECT, wanted, parts[0], zero), out + line * stride)
+        found = gathered(emitter, [start + offset for offset in offsets])
+        emitter.store(emitter.apply(Prim.SELECT, wanted, found, zero), out + line * stride)
 
 
 def packed(matrices: Array, tile: Tile) -> Array:
@@ -184,18 +189,3 @@ def packed(matrices: Array, tile: Tile) -> Array:
         out[: k * whole].reshape(split.shape)[...] = split
         out[k * whole :].reshape(k, padded - whole)[:, : n - whole] = matrix[:, whole:]
     return panels
-
-
-def release_pages(original: Array) -> None:
-    """If `original` is mapped from a file, let go of its pages. They come back should anything read them."""
-    owner: object = original
-    while isinstance(owner, np.ndarray):
-        owner = owner.base
-    if (
-        isinstance(owner, memoryview)
-        and owner.readonly
-        and isinstance(owner.obj, mmap.mmap)
-        and original.size
-    ):
-        start = original.ctypes.data - np.frombuffer(owner.obj, np.uint8).ctypes.data
-        owner.obj.madvise(mmap.MADV_DONTNEED, start - start % mmap.PAGESIZE, original.nbytes)
