@@ -27,7 +27,9 @@ class _Prepared(base.BackendRep):
             arrays = inputs if isinstance(inputs, list | tuple) else [inputs]
             if len(arrays) > len(names):
                 message = f"The model takes {len(names)} inputs, not {len(arrays)}."
-                raise Error("unknown-input", message, f"Pass {names}. Weights cannot be overridden.")
+                raise Error(
+                    "unknown-input", message, f"Pass {', '.join(names)}. Weights cannot be overridden."
+                )
             inputs = dict(zip(names, arrays, strict=False))
         results = self._plan.run(inputs)
         return self._results(*(results[name] for name in self._outputs))

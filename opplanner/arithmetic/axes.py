@@ -13,7 +13,7 @@ def reduced_axes(
 ) -> list[int]:
     """As in ONNX: the input wins over the attribute, and no axes mean all, or none with the no-op flag."""
     if axes_input is not None:
-        axes = as_ints(axes_input, "The axes")
+        axes = as_ints(axes_input, "the axes")
     named = [] if axes is None else x.axes(axes)
     return named if named or noop_with_empty_axes else x.axes(None)
 

@@ -2,24 +2,14 @@
 
 from opplanner.ir.builder import Builder, NeedsValue, Resolver
 from opplanner.ir.dtypes import Array, DType
+from opplanner.ir.emission import bounds_of, builder_of, declared_scale, var_of
 from opplanner.ir.hazards import Hazard, faults_of, hazards_of
-from opplanner.ir.known import as_ints, as_sizes, bounds_of, known_value, needed_value, size_tensor
+from opplanner.ir.known import as_ints, as_sizes, known_value, needed_value, size_tensor
+from opplanner.ir.layout import concat, flipped, gathered, sliced, windowed
 from opplanner.ir.primitives import Prim, Var
 from opplanner.ir.program import Check, NodeTrace, Program, Property, Range, Role
-from opplanner.ir.tensor import (
-    Tensor,
-    accumulator,
-    builder_of,
-    concat,
-    declared_scale,
-    gathered,
-    pointwise,
-    reduce_along,
-    sliced,
-    var_of,
-    where,
-    windowed,
-)
+from opplanner.ir.reductions import accumulator, as_real, reduce_along
+from opplanner.ir.tensor import Tensor, pointwise, where
 
 __all__ = [
     "Array",
@@ -39,12 +29,14 @@ __all__ = [
     "Var",
     "accumulator",
     "as_ints",
+    "as_real",
     "as_sizes",
     "bounds_of",
     "builder_of",
     "concat",
     "declared_scale",
     "faults_of",
+    "flipped",
     "gathered",
     "hazards_of",
     "known_value",

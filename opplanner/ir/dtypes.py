@@ -31,12 +31,15 @@ class DType(StrEnum):
     F64 = "f64"
 
     @classmethod
-    def parse(cls, name: str) -> DType:
-        """The dtype called `f32` or, as NumPy has it, `float32`, in any letter case."""
+    def parse(cls, name: Any) -> DType:
+        """The dtype called `f32` or, as NumPy has it, `float32`, in any letter case. NumPy's types do too."""
+        if isinstance(name, DType):
+            return name
+        text = str(getattr(name, "__name__", name))
         for dtype in cls:
-            if str(name).lower() in (dtype.value, dtype.numpy.name):
+            if text.lower() in (dtype.value, dtype.numpy.name):
                 return dtype
-        raise Error("unsupported-dtype", f"{name!r} is not a supported dtype.", did_you_mean(str(name), cls))
+        raise Error("unsupported-dtype", f"{text!r} is not a supported dtype.", did_you_mean(text, cls))
 
     @classmethod
     def of(cls, array: Array | np.generic) -> DType:

@@ -7,13 +7,9 @@ import numpy as np
 from opplanner.errors import Error
 from opplanner.ir.builder import NeedsValue
 from opplanner.ir.dtypes import Array
-from opplanner.ir.tensor import Tensor, builder_of, var_of
-from opplanner.shapes import Bounds, Size, Sym
-
-
-def bounds_of(x: Tensor) -> Bounds:
-    """Of the named sizes in the program that `x` belongs to."""
-    return builder_of(x).bounds
+from opplanner.ir.emission import builder_of, var_of
+from opplanner.ir.tensor import Tensor
+from opplanner.shapes import Size, Sym
 
 
 def size_tensor(beside: Tensor, sizes: Iterable[Size]) -> Tensor:

@@ -9,10 +9,14 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from opplanner.errors import Error
-from opplanner.ir.broadcasting import common_shape, require_stretch
+from opplanner.ir import layout, reductions
+from opplanner.ir.broadcasting import common_shape
 from opplanner.ir.builder import Builder
 from opplanner.ir.dtypes import DType
+from opplanner.ir.emission import beside, emit, require_one_dtype
 from opplanner.ir.primitives import COMPARISONS, Prim, Var
+from opplanner.ir.reductions import accumulator, reduce_along
+from opplanner.ir.subscripts import subscripted
 from opplanner.shapes import Shape, Size, Sym, element_count, show_shape
 
 Operand: TypeAlias = "Tensor | float | Sym"
@@ -51,44 +55,42 @@ class Tensor:
 
     def __bool__(self) -> bool:
         message = "A tensor has no truth value while an operator is being defined."
-        raise Error("bad-operator", message, "Use where(condition, a, b) in place of an if.")
+        raise Error("bad-operator", message, "Use ops.where(condition, a, b) in place of an if.")
 
     # New tensors in the same program.
 
-    def constant(self, value: Any, dtype: DType | None = None) -> Tensor:
+    def constant(self, value: Any, dtype: str | None = None) -> Tensor:
         """A number, size or array as a tensor of `dtype`, by default this tensor's."""
-        dtype = dtype or self.dtype
+        wanted = DType.parse(dtype or self.dtype)
         if isinstance(value, Sym):
-            return Tensor(self._builder, self._builder.sizes(np.array(value, object))).cast(dtype)
-        if (
-            not dtype.is_float
-            and isinstance(value, int | float)
-            and not (dtype.lowest <= value <= dtype.highest and value == int(value))
-        ):
-            raise Error(
-                "type-mismatch", f"{value} is not a value of {dtype}.", "Use a wider dtype or a float."
-            )
-        with np.errstate(over="ignore"):
-            return Tensor(self._builder, self._builder.constant(np.asarray(value, dtype.numpy)))
+            return beside(self, self._builder.sizes(np.array(value, object))).cast(wanted)
+        try:
+            with np.errstate(over="ignore", invalid="ignore"):
+                array = np.array(value, wanted.numpy)
+            if not wanted.is_float and not np.array_equal(array, value):
+                raise ValueError
+        except (ValueError, TypeError, OverflowError):
+            message = f"{repr(value)[:80]} is not a value of {wanted}."
+            raise Error("type-mismatch", message, "Use a wider dtype or a float.") from None
+        return beside(self, self._builder.constant(array))
 
-    def iota(self, shape: Shape, axis: int = 0) -> Tensor:
+    def iota(self, shape: Sequence[Size], axis: int = 0) -> Tensor:
         """An i64 tensor of `shape` that holds each element's index along `axis`."""
-        line = Tensor(self._builder, self._builder.emit(Prim.IOTA, (), DType.I64, (shape[axis],)))
-        return line.reshape(
-            [size if i == axis % len(shape) else 1 for i, size in enumerate(shape)]
-        ).broadcast(shape)
+        line = beside(self, self._builder.emit(Prim.IOTA, (), DType.I64, (shape[axis],)))
+        upright = [size if place == axis % len(shape) else 1 for place, size in enumerate(shape)]
+        return line.reshape(upright).broadcast(shape)
 
     # Pointwise.
 
-    def cast(self, dtype: DType) -> Tensor:
-        var = self._var
+    def cast(self, dtype: str) -> Tensor:
+        var, dtype = self._var, DType.parse(dtype)
         if dtype is var.dtype:
-            return Tensor(self._builder, var)
+            return beside(self, var)
         if var.prim is Prim.CAST and dtype is var.operands[0].dtype and var.dtype.holds(dtype):
-            return Tensor(self._builder, var.operands[0])
+            return beside(self, var.operands[0])
         if (dtype.is_half or var.dtype.is_half) and DType.F32 not in (dtype, var.dtype):
             return self.cast(DType.F32).cast(dtype)
-        return self._emit(Prim.CAST, self.shape, dtype=dtype)
+        return emit(self, Prim.CAST, self.shape, dtype=dtype)
 
     def __add__(self, other: Operand) -> Tensor:
         return pointwise(Prim.ADD, self, other)
@@ -149,13 +151,19 @@ class Tensor:
         return pointwise(Prim.LE, self, other)
 
     def __gt__(self, other: Operand) -> Tensor:
-        return self._beside(other) < self
+        return self._operand(other) < self
 
     def __ge__(self, other: Operand) -> Tensor:
-        return self._beside(other) <= self
+        return self._operand(other) <= self
 
     def equals(self, other: Operand) -> Tensor:
         return pointwise(Prim.EQ, self, other)
+
+    __eq__ = equals  # type: ignore[assignment]
+    __hash__ = object.__hash__
+
+    def __ne__(self, other: Operand) -> Tensor:  # type: ignore[override]
+        return ~self.equals(other)
 
     def minimum(self, other: Operand) -> Tensor:
         return pointwise(Prim.MIN, self, other)
@@ -189,11 +197,7 @@ class Tensor:
     def axis(self, axis: int) -> int:
         """`axis` counted from the front."""
         if not -self.rank <= axis < self.rank:
-            fix = (
-                f"Use an axis from {-self.rank} to {self.rank - 1}."
-                if self.rank
-                else "Give it an axis first."
-            )
+            fix = f"Use an axis from {-self.rank} to {self.rank - 1}." if self.rank else "Give it one."
             raise Error("axis-out-of-range", f"Shape {show_shape(self.shape)} has no axis {axis}.", fix)
         return axis % self.rank
 
@@ -223,181 +227,37 @@ class Tensor:
         return reduce_along(Prim.REDUCE_MIN, self, axes)
 
     def cumsum(self, axis: int) -> Tensor:
-        return accumulator(self)._emit(Prim.CUMSUM, self.shape, axis=self.axis(axis)).cast(self.dtype)
+        return emit(accumulator(self), Prim.CUMSUM, self.shape, axis=self.axis(axis)).cast(self.dtype)
 
-    def __matmul__(self, other: Tensor) -> Tensor:
-        """As `numpy.matmul`."""
-        _require_one_dtype([self, other])
-        message = (
-            f"Shapes {show_shape(self.shape)} and {show_shape(other.shape)} must agree on the inner size"
-        )
-        fix = "Give the left operand as many columns as the right one has rows."
-        if not self.rank or not other.rank:
-            raise Error(
-                "shape-mismatch", "A matrix product does not take a scalar.", "Multiply with * instead."
-            )
-        if other.rank == 1:
-            return (self @ other.unsqueeze([1])).squeeze([-1])
-        if self.rank == 1:
-            return (self.unsqueeze([0]) @ other).squeeze([-2])
-        self._builder.require_equal(self.shape[-1], other.shape[-2], message, fix)
-        left, right = self, sliced(other, -2, 0, self.shape[-1])
-        if right.rank > 2:
-            batch = common_shape(self._builder, [left.shape[:-2], right.shape[:-2]])
-            left, right = (x.broadcast(batch + x.shape[-2:]) for x in (left, right))
-        return left._emit(Prim.MATMUL, (*left.shape[:-1], right.shape[-1]), right)
+    __matmul__ = reductions.matmul
 
     # Moving data.
 
-    def reshape(self, shape: Iterable[Size]) -> Tensor:
-        shape = tuple(shape)
-        if (before := element_count(self.shape)) != (after := element_count(shape)):
-            message = f"Shapes {show_shape(self.shape)} and {show_shape(shape)} must hold as many elements"
-            self._builder.require_equal(before, after, message, "Correct the new shape, or narrow the sizes.")
-        source = self._before(Prim.RESHAPE)
-        return source if shape == source.shape else source._emit(Prim.RESHAPE, shape)
+    reshape = layout.reshape
+    unsqueeze = layout.unsqueeze
+    squeeze = layout.squeeze
+    transpose = layout.transpose
+    move_axis = layout.move_axis
+    broadcast = layout.broadcast
+    take = layout.take
+    __getitem__ = subscripted
+    __iter__ = None  # or Python would index until it failed
 
-    def unsqueeze(self, axes: Sequence[int]) -> Tensor:
-        """Add axes of size 1, at these places in the result."""
-        rank = self.rank + len(axes)
-        places = {axis % rank for axis in axes if -rank <= axis < rank}
-        if len(places) < len(axes):
-            fix = f"Use distinct axes from {-rank} to {rank - 1}."
-            raise Error("axis-out-of-range", f"Axes {list(axes)} do not fit a result of rank {rank}.", fix)
-        sizes = iter(self.shape)
-        return self.reshape(1 if axis in places else next(sizes) for axis in range(rank))
-
-    def squeeze(self, axes: int | Iterable[int] | None) -> Tensor:
-        """Drop these axes, which must have size 1."""
-        dropped = self.axes(axes)
-        for axis in dropped:
-            message = f"Axis {axis} of {show_shape(self.shape)} must have size 1"
-            self._builder.require_equal(self.shape[axis], 1, message, "Drop only axes of size 1.")
-        return self.reshape(size for axis, size in enumerate(self.shape) if axis not in dropped)
-
-    def transpose(self, perm: Iterable[int]) -> Tensor:
-        perm = tuple(map(self.axis, perm))
-        if sorted(perm) != list(range(self.rank)):
-            message = f"{list(perm)} does not order the axes of {show_shape(self.shape)}."
-            raise Error("axis-out-of-range", message, "Name each axis once.")
-        if self._var.prim is Prim.TRANSPOSE:
-            perm = tuple(self._var.perm[axis] for axis in perm)
-        source = self._before(Prim.TRANSPOSE)
-        if perm == tuple(range(self.rank)):
-            return source
-        return source._emit(Prim.TRANSPOSE, tuple(source.shape[axis] for axis in perm), perm=perm)
-
-    def move_axis(self, source: int, target: int) -> Tensor:
-        perm = [axis for axis in range(self.rank) if axis != self.axis(source)]
-        perm.insert(self.axis(target), self.axis(source))
-        return self.transpose(perm)
-
-    def broadcast(self, shape: Iterable[Size]) -> Tensor:
-        shape = tuple(shape)
-        if shape == self.shape:
-            return Tensor(self._builder, self._var)
-        if len(shape) < self.rank:
-            message = f"Shape {show_shape(self.shape)} does not broadcast to {show_shape(shape)}."
-            raise Error("shape-mismatch", message, "Drop its leading axes.")
-        x = self.reshape((1,) * (len(shape) - self.rank) + self.shape)
-        for axis, target in enumerate(shape):
-            if (size := x.shape[axis]) in (1, target):
-                continue
-            if require_stretch(self._builder, size, target, [self.shape, shape]):
-                x = x.take(x.iota((target,)).minimum(size - 1), axis)
-            else:
-                x = sliced(x, axis, 0, target)
-        return x if x.shape == shape else x._before(Prim.BROADCAST)._emit(Prim.BROADCAST, shape)
-
-    def take(self, index: Tensor, axis: int) -> Tensor:
-        """As `numpy.take`."""
-        axis = self.axis(axis)
-        taken = gathered(self.move_axis(axis, 0), index)
-        middle = index.rank + axis
-        return taken.transpose([*range(index.rank, middle), *range(index.rank), *range(middle, taken.rank)])
-
-    def _emit(
-        self, prim: Prim, shape: Shape, *others: Tensor, dtype: DType | None = None, **fields: Any
-    ) -> Tensor:
-        operands = (self._var, *(other._var for other in others))
-        return Tensor(self._builder, self._builder.emit(prim, operands, dtype or self.dtype, shape, **fields))
-
-    def _beside(self, other: Operand) -> Tensor:
+    def _operand(self, other: Operand) -> Tensor:
         return other if isinstance(other, Tensor) else self.constant(other)
-
-    def _before(self, view: Prim) -> Tensor:
-        """Two views of one kind in a row become one."""
-        return Tensor(self._builder, self._var.operands[0] if self._var.prim is view else self._var)
-
-    def _resized(self, axis: int, size: Size) -> Shape:
-        return (*self.shape[:axis], size, *self.shape[axis + 1 :])
-
-
-def var_of(x: Tensor) -> Var:
-    return x._var
-
-
-def builder_of(x: Tensor) -> Builder:
-    return x._builder
-
-
-def declared_scale(x: Tensor) -> int | None:
-    return x._scale
 
 
 def pointwise(prim: Prim, x: Tensor, *others: Operand) -> Tensor:
     """Any pointwise primitive but CAST and SELECT, with broadcasting."""
     first, *rest = aligned(x, *others)
     dtype = DType.BOOL if prim in COMPARISONS or prim is Prim.IS_NAN else x.dtype
-    return first._emit(prim, first.shape, *rest, dtype=dtype)
-
-
-def reduce_along(prim: Prim, x: Tensor, axes: int | Iterable[int] | None = None) -> Tensor:
-    """Several axes are reduced as one, in row-major order."""
-    reduced = x.axes(axes)
-    shape = tuple(1 if axis in reduced else size for axis, size in enumerate(x.shape))
-    if len(reduced) == 1:
-        return x._emit(prim, shape, axis=reduced[0])
-    kept = [axis for axis in range(x.rank) if axis not in reduced]
-    before = [axis for axis in kept if not reduced or axis < reduced[-1]]
-    after = kept[len(before) :]
-    merged = [*(x.shape[a] for a in before), x.count(reduced), *(x.shape[a] for a in after)]
-    rows = x.transpose([*before, *reduced, *after]).reshape(merged)
-    return reduce_along(prim, rows, len(before)).reshape(shape)
-
-
-def accumulator(x: Tensor) -> Tensor:
-    """Floats as f64, in which they are summed."""
-    return x.cast(DType.F64) if x.dtype.is_float else x
-
-
-def sliced(x: Tensor, axis: int, start: Size, size: Size, step: int = 1) -> Tensor:
-    """`size` elements from `start`. The caller must have made sure that they exist."""
-    axis = x.axis(axis)
-    if (start, size, step) == (0, x.shape[axis], 1):
-        return Tensor(x._builder, x._var)
-    return x._emit(Prim.SLICE, x._resized(axis, size), axis=axis, start=start, step=step)
-
-
-def windowed(x: Tensor, axis: int, count: Size, width: int, step: int = 1, dilation: int = 1) -> Tensor:
-    """`count` sliding windows, on a new last axis. The caller must have made sure that they fit."""
-    axis = x.axis(axis)
-    return x._emit(Prim.WINDOW, (*x._resized(axis, count), width), axis=axis, step=step, dilation=dilation)
-
-
-def gathered(x: Tensor, *indices: Tensor) -> Tensor:
-    """`x[*indices]`, as NumPy has it."""
-    if len(indices) > x.rank or not all(index.dtype.is_integer for index in indices):
-        message = f"Shape {show_shape(x.shape)} takes at most {x.rank} indices, all integers."
-        raise Error("type-mismatch", message, "Cast the indices to i64, and give one for each axis.")
-    positions = aligned(*(index.cast(DType.I64) for index in indices))
-    return x._emit(Prim.GATHER, positions[0].shape + x.shape[len(indices) :], *positions)
+    return emit(first, prim, first.shape, *rest, dtype=dtype)
 
 
 def aligned(first: Tensor, *others: Operand) -> list[Tensor]:
     """Operands of one dtype, broadcast to one shape."""
-    tensors = [first, *map(first._beside, others)]
-    _require_one_dtype(tensors)
+    tensors = [first, *map(first._operand, others)]
+    require_one_dtype(tensors)
     shape = common_shape(first._builder, [x.shape for x in tensors])
     return [x.broadcast(shape) for x in tensors]
 
@@ -408,40 +268,8 @@ def where(condition: Tensor, a: Operand, b: Operand) -> Tensor:
     if condition.dtype is not DType.BOOL or not isinstance(like, Tensor):
         message = "A selection takes a bool condition and at least one tensor."
         raise Error("type-mismatch", message, "Make the condition by a comparison, or cast it to bool.")
-    tensors = [condition, like._beside(a), like._beside(b)]
-    _require_one_dtype(tensors[1:])
+    tensors = [condition, like._operand(a), like._operand(b)]
+    require_one_dtype(tensors[1:])
     shape = common_shape(like._builder, [x.shape for x in tensors])
     chooser, *branches = (x.broadcast(shape) for x in tensors)
-    return chooser._emit(Prim.SELECT, shape, *branches, dtype=like.dtype)
-
-
-def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
-    _require_one_dtype(parts)
-    first, axis = parts[0], parts[0].axis(axis)
-    shapes = " and ".join(dict.fromkeys(show_shape(part.shape) for part in parts))
-    message, fix = (
-        f"Shapes {shapes} must agree off axis {axis}",
-        "Join only tensors that differ along that axis.",
-    )
-    fitted = []
-    for part in parts:
-        first._builder.require_equal(part.rank, first.rank, message, fix)
-        for other, size in enumerate(first.shape):
-            if other != axis:
-                first._builder.require_equal(part.shape[other], size, message, fix)
-                part = sliced(part, other, 0, size)
-        fitted.append(part)
-    head, *tail = [part for part in fitted if part.shape[axis] != 0] or fitted[:1]
-    total = sum((part.shape[axis] for part in tail), head.shape[axis])
-    return (
-        head._emit(Prim.CONCAT, head._resized(axis, total), *tail, axis=axis)
-        if tail
-        else Tensor(head._builder, head._var)
-    )
-
-
-def _require_one_dtype(tensors: Sequence[Tensor]) -> None:
-    for x in tensors:
-        if x.dtype is not tensors[0].dtype:
-            message = f"The operands are {tensors[0].dtype} and {x.dtype}, and must have one dtype."
-            raise Error("type-mismatch", message, "Cast one of them.")
+    return emit(chooser, Prim.SELECT, shape, *branches, dtype=like.dtype)

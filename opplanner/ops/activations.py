@@ -1,16 +1,15 @@
 """Activations and the elementary functions that go with them."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Literal
 
 import numpy as np
 
 from opplanner.ir import Array, DType, Hazard, Tensor, accumulator, builder_of, where
 from opplanner.ops import fixed_point_steps as fixed
+from opplanner.ops.draws import Samples
 from opplanner.ops.operator import Sample, operator
-
-Samples = Callable[[np.random.Generator], Iterator[Sample]]
 
 _GELU_SLOPE = 2 * math.sqrt(2 / math.pi)
 _GELU_CUBIC = 0.044715

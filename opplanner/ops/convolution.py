@@ -10,7 +10,6 @@ from pydantic import PositiveInt
 from opplanner.errors import Error
 from opplanner.ir import Array, DType, NeedsValue, Tensor, accumulator, builder_of, where
 from opplanner.ops.draws import bad, cases, good, integers, reals
-from opplanner.ops.linear import matrix_product
 from opplanner.ops.operator import operator
 from opplanner.ops.windows import AutoPad, Lengths, Pads, Sweep, channels_last, sweeps_over, windows
 from opplanner.shapes import Compare, Size, element_count, show_shape
@@ -98,12 +97,12 @@ def conv(
     places = patches.shape[: x.rank - 1]
     if groups == 1:
         filters = weight.reshape([outputs, taps * depth]).transpose([1, 0])
-        y = matrix_product(patches.reshape([*places, taps * depth]), filters)
+        y = patches.reshape([*places, taps * depth]) @ filters
     else:
         rows = element_count(places)
         grouped = patches.reshape([rows, taps, groups, depth]).move_axis(2, 0)
         filters = weight.reshape([groups, outputs // groups, taps * depth]).transpose([0, 2, 1])
-        products = matrix_product(grouped.reshape([groups, rows, taps * depth]), filters)
+        products = grouped.reshape([groups, rows, taps * depth]) @ filters
         y = products.move_axis(0, 1).reshape([*places, outputs])
     if bias is not None:
         builder_of(x).require_equal(bias.count(), outputs, message, fix)

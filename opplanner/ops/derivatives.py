@@ -12,12 +12,14 @@ from opplanner.ir import (
     Tensor,
     bounds_of,
     concat,
+    flipped,
     pointwise,
     reduce_along,
     sliced,
     var_of,
     where,
 )
+from opplanner.ir.layout import resized
 from opplanner.shapes import Size, element_count
 
 _ERF_REACH = 11.0  # exp(-x²) is 0 in f32 beyond it
@@ -83,22 +85,18 @@ def _matmul(place: int, g: Tensor, y: Tensor, a: Tensor, b: Tensor) -> Tensor:
     return a.move_axis(-1, -2) @ g
 
 
-def _reversed(x: Tensor, axis: int) -> Tensor:
-    return sliced(x, axis, x.shape[axis] - 1, x.shape[axis], -1)
-
-
 def _zeros(like: Tensor, axis: int, size: Size) -> Tensor:
-    return like.constant(0).broadcast((*like.shape[:axis], size, *like.shape[axis + 1 :]))
+    return like.constant(0).broadcast(resized(like, axis, size))
 
 
 def _placed(g: Tensor, axis: int, start: Size, step: int, size: Size) -> Tensor:
     """Zeros of `size` along `axis`, with g[i] at start + i·step."""
     if step < 0:
-        return _reversed(_placed(g, axis, size - 1 - start, -step, size), axis)
+        return flipped(_placed(g, axis, size - 1 - start, -step, size), axis)
     if step > 1 and g.shape[axis] != 1:
         column = g.unsqueeze([axis + 1])
         spaced = concat([column, _zeros(column, axis + 1, step - 1)], axis + 1)
-        g = spaced.reshape((*g.shape[:axis], g.shape[axis] * step, *g.shape[axis + 1 :]))
+        g = spaced.reshape(resized(g, axis, g.shape[axis] * step))
     bounds = bounds_of(g)
     before = bounds.maximum(start, 0)
     after = bounds.maximum(size - before - g.shape[axis], 0)
@@ -108,7 +106,7 @@ def _placed(g: Tensor, axis: int, start: Size, step: int, size: Size) -> Tensor:
 def _window(_: int, g: Tensor, y: Tensor, x: Tensor) -> Tensor:
     var, width = var_of(y), y.shape[-1]
     assert isinstance(width, int)
-    taps = (sliced(g, -1, tap, 1).squeeze(-1) for tap in range(width))
+    taps = (g[..., tap] for tap in range(width))
     return reduce(
         add,
         (_placed(g, var.axis, tap * var.dilation, var.step, x.shape[var.axis]) for tap, g in enumerate(taps)),
@@ -166,8 +164,8 @@ RULES: dict[Prim, Rule] = {
     Prim.REDUCE_MAX: _extreme,
     Prim.REDUCE_MIN: _extreme,
     Prim.REDUCE_M2: lambda _, g, y, x: g * 2 * (x - x.mean(var_of(y).axis)),
-    Prim.CUMSUM: lambda _, g, y, x: _reversed(
-        _reversed(g, var_of(y).axis).cumsum(var_of(y).axis), var_of(y).axis
+    Prim.CUMSUM: lambda _, g, y, x: flipped(
+        flipped(g, var_of(y).axis).cumsum(var_of(y).axis), var_of(y).axis
     ),
     Prim.MATMUL: _matmul,
     Prim.RESHAPE: lambda _, g, y, x: g.reshape(x.shape),

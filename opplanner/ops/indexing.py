@@ -3,7 +3,7 @@
 import numpy as np
 
 from opplanner.errors import Error
-from opplanner.ir import Array, DType, NeedsValue, Tensor, builder_of, gathered, sliced, where
+from opplanner.ir import Array, DType, NeedsValue, Tensor, builder_of, gathered, where
 from opplanner.ops.draws import bad, cases, flags, good, integers, reals
 from opplanner.ops.operator import operator
 from opplanner.shapes import Compare, show_shape
@@ -84,11 +84,7 @@ def gather_nd(x: Tensor, indices: Tensor, batch_dims: int = 0) -> Tensor:
     for axis in range(batch_dims):
         builder_of(x).require_equal(indices.shape[axis], x.shape[axis], message, fix)
     batch = [x.iota(indices.shape[:-1], axis) for axis in range(batch_dims)]
-    return gathered(x, *batch, *(_coordinate(indices, place) for place in range(depth)))
-
-
-def _coordinate(indices: Tensor, place: int) -> Tensor:
-    return sliced(indices, -1, place, 1).squeeze(-1)
+    return gathered(x, *batch, *(indices[..., place] for place in range(depth)))
 
 
 @operator(

@@ -3,25 +3,12 @@
 import numpy as np
 
 from opplanner.errors import Error
-from opplanner.ir import Array, Prim, Tensor, as_ints, builder_of, sliced
-from opplanner.ir.primitives import OPERAND_DTYPES
+from opplanner.ir import Array, Tensor, as_ints, flipped, sliced
 from opplanner.ops.draws import bad, cases, good, integers, reals
 from opplanner.ops.elementwise import product_scale
 from opplanner.ops.operator import operator
 from opplanner.ops.slicing import surrounded
 from opplanner.shapes import show_shape
-
-
-def matrix_product(a: Tensor, b: Tensor) -> Tensor:
-    """`a @ b`, as a sum of products for the dtypes that have no MATMUL primitive."""
-    if a.dtype in OPERAND_DTYPES[Prim.MATMUL] or not a.rank or not b.rank:
-        return a @ b
-    message = f"Shapes {show_shape(a.shape)} and {show_shape(b.shape)} must agree on the inner size"
-    fix = "Give the left operand as many columns as the right one has rows."
-    builder_of(a).require_equal(a.shape[-1], b.shape[-min(b.rank, 2)], message, fix)
-    if b.rank == 1:
-        return (a * b).sum(-1).squeeze(-1)
-    return (a.unsqueeze([-1]) * (b.unsqueeze([-3]) if a.rank > 1 else b)).sum(-2).squeeze(-2)
 
 
 @operator(
@@ -40,7 +27,7 @@ def matrix_product(a: Tensor, b: Tensor) -> Tensor:
     scaled="own",
 )
 def matmul(a: Tensor, b: Tensor) -> Tensor:
-    return matrix_product(a, b).with_scale(product_scale(a, b))
+    return (a @ b).with_scale(product_scale(a, b))
 
 
 def _general_product(
@@ -72,7 +59,7 @@ def gemm(
     if b.rank != 2:
         raise Error("shape-mismatch", f"b has shape {show_shape(b.shape)}.", "Give a matrix, or use matmul.")
     left = a.move_axis(-1, -2) if transpose_a and a.rank > 1 else a
-    y = _times(matrix_product(left, b.transpose([1, 0]) if transpose_b else b), alpha)
+    y = _times(left @ (b.transpose([1, 0]) if transpose_b else b), alpha)
     return y if c is None or beta == 0 else y + _times(c, beta).broadcast(y.shape)
 
 
@@ -101,8 +88,8 @@ def cumsum(x: Tensor, axis: Tensor, exclusive: bool = False, reverse: bool = Fal
     along = x.axis(as_ints(axis.reshape(()), "the axis")[0])
     size = x.shape[along]
     if reverse:
-        x = sliced(x, along, size - 1, size, -1)
+        x = flipped(x, along)
     if exclusive:
         x = sliced(surrounded(x, along, [(1, x.constant(0)), (0, x.constant(0))]), along, 0, size)
     sums = x.cumsum(along)
-    return sliced(sums, along, size - 1, size, -1) if reverse else sums
+    return flipped(sums, along) if reverse else sums

@@ -14,16 +14,17 @@ from opplanner.ir import (
     Prim,
     Tensor,
     accumulator,
+    as_real,
     bounds_of,
     builder_of,
     reduce_along,
     sliced,
     where,
 )
+from opplanner.ops.draws import Samples
 from opplanner.ops.operator import Operator, Sample, operator
 
 Axes: TypeAlias = int | list[int] | None
-Samples: TypeAlias = Callable[[np.random.Generator], Iterator[Sample]]
 Reduction: TypeAlias = Callable[[Tensor, list[int]], Tensor]
 
 _NOTHING = Sample([np.ones((2, 0), np.float32)], error="empty-reduction")
@@ -96,6 +97,7 @@ def _onnx_reduction(
             axes: Axes = None,
             keepdims: bool = True,
             noop_with_empty_axes: bool = False,
+            *,
             axes_input: Tensor | None = None,
         ) -> Tensor:
             reduced = reduced_axes(x, axes, noop_with_empty_axes, axes_input)
@@ -123,10 +125,6 @@ def _extreme(x: Tensor, prim: Prim, axes: list[int]) -> Tensor:
     if x.dtype is not DType.BOOL:
         return reduce_along(prim, x, axes)
     return reduce_along(prim, x.cast(DType.U8), axes).cast(DType.BOOL)
-
-
-def _real(x: Tensor) -> Tensor:
-    return x if x.dtype.is_float else x.cast(DType.F64)
 
 
 def _position_of(best: Tensor, x: Tensor, axis: int, keepdims: bool, last: bool) -> Tensor:
@@ -208,7 +206,7 @@ def reduce_sum_square(x: Tensor, axes: list[int]) -> Tensor:
 
 @_onnx_reduction(lambda x, **how: np.sqrt(np.sum(np.square(x * 1.0), **how)), _along_axes(), ["x"])
 def reduce_l2(x: Tensor, axes: list[int]) -> Tensor:
-    real = _real(x)
+    real = as_real(x)
     return _sum(real * real, axes).sqrt().cast(x.dtype)
 
 
@@ -222,12 +220,12 @@ def reduce_l2(x: Tensor, axes: list[int]) -> Tensor:
     ),
 )
 def reduce_log_sum(x: Tensor, axes: list[int]) -> Tensor:
-    return _sum(_real(x), axes).log().cast(x.dtype)
+    return _sum(as_real(x), axes).log().cast(x.dtype)
 
 
 @_onnx_reduction(lambda x, **how: np.logaddexp.reduce(x * 1.0, **how), _along_axes(_NOTHING))
 def reduce_log_sum_exp(x: Tensor, axes: list[int]) -> Tensor:
-    real = _real(x)
+    real = as_real(x)
     top = real.max(axes)
     # A distance that overflows weighs 0, as the true one does. NaN needs an infinite top, which wins.
     with builder_of(x).excusing(Hazard.FLOAT_OVERFLOW, Hazard.INVALID_OPERATION):

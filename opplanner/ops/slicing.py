@@ -9,10 +9,12 @@ from pydantic import Field
 from opplanner import ir
 from opplanner.errors import Error
 from opplanner.ir import Array, Tensor, as_ints, as_sizes, bounds_of, builder_of, sliced
+from opplanner.ir.layout import resized
+from opplanner.ir.subscripts import clamped_slice
 from opplanner.ops.draws import bad, cases, flags, good, integers, reals
 from opplanner.ops.elementwise import scalar
 from opplanner.ops.operator import operator
-from opplanner.shapes import MAX_ELEMENTS, AnyOf, Bounds, Compare, Size, show_shape
+from opplanner.shapes import AnyOf, Compare, Size, show_shape
 
 MAX_PARTS = 100_000
 PadMode = Literal["constant", "edge", "reflect", "wrap"]
@@ -57,24 +59,9 @@ def slice_(
     if 0 in strides or not len(firsts) == len(lasts) == len(chosen) == len(strides):
         message = "A slice takes as many starts, ends, axes and steps, and no step of 0."
         raise Error("bad-inputs", message, "Give one of each for each sliced axis.")
-    bounds = bounds_of(x)
     for axis, first, last, step in zip(chosen, firsts, lasts, strides, strict=True):
-        size = x.shape[axis]
-        top = size if step > 0 else size - 1
-        start = bounds.minimum(_position(bounds, first, size, 0), top)
-        end = bounds.minimum(_position(bounds, last, size, 0 if step > 0 else -1), top)
-        stride = min(abs(step), MAX_ELEMENTS)
-        count = (bounds.maximum(end - start if step > 0 else start - end, 0) + stride - 1) // stride
-        x = sliced(
-            x, axis, start if count != 0 else 0, count, 1 if count in (0, 1) else stride * (step // abs(step))
-        )
+        x = clamped_slice(x, axis, first, last, step)
     return x
-
-
-def _position(bounds: Bounds, index: Size, size: Size, least: int) -> Size:
-    """`index` counted from the front, and at least `least`."""
-    is_negative = bounds.minimum(1, bounds.maximum(0, -index))
-    return bounds.maximum(index + is_negative * size, least)
 
 
 @operator(
@@ -189,7 +176,7 @@ def pad(
 
 def surrounded(x: Tensor, axis: int, sides: Sequence[tuple[Size, Tensor]]) -> Tensor:
     """`x` between two borders along `axis`, each given as its width and what is broadcast to fill it."""
-    first, last = (fill.broadcast([*x.shape[:axis], width, *x.shape[axis + 1 :]]) for width, fill in sides)
+    first, last = (fill.broadcast(resized(x, axis, width)) for width, fill in sides)
     return ir.concat([first, x, last], axis)
 
 

@@ -12,8 +12,9 @@ from opplanner.claims.validation import Model
 from opplanner.errors import GuardError
 from opplanner.ir import Array, Check, Role, Var
 from opplanner.planner.inputs import refuse_overflowing_shapes, values_outside
-from opplanner.planner.interpreting import ieee_mode, quick_matmul
+from opplanner.planner.interpreting import ieee_mode, quick_matmul, require_room
 from opplanner.planner.obligations import Assessment
+from opplanner.reference.values import Matmul
 from opplanner.schedule.guards import Guards
 
 if TYPE_CHECKING:
@@ -31,11 +32,15 @@ class Options(Model):
     cpu: str | None = None
     checked: bool = True
 
+    @property
+    def matmul(self) -> Matmul | None:
+        """What the interpreter multiplies with. The reference backend never loads the native one for it."""
+        return quick_matmul if self.backend == "native" else None
+
 
 class Execution:
     def __init__(self, assessment: Assessment, options: Options) -> None:
         self.assessment, self.program, self.options = assessment, assessment.program, options
-        self._matmul = quick_matmul if options.backend == "native" else None
         if self.program.properties:
             for lost in assessment.unguardable():
                 message = f"{lost.message} No guard can test this claim."
@@ -59,6 +64,7 @@ class Execution:
                 raise self._error(failure)
         refuse_overflowing_shapes(program, sizes)
         if self.options.backend == "reference":
+            require_room(program, sizes)
             return lambda arrays: self._replayed(arrays, sizes)
         launch, names = self.executable.bind(sizes), list(program.outputs)
 
@@ -75,7 +81,7 @@ class Execution:
             checks = [
                 c for c in self.program.checks if c.role is Role.REQUIREMENT and isinstance(c.condition, Var)
             ]
-            failures = reference.value_failures(checks, inputs, sizes, self._matmul)
+            failures = reference.value_failures(checks, inputs, sizes, self.options.matmul)
         own = (f for f in failures if isinstance(f.about, Check) and f.about.role is Role.REQUIREMENT)
         return next(map(self._error, own), None)
 
@@ -89,11 +95,11 @@ class Execution:
         with ieee_mode():
             if not self.options.checked:
                 outputs = self.program.outputs
-                values = reference.evaluate(list(outputs.values()), inputs, sizes, self._matmul)
+                values = reference.evaluate(list(outputs.values()), inputs, sizes, self.options.matmul)
                 return dict(zip(outputs, map(reference.canonical, values), strict=True))
             if outside := values_outside(self.program, inputs):
                 raise self.own_error(inputs, sizes) or outside
-            replay = reference.replay(self.program, inputs, sizes, matmul=self._matmul)
+            replay = reference.replay(self.program, inputs, sizes, matmul=self.options.matmul)
         for failure in replay.failures:
             raise self._error(failure)
         assert replay.outputs is not None

@@ -24,9 +24,8 @@ def typed_inputs(graph: NodeGraph, given: Mapping[str, Any]) -> dict[str, Array]
         if name not in graph.inputs:
             missing = [other for other in graph.inputs if other not in given]
             fix = did_you_mean(str(name), missing) if missing else "Leave it out."
-            raise Error(
-                "unknown-input", f"The graph has no input {name!r}; it takes {list(graph.inputs)}.", fix
-            )
+            message = f"The graph has no input {name!r}; it takes {', '.join(graph.inputs) or 'none'}."
+            raise Error("unknown-input", message, fix)
     for name, source in graph.inputs.items():
         if name not in given:
             raise Error("missing-input", f"The input {name} is missing.", f"Pass it as {_expected(source)}.")
@@ -88,7 +87,9 @@ def values_outside(program: Program, arrays: Mapping[str, Array]) -> GuardError 
         x = arrays[name]
         x = x.astype(np.float32) if DType.of(x).is_half else x
         inside = (x >= allowed.lo) & (x <= allowed.hi)
-        if not (inside if allowed.finite else (inside := inside | ~np.isfinite(x))).all():
+        if not allowed.finite:
+            inside |= ~np.isfinite(x)
+        if not inside.all():
             position = np.unravel_index(inside.argmin(), x.shape)
             found = f"The input {name} holds {x[position]!s} at position {[int(i) for i in position]}"
             if not np.isfinite(x[position]):

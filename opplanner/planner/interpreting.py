@@ -1,13 +1,18 @@
 """What NumPy work needs from the native backend, which is loaded only where it is worth its start-up."""
 
+import math
+from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 
-from opplanner.ir import Array
+from opplanner.ir import Array, Program, Var
+from opplanner.ir.primitives import VIEWS
 from opplanner.reference.values import fma_chains
+from opplanner.shapes import evaluate_shape
 
 _SMALL_PRODUCT = 1 << 18
+_SMALL_MEMORY = 1 << 27
 
 
 def quick_matmul(a: Array, b: Array) -> Array:
@@ -17,6 +22,21 @@ def quick_matmul(a: Array, b: Array) -> Array:
     from opplanner.native import matmul_arrays
 
     return matmul_arrays(a, b)
+
+
+def require_room(program: Program, sizes: Mapping[str, int]) -> None:
+    """Refuses to interpret a program whose outputs, or one primitive with its operands, cannot fit."""
+
+    def bytes_of(var: Var) -> int:
+        return math.prod(evaluate_shape(var.shape, sizes)) * var.dtype.numpy.itemsize
+
+    stored = {var: bytes_of(var) for var in program.vars if var.prim not in VIEWS}
+    steps = (sum(stored.get(x, 0) for x in {var, *var.operands}) for var in stored)
+    needed = max([sum(map(bytes_of, program.outputs.values())), *steps])
+    if needed > _SMALL_MEMORY:
+        from opplanner.native.memory import require_memory
+
+        require_memory(needed)
 
 
 def ieee_mode() -> AbstractContextManager[None]:

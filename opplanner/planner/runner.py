@@ -90,10 +90,13 @@ class Runner:
     def _bind(self, sizes: Mapping[str, int]) -> Run:
         outside = sizes_outside(self.program, sizes)
         for check in self.program.checks:
-            if check.role is Role.ASSUMPTION and not isinstance(check.condition, Var):
-                outside = outside or (
-                    None if check.condition.holds(sizes) else failure_of_sizes(check, sizes).error()
-                )
+            is_assumed = check.role is Role.ASSUMPTION
+            if (
+                not outside
+                and is_assumed
+                and not (isinstance(check.condition, Var) or check.condition.holds(sizes))
+            ):
+                outside = failure_of_sizes(check, sizes).error()
         if outside or self.program.deferred:
             return partial(_run_specialised, self._specialiser, self._execution, sizes, outside)
         return self._execution.bind(sizes)
@@ -108,11 +111,11 @@ def _run_specialised(
 ) -> dict[str, Array]:
     inputs = dict(zip(general.program.inputs, arrays, strict=True))
     checked = general.options.checked
-    # A value outside its range must not get to decide a shape.
-    if checked and general.program.deferred and (bad := values_outside(general.program, inputs)):
-        raise bad
-    execution = specialiser.execution(inputs, sizes)
     with ieee_mode():
+        # A value outside its range must not get to decide a shape.
+        if checked and general.program.deferred and (bad := values_outside(general.program, inputs)):
+            raise bad
+        execution = specialiser.execution(inputs, sizes)
         if checked and outside:
             raise execution.own_error(inputs, sizes) or outside.with_traceback(None)
         run = execution.bind(sizes)

@@ -11,7 +11,7 @@ from opplanner.ir import Array, Prim, Var
 from opplanner.ir.program import needed_for
 from opplanner.ops.node_graph import NodeGraph
 from opplanner.planner.execution import Execution, Options
-from opplanner.planner.interpreting import ieee_mode, quick_matmul
+from opplanner.planner.interpreting import ieee_mode
 from opplanner.planner.obligations import Assessment
 from opplanner.planner.programs import program_for
 
@@ -29,19 +29,18 @@ class Specialiser:
             if kept_sizes == sizes and digests == _digests(inputs, digests):
                 return execution
         assessment, consulted = self.assess(inputs, sizes)
-        with ieee_mode():
-            execution = Execution(assessment, self._options)
+        execution = Execution(assessment, self._options)
         self._kept.append((sizes, _digests(inputs, consulted), execution))
         return execution
 
     def assess(self, inputs: Mapping[str, Array], sizes: Mapping[str, int]) -> tuple[Assessment, set[str]]:
         """The program for these inputs, and the names of those whose values shaped it."""
         consulted: set[str] = set()
+        options = self._options
 
         def value_of(var: Var) -> Array:
             consulted.update(source.name for source in needed_for([var]) if source.prim is Prim.INPUT)
-            matmul = quick_matmul if self._options.backend == "native" else None
-            return reference.evaluate([var], inputs, sizes, matmul, checked=self._options.checked)[0]
+            return reference.evaluate([var], inputs, sizes, options.matmul, checked=options.checked)[0]
 
         try:
             with ieee_mode():

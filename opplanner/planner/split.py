@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from itertools import chain
 from typing import Any, Protocol
@@ -14,7 +14,7 @@ from opplanner.analysis.dependence import Mixed, Rows, dependence
 from opplanner.errors import Error, GuardError, did_you_mean
 from opplanner.ir import Array, Check, Role, Var
 from opplanner.planner.inputs import plain, sizes_outside
-from opplanner.planner.interpreting import ieee_mode, quick_matmul
+from opplanner.planner.interpreting import ieee_mode
 from opplanner.planner.runner import Runner
 from opplanner.shapes import Size, evaluate, evaluate_shape
 
@@ -111,9 +111,8 @@ class Split:
                 raise self._refusal(check.node, reason, "State it for each row, or run without --split.")
 
     def _refusal(self, node: str, reason: str, fix: str) -> GuardError:
-        place = self.program.nodes[node].place if node in self.program.nodes else None
         message = f"The inputs cannot be split along {self.dim}: {reason}."
-        return GuardError("batch-dependence", message, fix, node, place)
+        return GuardError("batch-dependence", message, fix, node, self.plan.assessment.place_of(node))
 
     def _sizes_with(self, rows: int) -> dict[str, int]:
         return {**self.sizes, self.dim: rows}
@@ -180,14 +179,10 @@ class Split:
         """The tensor in which the error gives a position."""
         if error.node and error.node in self.program.inputs and error.message.startswith("The input "):
             return self.program.inputs[error.node]
-        matmul = quick_matmul if self.plan.options.backend == "native" else None
         with ieee_mode():
-            chunk = plain(self._chunk(start), self.plan.graph)
-            failures = reference.replay(
-                self.program, chunk, self._sizes_with(self.rows), matmul=matmul
-            ).failures
-        subjects: Iterable[Var | Check] = (f.about for f in failures if f.message == error.message)
-        about = next(iter(subjects), None)
+            chunk, sizes = plain(self._chunk(start), self.plan.graph), self._sizes_with(self.rows)
+            replay = reference.replay(self.program, chunk, sizes, matmul=self.plan.options.matmul)
+        about = next((failure.about for failure in replay.failures if failure.message == error.message), None)
         about = about.condition if isinstance(about, Check) and isinstance(about.condition, Var) else about
         return about if isinstance(about, Var) else None
 

@@ -36,9 +36,13 @@ class Sym:
     terms: tuple[tuple[Monomial, int], ...]
 
     def __add__(self, other: Size) -> Size:
+        if not _is_size(other):
+            return NotImplemented
         return from_terms([*self.terms, *terms_of(other)])
 
     def __mul__(self, other: Size) -> Size:
+        if not _is_size(other):
+            return NotImplemented
         return from_terms((tuple(sorted(m + n)), c * d) for m, c in self.terms for n, d in terms_of(other))
 
     __radd__ = __add__
@@ -54,10 +58,10 @@ class Sym:
         return -self + other
 
     def __floordiv__(self, other: Size) -> Size:
-        return _floordiv(self, other)
+        return _floordiv(self, other) if _is_size(other) else NotImplemented
 
     def __rfloordiv__(self, other: Size) -> Size:
-        return _floordiv(other, self)
+        return _floordiv(other, self) if _is_size(other) else NotImplemented
 
     def __mod__(self, other: Size) -> Size:
         return self - self // other * other
@@ -77,6 +81,11 @@ class Sym:
 
 Size: TypeAlias = int | Sym
 Shape: TypeAlias = tuple[Size, ...]
+
+
+def _is_size(value: object) -> bool:
+    """A float is none: it would be truncated. Beside a tensor, the tensor's own arithmetic takes over."""
+    return isinstance(value, Sym) or hasattr(value, "__index__")
 
 
 def terms_of(size: Size) -> tuple[tuple[Monomial, int], ...]:

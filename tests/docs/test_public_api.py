@@ -20,10 +20,10 @@ OVERLOADS = {name for name in {*dir(np.ndarray)} - {*dir(object)} if name.starts
 }
 
 
-def signature(function):
+def signature(function, is_method=False):
     """Names, kinds and defaults, which are what a caller relies on."""
     parameters = inspect.signature(function).parameters.values()
-    bare = [p.replace(annotation=p.empty) for p in parameters if p.name != "self"]
+    bare = [p.replace(annotation=p.empty) for p in list(parameters)[is_method:]]
     return str(inspect.Signature(bare))
 
 
@@ -52,7 +52,8 @@ def python_surface():
         yield f"opplanner.{name}{'' if inspect.isclass(thing) else signature(thing)}"
     for kind, name in members():
         member = getattr(kind, name, None)
-        yield f"opplanner.{kind.__name__}.{name}{signature(member) if inspect.isfunction(member) else ''}"
+        arguments = signature(member, is_method=True) if inspect.isfunction(member) else ""
+        yield f"opplanner.{kind.__name__}.{name}{arguments}"
     for name in sorted(dir(ops)):
         if isinstance(operator := getattr(ops, name), Operator):
             yield f"opplanner.ops.{name}{signature(operator.define)}"
