@@ -4,9 +4,10 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from opplanner import ops
     from opplanner.api import Plan, check, grad, load, plan
     from opplanner.errors import Error, GuardError
-    from opplanner.ir import Tensor, where
+    from opplanner.ir import Tensor
     from opplanner.ops.graph import Graph, Value
     from opplanner.ops.operator import Sample, operator
     from opplanner.planner.verdicts import Obligation, Report
@@ -25,15 +26,15 @@ __all__ = [
     "grad",
     "load",
     "operator",
+    "ops",
     "plan",
-    "where",
 ]
 
 # Imported on first use, so that `opplanner --help` need not wait for NumPy.
 _HOMES = {
     "api": ("Plan", "check", "grad", "load", "plan"),
     "errors": ("Error", "GuardError"),
-    "ir": ("Tensor", "where"),
+    "ir": ("Tensor",),
     "ops.graph": ("Graph", "Value"),
     "ops.operator": ("Sample", "operator"),
     "planner.verdicts": ("Obligation", "Report"),
@@ -41,6 +42,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "ops":
+        return importlib.import_module(f"{__name__}.ops")
     for home, names in _HOMES.items():
         if name in names:
             return getattr(importlib.import_module(f"{__name__}.{home}"), name)

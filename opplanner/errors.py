@@ -36,10 +36,10 @@ class GuardError(Error):
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A sentence that offers the closest choice, or lists the first few."""
-    by_folded = {choice.casefold(): choice for choice in choices}
+    by_folded = {choice.casefold(): str(choice) for choice in choices}
     if close := difflib.get_close_matches(word.casefold(), by_folded, n=1):
         return f"Did you mean {by_folded[close[0]]!r}?"
     names = list(by_folded.values())
     if not names:
         return "Remove it: there is nothing to choose from."
-    return f"Use one of: {', '.join(names[:12])}{', ...' if names[12:] else '.'}"
+    return f"Use one of: {', '.join(names[:16])}{', ...' if names[16:] else '.'}"

@@ -148,7 +148,7 @@ class _Evaluator:
             left = self.scalar(condition.left)
             if condition.sign == "<=":
                 return left <= condition.right
-            return left.equals(condition.right) if condition.sign == "==" else ~left.equals(condition.right)
+            return left == condition.right if condition.sign == "==" else left != condition.right
         return self.join(isinstance(condition, AllOf), map(self.as_tensor, condition.parts))
 
     def scalar(self, size: Size) -> Tensor:
@@ -164,7 +164,7 @@ class _Evaluator:
         strict = isinstance(sign, ast.Lt | ast.Gt)
         if isinstance(a, Sym) or isinstance(b, Sym):
             return Compare(a + int(strict), "==" if isinstance(sign, ast.Eq) else "<=", b)
-        return a.equals(b) if isinstance(sign, ast.Eq) else a < b if strict else a <= b
+        return a == b if isinstance(sign, ast.Eq) else a < b if strict else a <= b
 
     def promoted(self, *operands: Any, real: bool = False) -> list[Any]:
         """Two numbers, two sizes, or two tensors of one dtype. `real` asks for floats."""
@@ -257,7 +257,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "size": lambda x, axis=None: x.count(axis),
     "rank": lambda x: x.rank,
     "scale": lambda x: x.scale,
-    "is_whole": lambda x: not x.dtype.is_float or pointwise(Prim.FLOOR, x).equals(x),
+    "is_whole": lambda x: not x.dtype.is_float or pointwise(Prim.FLOOR, x) == x,
     "reshape": lambda x, shape: x.reshape(shape),
     "given": lambda x: x is not None,
     "axes_from": axes_from,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from opplanner.errors import Error
 from opplanner.ir.emission import bounds_of, builder_of
@@ -13,53 +13,70 @@ from opplanner.shapes import MAX_ELEMENTS, AllOf, Bounds, Compare, Size, Sym, sh
 if TYPE_CHECKING:
     from opplanner.ir.tensor import Tensor
 
+Cut: TypeAlias = Size | tuple[Size, Size, int] | None
+"""An index, the start, end and step of a `clamped_slice`, or None for a new axis."""
 
-def subscripts(key: Any, rank: int) -> list[tuple[int, Size | tuple[Size, Size, int]]]:
-    """Each axis that `key` cuts, last first, with its index or its start, end and step."""
+_FAR = MAX_ELEMENTS + 1  # beyond either end of any axis
+_WHOLE, _FLIP = (0, _FAR, 1), (-1, -_FAR, -1)
+
+
+def subscripts(key: Any, rank: int) -> list[tuple[int, Cut]]:
+    """What `key` does, axis by axis. The last comes first, so that no step renumbers the axis of the next."""
     parts = list(key) if isinstance(key, tuple) else [key]
-    gaps = [place for place, part in enumerate(parts) if part is ...]
-    if (count := len(parts) - len(gaps[:1])) > rank:
+    if (count := sum(part is not None and part is not ... for part in parts)) > rank:
         raise Error("axis-out-of-range", f"{count} indices are given for {rank} axes.", "Give fewer.")
-    for place in gaps[:1]:
-        parts[place : place + 1] = [slice(None)] * (rank - count)
-    try:
-        cuts = [(axis, _cut(part)) for axis, part in enumerate(parts)]
-    except TypeError:
-        message = "An index must be a whole number, a slice with a positive step, or one `...`."
-        raise Error(
-            "bad-inputs", message, "Use the operators gather, slice and unsqueeze for more."
-        ) from None
-    return [(axis, cut) for axis, cut in reversed(cuts) if cut != (0, MAX_ELEMENTS, 1)]
+    if (gap := next((place for place, part in enumerate(parts) if part is ...), None)) is not None:
+        parts[gap : gap + 1] = [slice(None)] * (rank - count)
+    steps: list[tuple[int, Cut]] = []
+    axis = 0
+    for part in parts:
+        try:
+            steps[:0] = [(axis, cut) for cut in _cuts(part) if cut != _WHOLE]
+        except TypeError:
+            message = "An index must be a whole number, a slice whose step is not 0, None, or one `...`."
+            raise Error("bad-inputs", message, "To index by a tensor, use the operator gather.") from None
+        axis += part is not None
+    return steps
 
 
-def _cut(part: Any) -> Size | tuple[Size, Size, int]:
-    def size(given: Any, default: int | None = None) -> Size:
-        given = default if given is None else given
-        return given if isinstance(given, Sym) else operator.index(given)
-
-    if isinstance(part, bool):  # NumPy would take it for a mask
-        raise TypeError
+def _cuts(part: Any) -> list[Cut]:
     if not isinstance(part, slice):
-        return size(part)
-    if (step := operator.index(1 if part.step is None else part.step)) < 1:
+        return [None if part is None else _size(part)]
+    if not (step := operator.index(1 if part.step is None else part.step)):
         raise TypeError
-    return size(part.start, 0), size(part.stop, MAX_ELEMENTS), step
+
+    def end(given: Any, default: int) -> Size:
+        if given is None:
+            return default
+        size = _size(given) if step > 0 else -1 - _size(given)
+        return size if isinstance(size, Sym) else max(-_FAR, min(size, _FAR))
+
+    # Backward, ONNX clamps a start before the front to 0, where NumPy takes nothing. Forward they agree.
+    forward = end(part.start, 0), end(part.stop, _FAR), min(abs(step), _FAR)
+    return [forward] if step > 0 else [_FLIP, forward]
+
+
+def _size(given: Any) -> Size:
+    if isinstance(given, bool):  # NumPy would take it for a mask
+        raise TypeError
+    return given if isinstance(given, Sym) else operator.index(given)
 
 
 def subscripted(x: Tensor, key: Any) -> Tensor:
-    """`x[key]`, for whole numbers, sizes, slices and `...`."""
+    """`x[key]`, as NumPy has it for whole numbers, slices, None and `...`. A number may be a size."""
     y = x
     for axis, cut in subscripts(key, x.rank):
-        if isinstance(cut, tuple):
+        if cut is None:
+            y = y.unsqueeze(axis)
+        elif isinstance(cut, tuple):
             y = clamped_slice(y, axis, *cut)
-            continue
-        size = x.shape[axis]
-        inside = AllOf((Compare(-size, "<=", cut), Compare(cut + 1, "<=", size)))
-        message = f"The index {cut} must lie on axis {axis} of {show_shape(x.shape)}"
-        builder_of(x).require(
-            inside, "index-out-of-range", message, "Use another index, or narrow the sizes."
-        )
-        y = sliced(y, axis, _position(bounds_of(x), cut, size, 0), 1).squeeze(axis)
+        else:
+            size = x.shape[axis]
+            inside = AllOf((Compare(-size, "<=", cut), Compare(cut + 1, "<=", size)))
+            message = f"The index {cut} must lie on axis {axis} of {show_shape(x.shape)}"
+            fix = "Use another index, or narrow the sizes."
+            builder_of(x).require(inside, "index-out-of-range", message, fix)
+            y = sliced(y, axis, _position(bounds_of(x), cut, size, 0), 1).squeeze(axis)
     return y
 
 

@@ -67,7 +67,8 @@ class Tensor:
         try:
             with np.errstate(over="ignore", invalid="ignore"):
                 array = np.array(value, wanted.numpy)
-            if not wanted.is_float and not np.array_equal(array, value):
+            is_number = value is not None and not isinstance(value, str)  # NumPy makes floats of both
+            if not is_number or not (wanted.is_float or np.array_equal(array, value)):
                 raise ValueError
         except (ValueError, TypeError, OverflowError):
             message = f"{repr(value)[:80]} is not a value of {wanted}."
@@ -156,14 +157,13 @@ class Tensor:
     def __ge__(self, other: Operand) -> Tensor:
         return self._operand(other) <= self
 
-    def equals(self, other: Operand) -> Tensor:
+    def __eq__(self, other: Operand) -> Tensor:  # type: ignore[override]
         return pointwise(Prim.EQ, self, other)
 
-    __eq__ = equals  # type: ignore[assignment]
-    __hash__ = object.__hash__
-
     def __ne__(self, other: Operand) -> Tensor:  # type: ignore[override]
-        return ~self.equals(other)
+        return ~pointwise(Prim.EQ, self, other)
+
+    __hash__ = object.__hash__
 
     def minimum(self, other: Operand) -> Tensor:
         return pointwise(Prim.MIN, self, other)

@@ -146,7 +146,7 @@ def softmax(x: Tensor, axis: int = -1) -> Tensor:
 @operator(oracle=_true_log_softmax, samples=_rows)
 def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
     distance = x - x.max(axis)
-    weight, is_top = distance.exp(), distance.equals(0)
+    weight, is_top = distance.exp(), distance == 0
     # The top's weight of 1 stays out of the sum, so that a result near 0 (a small loss) keeps its digits.
     others = accumulator(where(is_top, weight - 1, weight)).sum(axis)
     ties = is_top.cast(DType.F64).sum(axis) - 1

@@ -171,7 +171,7 @@ def max_pool(
     nowhere = int(DType.I64.highest)
     numbers = x.iota((x.count(),)).reshape([x.shape[0], x.shape[-1], *x.shape[1:-1]])
     places = windows(numbers.move_axis(1, -1), sweeps, nowhere)
-    found = where(patches.equals(top) | ~patches.equals(patches), places, nowhere).min(axes).squeeze(axes)
+    found = where((patches == top) | (patches != patches), places, nowhere).min(axes).squeeze(axes)
     found = found.minimum(x.count() - 1)
     if indices == "column_major":
         found = _in_column_major(found, x.shape[1:-1])

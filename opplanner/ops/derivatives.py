@@ -52,8 +52,8 @@ def _chosen(g: Tensor, first: Tensor, place: int) -> Cotangent:
 
 def _power(place: int, g: Tensor, y: Tensor, base: Tensor, exponent: Tensor) -> Cotangent:
     if place:
-        return Cotangent(g * y * base.log(), ~base.equals(0))
-    return Cotangent(g * exponent * pointwise(Prim.POW, base, exponent - 1), ~exponent.equals(0))
+        return Cotangent(g * y * base.log(), base != 0)
+    return Cotangent(g * exponent * pointwise(Prim.POW, base, exponent - 1), exponent != 0)
 
 
 def _erf(_: int, g: Tensor, y: Tensor, x: Tensor) -> Tensor:
@@ -63,17 +63,17 @@ def _erf(_: int, g: Tensor, y: Tensor, x: Tensor) -> Tensor:
 
 def _extreme(_: int, g: Tensor, y: Tensor, x: Tensor) -> Cotangent:
     """Elements that tie share the gradient."""
-    wins = x.equals(y)
+    wins = x == y
     return Cotangent((g / wins.cast(g.dtype).sum(var_of(y).axis).maximum(1)).broadcast(x.shape), wins)
 
 
 def _product(_: int, g: Tensor, y: Tensor, x: Tensor) -> Cotangent:
     """The product of the others, which is zero unless they hold no zero."""
-    is_zero = x.equals(0)
+    is_zero = x == 0
     factors, own = where(is_zero, 1, x), is_zero.cast(DType.I64)
     return Cotangent(
         g * (reduce_along(Prim.REDUCE_PROD, factors, var_of(y).axis) / factors),
-        own.sum(var_of(y).axis).equals(own),
+        own.sum(var_of(y).axis) == own,
     )
 
 
@@ -124,7 +124,7 @@ def _gather(_: int, g: Tensor, y: Tensor, data: Tensor, *indices: Tensor) -> Ten
     hits = []
     for axis, index in enumerate(indices):
         entry, wanted = g.iota((*table, reads), axis), index.reshape([reads])
-        hits.append(entry.equals(wanted) | (entry - table[axis]).equals(wanted))
+        hits.append((entry == wanted) | (entry - table[axis] == wanted))
     matches = reduce(and_, hits).reshape([element_count(table), reads])
     rows = g.reshape([reads, element_count(data.shape[len(indices) :])])
     if g.dtype is DType.F32 and rows.shape[1] != 1:
@@ -145,7 +145,7 @@ RULES: dict[Prim, Rule] = {
     Prim.DIV: lambda place, g, y, a, b: -(g / b * y) if place else g / b,
     Prim.REM: lambda place, g, y, a, b: g * pointwise(Prim.ROUND, (y - a) / b) if place else g,
     Prim.NEG: lambda _, g, y, x: -g,
-    Prim.ABS: lambda _, g, y, x: Cotangent(where(x < 0, -g, g), ~x.equals(0)),
+    Prim.ABS: lambda _, g, y, x: Cotangent(where(x < 0, -g, g), x != 0),
     Prim.MIN: lambda place, g, y, a, b: _chosen(g, a < b, place),
     Prim.MAX: lambda place, g, y, a, b: _chosen(g, a > b, place),
     Prim.SQRT: lambda _, g, y, x: g * 0.5 / y,

@@ -14,9 +14,10 @@ import numpy as np
 from opplanner.claims.spec import Spec
 from opplanner.errors import Error
 from opplanner.ir import Array, DType, Tensor
+from opplanner.ir.subscripts import subscripts
 from opplanner.ops.node_graph import NodeGraph
 from opplanner.ops.nodes import Constant, Input, Node
-from opplanner.ops.operator import Operator, find_operator
+from opplanner.ops.operator import Operator, dtype_for, find_operator
 
 
 class Graph:
@@ -65,8 +66,7 @@ class Graph:
         """Add a copy of `value`, in stored units. Python floats become f32 unless `dtype` says otherwise."""
         try:
             array = np.array(value)
-            plain = array.dtype.kind == "f" and not isinstance(value, np.ndarray | np.generic)
-            stored = DType.parse(dtype) if dtype else DType.F32 if plain else DType.of(array)
+            stored = DType.parse(dtype) if dtype else dtype_for(value)
             with np.errstate(over="raise", invalid="raise"):
                 converted = array.astype(stored.numpy)
             if not stored.is_float and not np.array_equal(converted, array):
@@ -79,6 +79,8 @@ class Graph:
         return Value(self, name)
 
     def output(self, name: str, value: Value) -> None:
+        if not isinstance(name, str) or not name:
+            raise Error("bad-graph", f"An output cannot be called {name!r}.", "Call output(name, value).")
         if name in self._contents.outputs or (name in self._contents.values and name != self._own(value)):
             raise Error("duplicate-name", f"The name {name!r} is taken.", "Give the output another name.")
         self._contents.outputs[name] = self._own(value)
@@ -102,14 +104,13 @@ class Graph:
         self, operator: Operator, operands: Sequence[Any], attributes: Mapping[str, Any], name: str | None
     ) -> Value | tuple[Value, ...]:
         typed = self._contents.types()
-        last = len(operator.inputs) - 1
-        parameters = [operator.inputs[min(place, last)].name for place in range(len(operands))]
-        data = operator.scaled if operator.scaled and operator.scaled != "own" else parameters
-        peers = (x for x, p in zip(operands, parameters, strict=True) if p in data and isinstance(x, Value))
-        like = next((typed.values.get(x.name) for x in peers), None)
+        roles = list(zip(operands, operator.data_among(operands), strict=True))
+        like = next(
+            (typed.values.get(x.name) for x, is_data in roles if is_data and isinstance(x, Value)), None
+        )
         inputs = tuple(
-            "" if x is None else self._operand(x, like if p in data else None, operator.scaled != "own")
-            for x, p in zip(operands, parameters, strict=True)
+            "" if x is None else self._operand(x, like if is_data else None, operator.scaled != "own")
+            for x, is_data in roles
         )
         name = name or self._fresh(operator.name)
         count = operator.results(attributes)
@@ -123,9 +124,7 @@ class Graph:
             return self._own(operand)
         name = self._fresh("constant")
         if like is None or not isinstance(operand, int | float) or like.dtype is DType.BOOL:
-            return self.constant(
-                name, operand, "i64" if isinstance(operand, list) and not operand else None
-            ).name
+            return self.constant(name, operand).name
         if like.scale == 1 or not abs(operand) < math.inf:
             return self.constant(name, operand, like.dtype).name
         real = Fraction(str(operand))
@@ -210,15 +209,75 @@ class Value:
     def __neg__(self) -> Value:
         return _call("negate", self)
 
+    def __abs__(self) -> Value:
+        return _call("abs", self)
+
+    def __pow__(self, other: Any) -> Value:
+        return _call("power", self, other)
+
+    def __rpow__(self, other: Any) -> Value:
+        return _call("power", other, self)
+
+    def __lt__(self, other: Any) -> Value:
+        return _call("less", self, other)
+
+    def __le__(self, other: Any) -> Value:
+        return _call("less_equal", self, other)
+
+    def __gt__(self, other: Any) -> Value:
+        return _call("greater", self, other)
+
+    def __ge__(self, other: Any) -> Value:
+        return _call("greater_equal", self, other)
+
+    def __eq__(self, other: Any) -> Value:  # type: ignore[override]
+        return _call("equal", self, other)
+
+    def __ne__(self, other: Any) -> Value:  # type: ignore[override]
+        return ~_call("equal", self, other)
+
+    __hash__ = object.__hash__
+
+    def __and__(self, other: Any) -> Value:
+        return _call("logical_and", self, other)
+
+    def __or__(self, other: Any) -> Value:
+        return _call("logical_or", self, other)
+
+    def __xor__(self, other: Any) -> Value:
+        return _call("logical_xor", self, other)
+
+    def __invert__(self) -> Value:
+        return _call("logical_not", self)
+
+    def __bool__(self) -> bool:
+        message = f"{self.name} has no truth value while the graph is being built."
+        raise Error(
+            "bad-usage", message, "Use ops.where(condition, a, b) for if, and & | ~ for and, or, not."
+        )
+
+    def __getitem__(self, key: Any) -> Value:
+        y = self
+        for axis, cut in subscripts(key, self._tensor().rank):
+            if cut is None:
+                y = _call("unsqueeze", y, [axis])
+            elif isinstance(cut, tuple):
+                start, end, step = cut
+                y = _call("slice", y, [start], [end], [axis], [step])
+            else:
+                y = _call("gather", y, cut, axis)
+        return y
+
+    __iter__ = None  # or Python would index for ever
+
     def __repr__(self) -> str:
         return f"<Value {self.name!r}>"
 
     def _tensor(self) -> Tensor:
-        values = self.graph._contents.types().values
-        if self.name not in values:
-            message = f"Only a run can tell the shape of {self.name}."
-            raise Error("run-time-shape", message, "Give sizes and axes as constants.")
-        return values[self.name]
+        typed = self.graph._contents.types()
+        if self.name not in typed.values:
+            raise self.graph._contents.run_time_shape(self.name, typed.deferred)
+        return typed.values[self.name]
 
 
 def contents(graph: Graph) -> NodeGraph:

@@ -24,7 +24,7 @@ _TESTED = cases(good(reals(3, 37)), good(_SPECIAL), bad("type-mismatch", [1]))
 
 @operator(oracle=np.equal, samples=cases(_COMPARED, good(flags(9), flags(9))), scaled=("a", "b"))
 def equal(a: Tensor, b: Tensor) -> Tensor:
-    return a.equals(b)
+    return a == b
 
 
 @operator(oracle=np.less, samples=_COMPARED, scaled=("a", "b"))
@@ -78,9 +78,9 @@ def is_nan(x: Tensor) -> Tensor:
 )
 def is_inf(x: Tensor, positive: bool = True, negative: bool = True) -> Tensor:
     if positive and negative:
-        return abs(x).equals(math.inf)
+        return abs(x) == math.inf
     if positive or negative:
-        return x.equals(math.inf if positive else -math.inf)
+        return x == (math.inf if positive else -math.inf)
     return x.constant(False, ir.DType.BOOL).broadcast(x.shape)
 
 

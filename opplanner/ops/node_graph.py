@@ -89,6 +89,15 @@ class NodeGraph:
             self._typed = self.expanded(Builder(), self.values)
         return self._typed
 
+    def run_time_shape(self, value: str, deferred: Mapping[str, str]) -> Error:
+        """For a `value` that has no type before a run. It names the first node that waits for one."""
+        before = in_order(list(self.nodes.values()), {*self.inputs, *self.constants}, [value])
+        node = next(node for node in before if node.name in deferred)
+        message = f"The shape of {value} is needed, and only a run can tell {deferred[node.name]}."
+        return Error(
+            "run-time-shape", message, run_time_shape_fix(deferred[node.name]), node.name, node.place
+        )
+
     def add_typed(self, node: Node) -> None:
         """Add a node whose inputs exist, unless it is ill-typed."""
         typed = self.types()
@@ -100,6 +109,10 @@ class NodeGraph:
             self.values -= set(node.outputs)
             raise
         self._typed = typed
+
+
+def run_time_shape_fix(purpose: str) -> str:
+    return f"Settle {purpose} before the run: use constants and shapes, not the values of an input."
 
 
 def _check_scale(name: str, scale: Any, dtype: DType, place: str | None) -> None:

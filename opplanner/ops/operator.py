@@ -17,7 +17,7 @@ from opplanner.claims.contracts import Contract, contracts_in, shipped_contracts
 from opplanner.claims.documents import read_document
 from opplanner.claims.validation import Locate, Model
 from opplanner.errors import Error, did_you_mean
-from opplanner.ir import Array, Tensor
+from opplanner.ir import Array, DType, Tensor
 
 Definition: TypeAlias = Callable[..., Tensor | Sequence[Tensor]]
 ContractSource: TypeAlias = Mapping[str, Any] | os.PathLike[str]
@@ -114,6 +114,11 @@ class Operator:
             raise self._misuse(f"takes at most {len(self.inputs)} inputs, not {len(inputs)}")
         return named
 
+    def data_among(self, inputs: Sequence[Any]) -> list[bool]:
+        """Which of `inputs` are data, whose dtype a plain number among them takes, not sizes or indices."""
+        names = [self.inputs[min(place, len(self.inputs) - 1)].name for place in range(len(inputs))]
+        return [self.scaled in ((), "own") or name in self.scaled for name in names]
+
     def invoke(
         self, function: Callable[..., Any], inputs: Sequence[Any], attributes: Mapping[str, Any]
     ) -> Any:
@@ -139,7 +144,7 @@ class Operator:
             )
         attributes = self.check_attributes(arguments)
         if any(isinstance(x, Tensor) for x in inputs):
-            return self.invoke(self.define, inputs, attributes)
+            return self.invoke(self.define, self._as_tensors(inputs), attributes)
         graph = next((x.graph for x in inputs if hasattr(x, "graph")), None)
         if graph is None:
             raise self._misuse("needs a value of a graph, such as the result of Graph.input")
@@ -151,11 +156,28 @@ class Operator:
         return _imported, (self.define.__module__, self.name)
 
     def __repr__(self) -> str:
-        return f"<operator {self.name}({', '.join(self.signature.parameters)})>"
+        return f"<operator {self._usage()}>"
+
+    def _as_tensors(self, inputs: Sequence[Any]) -> list[Tensor | None]:
+        roles = list(zip(inputs, self.data_among(inputs), strict=True))
+        tensor = next(x for x in inputs if isinstance(x, Tensor))
+        like = next((x for x, is_data in roles if is_data and isinstance(x, Tensor)), None)
+
+        def converted(x: Any, is_data: bool) -> Tensor | None:
+            if x is None or isinstance(x, Tensor):
+                return x
+            if is_data and like is not None and isinstance(x, int | float):
+                return like.constant(x)
+            return tensor.constant(x, dtype_for(x))
+
+        return [converted(*role) for role in roles]
 
     def _misuse(self, problem: str) -> Error:
-        fix = f"Call it as {self.name}({', '.join(self.signature.parameters)})."
-        return Error("bad-inputs", f"{self.name} {problem}.", fix)
+        return Error("bad-inputs", f"{self.name} {problem}.", f"Call it as {self._usage()}.")
+
+    def _usage(self) -> str:
+        parameters = self.signature.parameters.values()
+        return f"{self.name}({', '.join('*' * (p.kind is p.VAR_POSITIONAL) + p.name for p in parameters)})"
 
 
 def operator(
@@ -197,6 +219,17 @@ def operator(
         return OPERATORS[called]
 
     return declare
+
+
+def dtype_for(value: Any) -> DType:
+    """Of a constant that is given none: an array keeps its own, and Python floats become f32."""
+    array = np.asarray(value)
+    if isinstance(value, np.ndarray | np.generic):
+        return DType.of(array)
+    if array.dtype.kind not in "biuf":
+        message = f"{repr(value)[:80]} is no number or array."
+        raise Error("type-mismatch", message, "Give each input by itself, and get named sizes by shape_of.")
+    return DType.I64 if not array.size else DType.F32 if array.dtype.kind == "f" else DType.of(array)
 
 
 def find_operator(name: str) -> Operator:

@@ -117,5 +117,5 @@ def _integer_power(x: Tensor, exponent: Tensor) -> Tensor:
         exponent = where(negative, 2 - (exponent & 1), exponent)
     result = x.constant(1)
     for bit in reversed(range(exponent.dtype.precision)):
-        result = result * result * where((exponent & 1 << bit).equals(0), 1, x)
+        result = result * result * where((exponent & 1 << bit) == 0, 1, x)
     return result

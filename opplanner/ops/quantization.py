@@ -159,7 +159,7 @@ def _quantized_by_range(x: Array) -> tuple[Array, Array, Array]:
 def quantize_by_range(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     lo, hi = x.min().reshape(()).minimum(0), x.max().reshape(()).maximum(0)
     # A range of a few subnormals would give the step 0.
-    step = where(hi.equals(lo), 1, ((hi - lo) / 255).maximum(x.dtype.smallest_subnormal))
+    step = where(hi == lo, 1, ((hi - lo) / 255).maximum(x.dtype.smallest_subnormal))
     zero_point = _saturated(-lo, step, x.constant(0, DType.U8))
     return _saturated(x, step, zero_point), step, zero_point
 

@@ -129,7 +129,7 @@ def _extreme(x: Tensor, prim: Prim, axes: list[int]) -> Tensor:
 
 def _position_of(best: Tensor, x: Tensor, axis: int, keepdims: bool, last: bool) -> Tensor:
     """A NaN counts as the extreme, as it does in NumPy."""
-    found = x.equals(best) | x.is_nan() if x.dtype.is_float else x.equals(best)
+    found = (x == best) | x.is_nan() if x.dtype.is_float else x == best
     index = x.iota(x.shape, x.axis(axis))
     position = where(found, index, 0).max(axis) if last else where(found, index, x.count(axis) - 1).min(axis)
     return position if keepdims else position.squeeze(axis)
@@ -230,7 +230,7 @@ def reduce_log_sum_exp(x: Tensor, axes: list[int]) -> Tensor:
     # A distance that overflows weighs 0, as the true one does. NaN needs an infinite top, which wins.
     with builder_of(x).excusing(Hazard.FLOAT_OVERFLOW, Hazard.INVALID_OPERATION):
         distance = real - top
-    return where(abs(top).equals(math.inf), top, top + distance.exp().sum(axes).log()).cast(x.dtype)
+    return where(abs(top) == math.inf, top, top + distance.exp().sum(axes).log()).cast(x.dtype)
 
 
 @operator(

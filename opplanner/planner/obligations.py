@@ -9,6 +9,7 @@ from opplanner.analysis.findings import Finding
 from opplanner.analysis.ranges import Ranges, analyze
 from opplanner.claims.contracts import Evidence
 from opplanner.ir import Check, Program, Property, Role, Var, hazards_of
+from opplanner.ops.node_graph import run_time_shape_fix
 from opplanner.planner.verdicts import Obligation, Status
 from opplanner.schedule.guards import Guards
 
@@ -61,7 +62,7 @@ class Assessment:
                 RUN_TIME_SHAPE,
                 node,
                 f"Only a run can tell {purpose}. This node and its readers are checked when it does.",
-                "Give sizes and axes as constants, or compute them from shapes.",
+                run_time_shape_fix(purpose),
             )
             for node, purpose in self.program.deferred.items()
         ]

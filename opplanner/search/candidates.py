@@ -111,7 +111,10 @@ class Candidates:
 
     def broken_assumptions(self, inputs: Inputs, sizes: Mapping[str, int]) -> list[Check]:
         self.spent += _PER_ASSUMPTION * len(self._assumptions)
-        failures = reference.value_failures(self._assumptions, inputs, sizes) if self._assumptions else []
+        try:
+            failures = reference.value_failures(self._assumptions, inputs, sizes) if self._assumptions else []
+        except ValueError:  # one has no meaning at these sizes, as x[1] > 0 has none for a single row
+            return self._assumptions
         return [failure.about for failure in failures if isinstance(failure.about, Check)]
 
     def slot(self, name: str, sizes: Mapping[str, int]) -> Slot:

@@ -64,11 +64,11 @@ def _floats(graph: NodeGraph, names: Sequence[str]) -> dict[str, Var]:
         if name not in graph.outputs and name not in graph.values:
             raise Error("unknown-name", f"The graph has no value called {name!r}.", did_you_mean(name, known))
         typed.outputs.setdefault(name, name)
-    values = lower(typed, graph.spec).values
+    program = lower(typed, graph.spec)
+    values = program.values
     for name in names:
         if name not in values:
-            message = f"Only a run can tell the shape of {name}."
-            raise Error("run-time-shape", message, "Give sizes and axes as constants.")
+            raise graph.run_time_shape(typed.outputs[name], program.deferred)
         if not values[name].dtype.is_float:
             message = f"{name} is {values[name].dtype}, and only floats have gradients."
             raise Error("type-mismatch", message, "Name a float value.")

@@ -1,23 +1,27 @@
 """The public surface is kept for ever: a line of public_api.txt may be added, and none may change."""
 
 import inspect
+import operator
 import re
 from pathlib import Path
 
-import numpy as np
 import typer.main
+from support.files import ROOT
 from support.sketch import Sketch
 
 import opplanner
 from opplanner import onnx_backend, ops
+from opplanner.claims.evaluation import FUNCTIONS
 from opplanner.cli.app import app
-from opplanner.formats.schemas import schema
-from opplanner.ops.operator import Operator
+from opplanner.formats.schemas import KINDS, schema
+from opplanner.report.codes import explanations
 
-ROOT = Path(__file__).parents[2]
-OVERLOADS = {name for name in {*dir(np.ndarray)} - {*dir(object)} if name.startswith("__")} - {
-    "__array_ufunc__"
+OVERLOADS = {
+    f"__{form}{name.strip('_')}__"
+    for name in [*operator.__all__, "bool", "iter", "len"]
+    for form in ("", "r")
 }
+CONSTRUCTED = (opplanner.Graph, opplanner.Sample)  # the other classes are only ever handed out
 
 
 def signature(function, is_method=False):
@@ -40,57 +44,71 @@ def instances():
 
 def members():
     for kind, instance in sorted(instances().items(), key=lambda item: item[0].__name__):
-        for name in sorted({*dir(instance)} - {*dir(Exception)} | vars(kind).keys() & OVERLOADS):
-            if not name.startswith("_") or name in OVERLOADS:
-                yield kind, name
+        named = {name for name in {*dir(instance)} - {*dir(Exception)} if not name.startswith("_")}
+        signs = {name for name in OVERLOADS if vars(kind).get(name)}
+        yield from ((kind, name) for name in sorted(named | signs))
 
 
 def python_surface():
     things = {name: getattr(opplanner, name) for name in opplanner.__all__}
     assert set(filter(inspect.isclass, things.values())) == set(instances())
     for name, thing in things.items():
-        yield f"opplanner.{name}{'' if inspect.isclass(thing) else signature(thing)}"
+        is_called = inspect.isfunction(thing) or thing in CONSTRUCTED
+        yield f"opplanner.{name}{signature(thing) if is_called else ''}"
     for kind, name in members():
         member = getattr(kind, name, None)
-        arguments = signature(member, is_method=True) if inspect.isfunction(member) else ""
+        arguments = (
+            signature(member, is_method=True) if inspect.isfunction(member) and name not in OVERLOADS else ""
+        )
         yield f"opplanner.{kind.__name__}.{name}{arguments}"
-    for name in sorted(dir(ops)):
-        if isinstance(operator := getattr(ops, name), Operator):
-            yield f"opplanner.ops.{name}{signature(operator.define)}"
-    for name in ("prepare", "run_model", "supports_device"):
-        yield f"opplanner.onnx_backend.{getattr(onnx_backend, name).__name__}"
+    for name in dir(ops):
+        yield f"opplanner.ops.{name}{signature(getattr(ops, name).define)}"
+    for name in onnx_backend.__all__:
+        yield f"opplanner.onnx_backend.{name}{signature(getattr(onnx_backend, name))}"
 
 
 def flags_by_command():
-    commands = typer.main.get_command(app).commands
+    program = typer.main.get_command(app)
     return {
         name: [flag for parameter in command.params for flag in parameter.opts if flag.startswith("-")]
-        for name, command in commands.items()
+        for name, command in {"": program, **program.commands}.items()
     }
 
 
-def report_fields():
-    report = schema("report")
-    for part, fields in {"Report": report, **report["$defs"]}.items():
-        yield from (f"JSON {part}.{field}" for field in fields["properties"])
+def fields(kind):
+    whole = schema(kind)
+    for part, entry in {"": whole, **whole.get("$defs", {})}.items():
+        yield from (f"{kind} file {part}.{field}" for field in entry.get("properties", ()))
 
 
 def test_the_surface_is_pinned(tmp_path):
     commands = [
-        f"opplanner {name} {flag}".strip()
+        " ".join(f"opplanner {name} {flag}".split())
         for name, flags in flags_by_command().items()
         for flag in ["", *flags]
     ]
     kept, made = Path(__file__).with_name("public_api.txt"), tmp_path / "public_api.txt"
-    made.write_text("\n".join([*python_surface(), *commands, *report_fields(), ""]))
+    files = [field for kind in KINDS for field in fields(kind)]
+    words = [*(f"function {name}" for name in FUNCTIONS), *(f"code {code}" for code in explanations())]
+    made.write_text("\n".join([*python_surface(), *commands, *files, *sorted(words), ""]))
     assert made.read_text() == kept.read_text(), f"If this is meant: cp {made} {kept}"
 
 
+def quoted_in(*pages):
+    """The words that these pages set as code, outside blocks."""
+    text = re.sub(r"(?s)```.*?```", "", "".join((ROOT / "docs" / page).read_text("utf-8") for page in pages))
+    return set(re.findall(r"[-\w]+", " ".join(re.findall(r"`([^`\n]+)`", text))))
+
+
 def test_every_command_and_flag_is_in_the_manual():
-    words = set(re.findall(r"[-\w]+", (ROOT / "docs" / "cli.md").read_text("utf-8")))
-    assert {word for name, flags in flags_by_command().items() for word in (name, *flags)} <= words
+    words = {word for name, flags in flags_by_command().items() for word in (name, *flags) if word}
+    assert words - quoted_in("cli.md") == set()
+
+
+def test_every_member_and_function_is_in_the_manual():
+    names = {name for _, name in members() if name not in OVERLOADS} | {*opplanner.__all__, *FUNCTIONS}
+    assert names - quoted_in("python.md", "custom-operators.md", "cli.md") == set()
 
 
 def test_every_field_of_a_report_is_in_the_manual():
-    words = set(re.findall(r"`(\w+)`", (ROOT / "docs" / "reports.md").read_text("utf-8")))
-    assert {field.rpartition(".")[2] for field in report_fields()} <= words
+    assert {field.rpartition(".")[2] for field in fields("report")} - quoted_in("reports.md") == set()

@@ -32,13 +32,19 @@ def expression(rng, depth):
     def part():
         return expression(rng, depth - 1)
 
-    match rng.randrange(8) if depth else 0:
+    def index():
+        ends = (rng.choice(["", "", "0", "-1", "n", part()]) for _ in range(rng.randint(1, 3)))
+        return ":".join(ends) or "..."
+
+    match rng.randrange(9) if depth else 0:
         case 0 | 1:
             return rng.choice(LEAVES[:6] if rng.random() < 0.5 else LEAVES)
         case 2 | 3 | 4:
             return f"({part()} {rng.choice(SIGNS)} {part()})"
         case 5:
             return rng.choice([f"-{part()}", f"(not {part()})", f"({part()} if {part()} else {part()})"])
+        case 6:
+            return f"{part()}[{', '.join(index() for _ in range(rng.randint(1, 2)))}]"
     more = rng.choice(["", "", f", {part()}", f", axis={part()}", f", {part()}, {part()}"])
     return f"{rng.choice([*FUNCTIONS, *KINDS])}({part()}{more})"
 

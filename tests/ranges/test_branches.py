@@ -14,7 +14,7 @@ def without_nan(p):
 
 def unless_all_masked(x, m, axis):
     bias = where(m > 0, x.constant(0), -math.inf)
-    return where(bias.max(axis).equals(-math.inf), 0, softmax(x + bias))
+    return where(bias.max(axis) == -math.inf, 0, softmax(x + bias))
 
 
 def bucket(x, exact):
@@ -29,7 +29,7 @@ HARMLESS = {
     "negated condition": lambda x: where(~(x > 0), 0, x.log() * x),
     "threshold": lambda x, z: where(abs(x) > 1e-6, z / x, 0),
     "safe divisor": lambda x, z: z / where(abs(x) < 1e-3, 1, x),
-    "not equal to zero": lambda x: where(x.equals(0), 1, pointwise(Prim.SIN, x) / x),
+    "not equal to zero": lambda x: where(x == 0, 1, pointwise(Prim.SIN, x) / x),
     "order": lambda x, z: where(x > z, (x - z).sqrt(), (z - x).sqrt()),
     "condition on a relative": lambda x: where(x - 2 > 0, (x - 1).log(), 0),
     "nested": lambda x, z: where(x > 0, where(z > 0, x.log() + z.log(), 0), 0),
@@ -50,7 +50,7 @@ HARMFUL = {
     "second reader": lambda x: where(x > 0, x.log(), 0) + x.log() * 0,
     "reduced before the selection": lambda x: where(x > 0, x.log().max(1), 0),
     "tainted condition": lambda x: where(x.sqrt() > 0, x, 0),
-    "subnormal divisor": lambda x: where(x.equals(0), 0, 1 / x),
+    "subnormal divisor": lambda x: where(x == 0, 0, 1 / x),
     "infinity is no NaN": lambda x: without_nan(x.log()),
     "overflow behind a NaN": lambda x: without_nan((x * 1e38) * 0),
     "NaN that became a number": lambda x: without_nan(real(x.sqrt() > 1)),

@@ -32,7 +32,7 @@ def spread_count(m):
         (lambda x: x / norm(x), "norm(x, axis=1) >= 0.1", "norm(x, axis=0) >= 0.1"),
         (lambda x: 1 / x.mean(1), "mean(x, axis=1) >= 0.1", "max(x, axis=1) >= 0.1"),
         (
-            lambda x, m: softmax(where(m.equals(0), -math.inf, x)),
+            lambda x, m: softmax(where(m == 0, -math.inf, x)),
             "sum(m, axis=1) >= 1",
             "sum(m, axis=0) >= 1",
         ),

@@ -30,9 +30,7 @@ INDICES = {
     "modulo": lambda past: lambda x, k: indexed(x, k % (x.shape[1] + past)),
     "selected": lambda past: lambda x, k: indexed(x, where((k >= 0) & (k < x.shape[1] + past), k, 0)),
     "running sum of a mask": lambda past: lambda x, m: indexed(x, m.cumsum(1) - 1 + past),
-    "arg max": lambda past: (
-        lambda x: indexed(x, where(x.equals(x.max(1 - past)), position(x), x.shape[1]).min(1))
-    ),
+    "arg max": lambda past: lambda x: indexed(x, where(x == x.max(1 - past), position(x), x.shape[1]).min(1)),
     "coordinates": lambda past: lambda x: coordinates(x, past, 1),
     "table of positions": lambda past: (
         lambda x: gathered(

@@ -155,7 +155,7 @@ def test_integer_overflow_is_exact(dtype):
 
 
 def test_faults_stop_the_run_even_when_selected_away():
-    _, outcome = traced(lambda x: where(x.equals(0), 0, 7 / x), DType.I64, x=[1, 0])
+    _, outcome = traced(lambda x: where(x == 0, 0, 7 / x), DType.I64, x=[1, 0])
     assert outcome.fault.hazard is Hazard.DIVISION_BY_ZERO
     _, outcome = traced(lambda x: gathered(x, x), DType.I64, x=[1, -3])
     assert (outcome.fault.hazard, outcome.fault.element) == (Hazard.INDEX_OUT_OF_RANGE, 1)

@@ -73,8 +73,8 @@ class _Generator(RandomSteps):
         p = self.divided(e, total)
         discarded = [
             lambda: self.nearly(p).is_nan(),
-            lambda: self.reduced(x, "max", axis).equals(-math.inf),
-            lambda: self.reduced(x.equals(-math.inf).cast(I64), "min", axis) > 0,
+            lambda: self.reduced(x, "max", axis) == -math.inf,
+            lambda: self.reduced((x == -math.inf).cast(I64), "min", axis) > 0,
             lambda: self.condition(self.reduced(x, self.rng.choice(["max", "min", "sum"]), axis)),
         ]
         return self.then(where(self.rng.choice(discarded)(), 0, p) if self.rng.random() < 0.5 else p)
@@ -156,7 +156,7 @@ class _Generator(RandomSteps):
             x + abs(self.partner(x)),
         ]
         a, b = map(self.nearly, rng.choices([*sides, abs(x), x.sum(axis), x - abs(self.partner(x))], k=2))
-        return rng.choice([a - b, a / b, a < b, a <= b, a.equals(b), (a - b).max(axis)])
+        return rng.choice([a - b, a / b, a < b, a <= b, a == b, (a - b).max(axis)])
 
     def guarded(self):
         rng, x = self.rng, self.number()
@@ -169,7 +169,7 @@ class _Generator(RandomSteps):
                 (lambda: x.log(), lambda y: y > 0),
                 (lambda: (x - other).sqrt(), lambda y: y > other),
                 (lambda: x * x, lambda y: abs(y) < 9),
-                (lambda: pointwise(Prim.SIN, x) / x, lambda y: ~y.equals(0)),
+                (lambda: pointwise(Prim.SIN, x) / x, lambda y: y != 0),
                 (lambda: self.unary(x), self.condition),
                 (lambda: self.binary(x), self.condition),
             ]

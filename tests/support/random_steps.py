@@ -124,7 +124,7 @@ class RandomSteps:
         bound = rng.choice([x.constant(0), x.constant(0), self.partner(x)])
         side = rng.choice([x, x, x, abs(x), x * x, x - self.partner(x), self.partner(x)])
         test = rng.choice(
-            [side < bound, side <= bound, side > bound, side >= bound, side.equals(bound), side.cast(BOOL)]
+            [side < bound, side <= bound, side > bound, side >= bound, side == bound, side.cast(BOOL)]
         )
         if rng.random() < 0.25:
             test = rng.choice([test.__and__, test.__or__])(self.condition(x))
@@ -230,7 +230,7 @@ class RandomSteps:
             lambda: position * rng.randint(-1, 2) // rng.randint(1, 2),
             lambda: where(position + 1 < size + rng.randrange(2), position + 1, 0),
             lambda: mask.cumsum(-1) - rng.randrange(2),
-            lambda: where(x.equals(self.reduced(x, "max", axis)), position, size).min(axis),
+            lambda: where(x == self.reduced(x, "max", axis), position, size).min(axis),
             lambda: x.iota(x.shape, 0) * x.shape[-1] + x.iota(x.shape, x.rank - 1),
         ]
         index = rng.choice(indices)()

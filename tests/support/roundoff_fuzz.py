@@ -96,7 +96,7 @@ def _steps(rng, a, b, c, mask):
         lambda: pointwise(Prim.REM, a, b),
         lambda: (a.cast(F64).exp() + 1).log().cast(F32),
         *[lambda: where(a < b, c, k), lambda: where(a <= k, a * 0.1, a), lambda: where(a > 0, a.log(), b)],
-        *[lambda: where(a.equals(b) | ~(c < k), a, c), lambda: ((a < k) ^ (b < c)).cast(F32)],
+        *[lambda: where((a == b) | ~(c < k), a, c), lambda: ((a < k) ^ (b < c)).cast(F32)],
         *[lambda: where(a.cast(DType.BOOL) & (b < c), b / a, 1), lambda: _without_nan(a.sqrt() / b)],
         *[lambda: a.cast(I64).cast(F32), lambda: (a.cast(I64) * 3 / 2 + (b.cast(I64) >> 1)).cast(F32)],
         lambda: (pointwise(Prim.ISQRT, abs(a).cast(I64) << 2) // 3 + b.cast(I64) % 5).cast(F32),
