@@ -94,8 +94,9 @@ class Expansion:
             if name:
                 result = result.cast(half) if half and result.dtype is DType.F32 else result
                 self.values[name] = _rounded(result, node.precision).with_scale(scale)
+        attributes = operator.attributes_for(typed.dtype, node.attributes)
         self.traces[node.name] = NodeTrace(
-            node.name, operator, node.inputs, node.outputs, node.attributes, provision, node.place
+            node.name, operator, node.inputs, node.outputs, attributes, provision, node.place
         )
 
     def _require(self, node: Node, dtype: DType, scope: Mapping[str, Any]) -> None:

@@ -9,7 +9,7 @@ from pydantic import Field
 from opplanner.arithmetic.axes import axes_from
 from opplanner.ir import Array, Tensor
 from opplanner.ops import fixed_point_steps as fixed
-from opplanner.ops.operator import Sample, operator
+from opplanner.ops.operator import FLOATS_ONLY, Sample, operator
 
 Epsilon = Annotated[float, Field(ge=0, le=1e38)]
 
@@ -70,8 +70,8 @@ def _layer_norm_samples(rng: np.random.Generator) -> Iterator[Sample]:
     yield Sample([x, gamma, beta])
     yield Sample([x, None, beta])
     stored = [(array * 1e6).astype(np.int64) for array in (x, gamma, beta)]
-    yield Sample(stored[:1], {"epsilon": 0}, [10**6])
-    yield Sample(stored, {"epsilon": 0}, [10**6] * 3)
+    yield Sample(stored[:1], {"epsilon": 0.5}, [10**6])
+    yield Sample(stored, scales=[10**6] * 3)
     yield Sample(stored, scales=[10**6, 10**6, 1], error="scale-mismatch")
     yield Sample([np.array([2**40, -(2**40)])], error="integer-overflow")
 
@@ -82,7 +82,7 @@ def layer_norm(
     gamma: Tensor | None = None,
     beta: Tensor | None = None,
     axis: int = -1,
-    epsilon: Epsilon = 1e-5,
+    epsilon: Annotated[Epsilon, FLOATS_ONLY] = 1e-5,
 ) -> Tensor:
     if not x.dtype.is_float:
         return fixed.layer_norm(x, gamma, beta, axes_from(x, axis))

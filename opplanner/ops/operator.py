@@ -23,6 +23,8 @@ Definition: TypeAlias = Callable[..., Tensor | Sequence[Tensor]]
 ContractSource: TypeAlias = Mapping[str, Any] | os.PathLike[str]
 
 OPERATORS: dict[str, Operator] = {}
+FLOATS_ONLY = object()
+"""In `Annotated`, marks an attribute that an operator's integer form takes to be 0."""
 
 
 @dataclass(frozen=True)
@@ -96,6 +98,13 @@ class Operator:
         if not given and len(self.inputs) == len(self.signature.parameters):
             return {}
         return dict(self.attributes.parse(given, "bad-attribute", locate))
+
+    def attributes_for(self, dtype: DType, attributes: Mapping[str, Any]) -> Mapping[str, Any]:
+        """As they take effect. The oracle needs that, since it gets scaled integers as floats."""
+        if dtype.is_float or not attributes:
+            return attributes
+        fields = self.attributes.model_fields
+        return {name: 0.0 if FLOATS_ONLY in fields[name].metadata else x for name, x in attributes.items()}
 
     def by_name(self, inputs: Sequence[Any]) -> dict[str, Any]:
         """`inputs` by parameter: None where absent, and a list for a variadic one."""

@@ -92,7 +92,7 @@ class Case:
             narrow = self.dtype.is_float and self.dtype is not DType.F64
             stored = {
                 key: float(np.float32(value)) if narrow and isinstance(value, float) else value
-                for key, value in self.all_attributes.items()
+                for key, value in self.operator.attributes_for(self.dtype, self.all_attributes).items()
             }
             results = self.operator.invoke(self.operator.oracle, reals, stored)
         return [np.asarray(y) for y in (results if isinstance(results, list | tuple) else [results])]

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from support.catalogue import HIGHEST, LOWEST, MICRO, i64, refusal, run
 
+import opplanner as op
 from opplanner import ops
 from opplanner.ir import DType
 from opplanner.ops import fixed_point_tables as tables
@@ -148,6 +149,13 @@ def test_layer_norm_follows_its_integer_formula(scale, reach):
     assert run(ops.layer_norm, x, scales=[scale]).tolist() == plain.tolist()
     affine = run(ops.layer_norm, x, gamma, beta, scales=[scale, 1000, scale])
     assert affine.tolist() == (plain * gamma // 1000 + beta).tolist()
+
+
+def test_layer_norm_is_not_refuted_by_the_epsilon_that_it_ignores():
+    graph = op.Graph()
+    graph.output("y", ops.layer_norm(graph.input("x", "i64", [2], range=(-5000, 5000), scale=MICRO)))
+    report = op.check(graph, assume=["x[0] - x[1] >= 1000"], require=["error(y) <= 0.1"])
+    assert report.verdict != "refuted"
 
 
 def test_layer_norm_takes_gamma_or_beta_alone():
