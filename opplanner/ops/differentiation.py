@@ -46,7 +46,7 @@ def _gradient_samples(rng: np.random.Generator) -> Iterator[Sample]:
 def gradient(
     result: Tensor, cotangent: Tensor, *wrt: Tensor, count: Annotated[int, Field(ge=1, le=10**6)] = 1
 ) -> list[Tensor]:
-    """Each step belongs to `grad/NODE`, after the node whose derivative it is."""
+    """Each step belongs to `THIS/NODE`, after this node and the one whose derivative it is."""
     if count != len(wrt):
         raise Error(
             "bad-attribute", f"count is {count}, and wrt has {len(wrt)}.", f"Set count to {len(wrt)}."
@@ -89,7 +89,7 @@ def _backward(result: Tensor, seed: Tensor, leaves: set[Var]) -> dict[Var, Tenso
     for var in reversed(program):
         if var not in varying or var not in pending:
             continue
-        with builder.at(f"grad/{var.node}"):
+        with builder.at(f"{builder.node}/{var.node}"):
             total = _total(pending.pop(var))
             if var in leaves:
                 found[var] = total.dense()

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+from collections.abc import Callable
 from functools import cache
 from importlib import resources
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
+from opplanner.ops.differentiation import gradient
 from opplanner.planner.verdicts import STATUSES, Report
 from opplanner.report.codes import explanations
 from opplanner.report.digest import SCOPE, Digest
@@ -29,7 +31,8 @@ def fill(template: str, **context: Any) -> str:
 
 def report_context(report: Report) -> dict[str, Any]:
     digest = Digest(report)
-    worst = {o.node: status for status in reversed(STATUSES) for o in digest.by_status[status]}
+    box_of = _box_finder(report)
+    worst = {box_of(o.node): status for status in reversed(STATUSES) for o in digest.by_status[status]}
     statuses = {node.name: worst.get(node.name, "plain") for node in report.nodes}
     inputs = dict.fromkeys(read for node in report.nodes for read in node.reads if read not in statuses)
     ranges = report.spec.ranges
@@ -52,9 +55,17 @@ def report_context(report: Report) -> dict[str, Any]:
         "scope": SCOPE,
         "explanations": explanations(),
         "obligations": [obligation for group in digest.by_status.values() for obligation in group],
+        "box_of": box_of,
         "diagram": Diagram(boxes),
         "plot": range_plot(report, statuses),
     }
+
+
+def _box_finder(report: Report) -> Callable[[str], str]:
+    """The steps of a backward pass answer for themselves, under the name of its one node."""
+    names = {node.name for node in report.nodes}
+    passes = [node.name for node in report.nodes if node.operator == gradient.name]
+    return lambda name: name if name in names else next((p for p in passes if name.startswith(f"{p}/")), name)
 
 
 @cache

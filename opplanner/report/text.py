@@ -83,6 +83,9 @@ def _suggestions(screen: Screen, digest: Digest) -> None:
     if kept := digest.kept:
         saved = "" if digest.suggested_flags else " (--write-spec FILE saves them)"
         screen.heading(f"Everything is proved with {counted(len(kept), 'node')} left in f32{saved}:")
+        if len(kept) > _FLAGS_SHOWN:
+            screen.paragraph(f"{capped(kept, _SHOWN)}: --format markdown gives all, ready to paste.")
+            return
         screen.line(f"  {digest.keep_flags}")
         screen.line(("For ONNX Runtime's float16 converter:", "bold"))
         screen.line(f"  {digest.block_list}")

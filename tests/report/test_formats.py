@@ -72,6 +72,22 @@ def test_keep_f32_is_not_suggested_once_all_is_proved():
     assert "left in f32" not in text.render(replace(chain(2), keep_f32=["a"]))
 
 
+def test_a_long_keep_f32_is_left_to_the_other_forms():
+    report = replace(sample(), keep_f32=[f"node{number}" for number in range(65)])
+    assert "node4 and 60 more" in text.render(report)
+    assert "--keep-f32 node64" in markdown.render(report)
+
+
+def test_a_backward_pass_takes_the_colour_of_its_steps():
+    graph = op.Graph()
+    x = graph.input("x", "f32", [2], range=(0, 1))
+    graph.output("y", op.ops.sqrt(x, name="root"))
+    graph.output("z", -x)
+    report = op.check(op.grad(op.grad(graph, "z", "x"), "y", "x"), ranges={"grad_y": (-1, 1)})
+    boxes = html.report_context(report)["diagram"].boxes
+    assert [name for name, box in boxes.items() if box.status == "refuted"] == ["grad_2"]
+
+
 @pytest.mark.parametrize("render", [text.render, markdown.render, html.render, notebook.report_html])
 def test_a_graph_without_nodes(render):
     report = Report("empty", Spec(), (), {"y": Output("f32", [])})
