@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache
 from typing import TypeAlias
 
 from opplanner.analysis.ranges import Ranges
-from opplanner.ir import Prim, Program, Var
+from opplanner.ir import Prim, Program, Role, Var
 from opplanner.ir.primitives import POINTWISE, VIEWS
 from opplanner.shapes import Size, element_count, exact_quotient, symbol, symbols_of
 
@@ -46,6 +46,7 @@ class Mixed:
 Dependence: TypeAlias = Shared | Rows | Mixed
 _State: TypeAlias = Dependence | Coordinates
 
+_PREMISES = (Role.ASSUMPTION, Role.REQUIREMENT)
 _POSITION = "uses the position of a row as a value"
 _PAIRS = "combines different rows"
 _PICKS = "reads rows by their position"
@@ -53,10 +54,12 @@ _PICKS = "reads rows by their position"
 
 def dependence(program: Program, ranges: Ranges, dim: str, values: Sequence[Var]) -> list[Dependence]:
     """How each of `values` depends on the rows that the named size `dim` counts."""
-    tracer = _Tracer(ranges, dim)
-    for var in program.vars:
-        tracer.states[var] = tracer.step(var)
-    return [_as_value(var, tracer.states[var]) for var in values]
+    states = _Tracer(ranges, dim).run(program)
+    premises = (check.condition for check in program.checks if check.role in _PREMISES)
+    if any(isinstance(x, Var) and isinstance(states[x], Mixed) for x in premises):
+        # The ranges may then hold for a row only at its own place in the batch.
+        states = _Tracer(None, dim).run(program)
+    return [_as_value(var, states[var]) for var in values]
 
 
 def _as_value(var: Var, state: _State) -> Dependence:
@@ -66,20 +69,20 @@ def _as_value(var: Var, state: _State) -> Dependence:
 
 
 class _Tracer:
-    def __init__(self, ranges: Ranges, dim: str) -> None:
-        self.states: dict[Var, _State] = {}
+    def __init__(self, ranges: Ranges | None, dim: str) -> None:
         self._ranges = ranges
         self._dim = dim
         self._batch = symbol(dim)
         self._mentions = cache(lambda size: dim in symbols_of(size))
         self._whole_rows = cache(self._holds_whole_rows)
 
-    @cached_property
-    def _unproved(self) -> set[object]:
-        return {finding.about for finding in self._ranges.findings if not finding.proved}
+    def run(self, program: Program) -> dict[Var, _State]:
+        states: dict[Var, _State] = {}
+        for var in program.vars:
+            states[var] = self._step(var, [states[operand] for operand in var.operands])
+        return states
 
-    def step(self, var: Var) -> _State:
-        operands = [self.states[operand] for operand in var.operands]
+    def _step(self, var: Var, operands: Sequence[_State]) -> _State:
         if mixed := [state for state in operands if isinstance(state, Mixed)]:
             return min(mixed, key=lambda state: state.var.index)
         if self._mentions(var.start) or (var.prim is Prim.SIZES and any(map(self._mentions, var.array.flat))):
@@ -178,8 +181,11 @@ class _Tracer:
         common = _common(rows)
         if common is None:
             return Mixed(var, _PAIRS)
-        if var.axis == common.axis and any(state.inner is None for state in rows) and common.inner is None:
-            common = replace(common, inner=1)  # constant along each part, but not along the whole
+        if var.axis == common.axis:
+            inner = common.inner or 1  # what is constant along each part is not so along the whole
+            if not all(self._whole_rows(part.shape[var.axis], inner) for part in var.operands):
+                return Mixed(var, _PICKS)
+            common = replace(common, inner=inner)
         if len({state.stride for state in rows}) == 1:
             return replace(common, stride=rows[0].stride)
         if all(operand.shape[var.axis] == 1 for operand in var.operands):
@@ -232,9 +238,10 @@ class _Tracer:
             source = source.operands[0]
         if source.prim is Prim.IOTA and source.shape == (gather.operands[0].shape[axis],):
             return True
+        if self._ranges is None or self._ranges.may_fault(gather) or self._ranges.may_be_tainted(index):
+            return False
         interval = self._ranges.interval(index)
-        safe = gather not in self._unproved and not self._ranges.may_be_tainted(index)
-        return safe and interval is not None and interval[0] >= 0
+        return interval is not None and interval[0] >= 0
 
     def _holds_whole_rows(self, size: Size, inner: Size) -> bool:
         outer = exact_quotient(size, self._batch * inner)

@@ -122,6 +122,20 @@ def test_the_zero_of_a_row_is_only_in_that_row():
     assert "division-by-zero" in verdict(lambda x: 1 / (x - x.max()).exp().sum(1), (-200, 200)).unproved
 
 
+def test_equal_zeros_can_differ_in_sign():
+    def ordered(x):
+        return where(math.inf / x < math.inf / (x + 0), x + 5, 0)
+
+    assert verdict(ordered, (0, 1)).hi >= 5  # at x = −0
+
+
+def test_a_rounded_sum_of_integers_is_no_exact_mean():
+    def mean(m):
+        return real(m * 0 + 2**24 - 1).sum(1).cast(DType.I64) // m.shape[1]
+
+    assert verdict(mean).lo <= 2**24 - 2  # at n = 3
+
+
 def test_a_softmax_can_underflow():
     assert not verdict(lambda x: softmax(x).log()).unproved
     assert verdict(lambda x: softmax(x).log(), (-100, 100)).unproved == {"invalid-domain"}

@@ -90,3 +90,19 @@ def test_a_batch_of_one_has_no_other_rows():
 
 def test_mixing_without_effect_is_not_refuted():
     assert judged(graph_of(lambda x: x + ops.reduce_max(x) * 0)).status == "unknown"
+
+
+def test_constant_parts_shift_the_rows_that_are_joined_to_them():
+    def shifted(x):
+        ones = ops.expand(np.float32([1]), ops.shape_of(x, 0, 1) * 6)
+        return ops.reshape(ops.concat(ones, ops.reshape(x, [-1]), ones, axis=0), [2, -1, 12])
+
+    assert judged(graph_of(shifted)).status == "refuted"
+
+
+def test_an_assumption_on_an_index_does_not_keep_it_in_its_row():
+    g = op.Graph("rows")
+    x, offset = g.input("x", "f32", ["batch", 3]), g.input("offset", "i64", ["batch"], range=(-3, 2))
+    g.output("y", ops.gather(ops.reshape(x, [-1]), ops.add(rows_of(x) * 3, offset, name="index")))
+    assert judged(g, ranges={"offset": (0, 2)}).status == "proved"
+    assert judged(g, assume=["index >= 0"]).status != "proved"

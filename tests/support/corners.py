@@ -54,7 +54,9 @@ _INTEGERS = [
 
 def corner_number(rng, dtype):
     """A finite value of `dtype`. `rng` is a `random.Random`."""
-    number = rng.choice(_REALS if dtype.is_float else _INTEGERS) * rng.choice([1, 1, -1])
+    number = rng.choice(_REALS if dtype.is_float else _INTEGERS) * rng.choice(
+        [1, 1, -1.0 if dtype.is_float else -1]
+    )
     number = min(max(number, dtype.lowest), dtype.highest)
     return float(dtype.numpy.type(float(number))) if dtype.is_float else number
 

@@ -209,6 +209,9 @@ def _mean(known: Knowledge, var: Var, dividend: Place, divisor: Place) -> Value 
     if total.var.prim is Prim.REDUCE_M2:
         x = span(0.0, squared_spread(x))
     if not var.dtype.is_float:
+        # An exact cast back to an integer can hide a rounded sum or count.
+        if error or count_error or total.var.dtype.is_float:
+            return None
         hull = span(x.lo * times, x.hi * times, whole=True)
     else:
         ends = (

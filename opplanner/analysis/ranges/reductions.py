@@ -57,7 +57,7 @@ def _identity(prim: Prim, dtype: DType) -> float:
 
 
 def is_exact_sum(a: Value, length: int) -> bool:
-    return bool(a.whole and a.largest * length <= _EXACT)
+    return bool(a.whole and a.largest * length < _EXACT)
 
 
 def _sum(step: Step, a: Value, least: int, most: int, members: Sequence[Value]) -> Value:

@@ -68,6 +68,9 @@ class Ranges:
     def may_be_tainted(self, var: Var) -> bool:
         return bool(self.value(var).flags & TAINTS)
 
+    def may_fault(self, var: Var) -> bool:
+        return any(kind in self._known.hazards.get(var, ()) for kind in faults_of(var))
+
     def _findings(self) -> Iterator[Finding]:
         program, known = self._program, self._known
         harmful = harmful_hazards(program, known, self._interpreter.subdivision)

@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeAlias
 from opplanner.analysis.ranges.axes import reshape_groups, shared_axes
 from opplanner.analysis.ranges.constants import fields_of
 from opplanner.analysis.ranges.reductions import is_exact_sum
-from opplanner.analysis.ranges.value import NAN, TAINTS, Value
+from opplanner.analysis.ranges.value import INFINITE, NAN, TAINTS, Value
 from opplanner.ir import DType, Prim, Var
 from opplanner.ir.primitives import POINTWISE, REDUCTIONS, VIEWS
 from opplanner.shapes import Bounds, Shape, Size
@@ -62,6 +62,19 @@ def matching(pattern: Key, key: Key, wildcards: Container[int | None]) -> dict[i
 
 def _through(inner: Labels, outer: Labels) -> Labels:
     return tuple([None if axis is None else outer[axis] for axis in inner])
+
+
+def _tells_equals_apart(var: Var, operands: Sequence[Value]) -> bool:
+    """Whether equal terms, which may differ in dtype and in the sign of a zero, can give unequal results."""
+    match var.prim:
+        case Prim.DIV:  # infinity over zero is no hazard
+            return operands[1].zero and bool(var.excused or operands[0].flags & INFINITE)
+        case Prim.POW:
+            return operands[0].zero and bool(var.excused)
+        case Prim.CAST:  # a float saturates where an integer wraps
+            return bool(var.excused) and var.dtype.is_integer and var.operands[0].dtype.is_float
+        case _:
+            return False
 
 
 class Terms:
@@ -170,8 +183,7 @@ class Terms:
         var, prim = place.var, place.var.prim
         if value.is_only(value.lo):
             return value.lo, ()
-        # Equal terms may differ in the sign of a zero, which only an excused division by zero can show.
-        unique = prim in (Prim.DIV, Prim.POW) and var.excused and operands[prim is Prim.DIV].zero
+        unique = _tells_equals_apart(var, operands)
         if prim in POINTWISE and not unique:
             keys = [self.keys[operand] for operand in var.operands]
             if prim in _COMMUTATIVE and keys[0][0] > keys[1][0]:
