@@ -3,7 +3,8 @@ import runpy
 
 import numpy as np
 import pytest
-from support.files import EXAMPLES, ROOT, opplanner
+from support.command import in_subprocess
+from support.files import EXAMPLES, ROOT
 
 import opplanner as op
 from opplanner.arithmetic import arrays
@@ -170,13 +171,13 @@ def test_command_line(tmp_path):
     source = (EXAMPLES / "custom_operator.py").read_text()
     (tmp_path / "tight.py").write_text(source.replace('"ulp": 2', '"ulp": 0.1'))
     (tmp_path / "broken.py").write_text("import opplanner\n\n1 / 0\n")
-    good = opplanner("conform", "--operators", EXAMPLES / "custom_operator.py")
+    good = in_subprocess("conform", "--operators", EXAMPLES / "custom_operator.py")
     assert (good.returncode, good.stdout.split(",")[0]) == (0, "conforms: 1 operator")
-    tight = opplanner("conform", "--operators", tmp_path / "tight.py")
+    tight = in_subprocess("conform", "--operators", tmp_path / "tight.py")
     assert (tight.returncode, "squash, f32: approximate" in tight.stdout) == (1, True)
-    broken = opplanner("ops", "--operators", tmp_path / "broken.py")
+    broken = in_subprocess("ops", "--operators", tmp_path / "broken.py")
     assert (broken.returncode, "broken.py:3" in broken.stderr) == (2, True)
-    unloaded = opplanner("check", EXAMPLES / "custom.yaml")
+    unloaded = in_subprocess("check", EXAMPLES / "custom.yaml")
     assert (unloaded.returncode, "--operators" in unloaded.stderr) == (2, True)
-    assert "'softmax'" in opplanner("ops", "sofmax").stderr
-    assert "all-padding-row" in opplanner("ops", "masked_mean_pool").stdout
+    assert "'softmax'" in in_subprocess("ops", "sofmax").stderr
+    assert "all-padding-row" in in_subprocess("ops", "masked_mean_pool").stdout

@@ -2,12 +2,12 @@
 
 import ast
 import re
-from pathlib import Path
+
+from support.files import ROOT
 
 from opplanner.claims.contracts import Requirement, shipped_contracts, shipped_families
 from opplanner.report import codes
 
-ROOT = Path(__file__).parents[2]
 KEBAB = re.compile(r"[a-z]+(-[a-z]+)+")
 OTHER_LITERALS = {"gelu-erf"}
 

@@ -1,75 +1,110 @@
-"""Runs every `python` and `console` block of the README and the docs, a page at a time."""
+"""Runs the blocks of the README and the docs. tests/split runs the one that needs a cluster."""
 
 import os
 import re
 import shutil
 import subprocess
 import sys
-from pathlib import Path
+import venv
 
+import numpy as np
 import pytest
+from safetensors.numpy import save_file
+from support.files import EXAMPLES, ROOT
+from support.pages import PAGES, blocks, bodies, run_console
 
-ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCK = re.compile(r"^( *)```(python|console)\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
-COMMAND = re.compile(r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
+import opplanner as op
+from opplanner.claims.contracts import contracts_in
+from opplanner.claims.documents import read_document
+from opplanner.formats.spec_file import read_spec
 
-SHELL = """
-
-def _shell(command, shown):
-    import re, subprocess
-
-    done = subprocess.run(["bash", "-c", command], capture_output=True, text=True)
-    codes = (1, 2) if shown.startswith("error: ") else (0, 1, 3)
-    assert done.returncode in codes and "Traceback" not in done.stderr, (command, done.stderr)
-    if outcome := re.match(r"PROVED|REFUTED|UNKNOWN|WAIVED|error: [a-z-]+", shown):
-        assert outcome[0] in done.stdout + done.stderr, (command, done.stdout, done.stderr)
-
-"""
+KINDS = {"python", "console", "console models", "console cluster", "sh", "yaml", "text"}
+BENCHMARK_PAGES = ("native", "performance")  # their commands take hours, and need other runtimes
+LOOKS_RUNNABLE = re.compile(r"^(\$|python3?|pip|pytest|opplanner|dask|import|from|def) ", re.MULTILINE)
 
 
-def script_of(page):
-    """The page's Python, with a call in place of each command."""
-    parts = [SHELL]
-    for block in BLOCK.finditer(page):
-        body = re.sub(f"(?m)^{block[1]}", "", block[3])
-        commands = [f"_shell({command!r}, {shown!r})" for command, shown in COMMAND.findall(body)]
-        assert block[2] == "python" or commands, f"A console block has no command:\n{body}"
-        parts += [body] if block[2] == "python" else commands
-    return "\n".join(parts)
-
-
-def run_page(page, folder):
-    shutil.copytree(ROOT / "examples", folder / "examples")
-    (folder / "page.py").write_text(script_of(page), "utf-8")
-    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+def run_page(text, folder):
+    """As one script, so that a block can use what those before it made."""
+    parts = ["from support.pages import run_console"]
+    for kind, body in blocks(text):
+        if kind in ("python", "console"):
+            parts.append(body if kind == "python" else f"if __name__ == '__main__': run_console({body!r})")
+    shutil.copytree(EXAMPLES, folder / "examples", symlinks=True)
+    (folder / "page.py").write_text("\n".join(parts), "utf-8")
+    environment = os.environ | {"PYTHONPATH": str(ROOT / "tests")}
     return subprocess.run(
         [sys.executable, "page.py"], cwd=folder, env=environment, capture_output=True, text=True, timeout=600
     )
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
-def test_blocks_run(page, tmp_path):
-    done = run_page(page.read_text("utf-8"), tmp_path)
+@pytest.mark.parametrize("name", [name for name in PAGES if bodies("python", name) + bodies("console", name)])
+def test_blocks_run(name, tmp_path):
+    done = run_page(PAGES[name].read_text("utf-8"), tmp_path)
     assert done.returncode == 0, done.stderr
 
 
+def test_a_broken_python_block_is_noticed(tmp_path):
+    assert "ZeroDivisionError" in run_page("Text.\n\n```python\n1 / 0\n```\n", tmp_path).stderr
+
+
 @pytest.mark.parametrize(
-    "block",
+    "body",
     [
-        "python\n1 / 0",
-        "console\n$ exit 2",
-        "console\n$ true\nshown\n$ true && \\\n  no-such-program",
-        "console\n$ python -c '1 / 0'",
-        "console\n$ echo REFUTED\nPROVED",
+        "$ exit 1\n",
+        "$ echo shown\nshown\n$ true && \\\n  no-such-program\n",
+        "$ echo REFUTED\nREFUTED\n",
+        "$ echo 1 proved of 2\n1 proved ... 3\n",
     ],
 )
-def test_a_broken_block_is_noticed(block, tmp_path):
-    assert run_page(f"Text.\n\n```{block}\n```\n", tmp_path).returncode != 0
+def test_a_broken_command_is_noticed(body):
+    with pytest.raises(AssertionError):
+        run_console(body)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
-def test_links_lead_to_files(page):
+@pytest.mark.models
+def test_the_real_model_from_a_clone_in_a_clean_environment(tmp_path):
+    for name in ("opplanner", "contracts", "examples"):
+        shutil.copytree(ROOT / name, tmp_path / name, ignore=shutil.ignore_patterns("__pycache__", "*.onnx"))
+    for name in ("README.md", "pyproject.toml"):
+        shutil.copy(ROOT / name, tmp_path)
+    venv.create(tmp_path / ".venv", symlinks=True, with_pip=True)
+    (body,) = bodies("console models")
+    run_console(body, tmp_path, tmp_path / ".venv" / "bin")
+
+
+def test_long_commands_run():
+    """Those that make an environment are run by .ci/run, and a fuzzer is cut short."""
+    for line in "".join(bodies("sh", *PAGES.keys() - BENCHMARK_PAGES)).splitlines():
+        if not line.startswith("python3 -m venv"):
+            run_console(f"$ {re.sub(r'--graphs [0-9]+', '--graphs 2', line)}\n", ROOT)
+
+
+@pytest.mark.parametrize("body", bodies("yaml"), ids=lambda body: body.splitlines()[1].split()[0])
+def test_files_are_read(body, tmp_path):
+    (path := tmp_path / "shown.yaml").write_text(body, "utf-8")
+    if "format:" not in body:
+        assert body in (EXAMPLES / "sentences.yaml").read_text("utf-8")
+    elif "operators:" in body:
+        assert contracts_in(read_document(path, "bad-contract"))
+    elif "nodes:" in body:
+        save_file({"w": np.ones((384, 2), np.float32)}, tmp_path / "weights.safetensors")
+        assert op.plan(op.load(path), backend="reference").obligations
+    else:
+        assert read_spec(path).dims
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_no_block_escapes(name):
+    assert {kind for kind, _ in blocks(PAGES[name].read_text("utf-8"))} <= KINDS
+    assert name in BENCHMARK_PAGES or not LOOKS_RUNNABLE.search("".join(bodies("text", name)))
+
+
+@pytest.mark.parametrize("page", PAGES.values(), ids=PAGES)
+def test_links_lead_to_files_and_headings(page):
     prose = re.sub(r"(?s)```.*?```|`[^`\n]*`", "", page.read_text("utf-8"))
-    targets = re.findall(r"\]\((?!\w+:)([^)#]+)[^)]*\)", prose)
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for target, anchor in re.findall(r"\]\((?!\w+:)([^)#]*)#?([^)]*)\)", prose):
+        file = page.parent / target if target else page
+        assert file.exists(), target
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", file.read_text("utf-8").lower())
+            assert anchor in [re.sub(r"[^\w -]", "", text).replace(" ", "-") for text in headings], target

@@ -5,7 +5,9 @@ import socket
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster
-from support.files import EXAMPLES, bits, in_chunks, opplanner, pooling_inputs
+from support.command import in_subprocess
+from support.files import EXAMPLES, bits, in_chunks, pooling_inputs
+from support.pages import bodies, run_console
 
 import opplanner as op
 from opplanner.planner import split_cluster
@@ -34,9 +36,16 @@ def test_an_operator_of_ones_own_travels_to_the_workers(client, tmp_path):
     np.save(tmp_path / "x.npy", np.float32([-2, 6, 2, 0, 14]))
     flags = f"--input x=x.npy -o y.npy --split n --chunk 2 --scheduler {client.scheduler.address}".split()
     source = [EXAMPLES / "custom.yaml", "--operators", EXAMPLES / "custom_operator.py"]
-    done = opplanner("run", *source, *flags, cwd=tmp_path)
+    done = in_subprocess("run", *source, *flags, cwd=tmp_path)
     assert (done.returncode, done.stderr) == (0, "")
     assert np.load(tmp_path / "y.npy").tolist() == [-0.5, 0.75, 0.5, 0, 0.875]
+
+
+def test_the_command_in_the_manual(client, plan, tmp_path):
+    (tmp_path / "examples").symlink_to(EXAMPLES)
+    (body,) = bodies("console cluster")
+    run_console(body, tmp_path, SCHEDULER=client.scheduler.address)
+    assert bits(np.load(tmp_path / "embeddings.npz")) == bits(plan.run(np.load(EXAMPLES / "pool-inputs.npz")))
 
 
 def test_the_same_bits_with_a_worker_killed_part_way(client, plan):

@@ -6,7 +6,8 @@ from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 import pytest
-from support.files import COMMAND, EXAMPLES, bits, in_chunks, opplanner, pooling_inputs
+from support.command import in_subprocess
+from support.files import EXAMPLES, bits, in_chunks, pooling_inputs
 
 import opplanner as op
 from opplanner import ops
@@ -113,10 +114,10 @@ def test_command_line(tmp_path):
     inputs = pooling_inputs(23)
     np.savez_compressed(tmp_path / "in.npz", **inputs)
     words = ["run", POOL, "--inputs", tmp_path / "in.npz", "--chunk", 4, "--output"]
-    done = opplanner(*words, tmp_path / "out.npz", "--split", "batch")
+    done = in_subprocess(*words, tmp_path / "out.npz", "--split", "batch")
     assert done.returncode == 0, done.stderr
     assert bits(read_tensors(tmp_path / "out.npz")) == bits(op.plan(op.load(POOL)).run(inputs))
-    refused = opplanner(*words, tmp_path / "other.npz", "--split", "seq")
+    refused = in_subprocess(*words, tmp_path / "other.npz", "--split", "seq")
     assert (refused.returncode, "batch-dependence at pooled" in refused.stderr) == (1, True)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["in.npz", "out.npz"]
 
@@ -139,7 +140,7 @@ def test_running_out_of_room_leaves_nothing(tmp_path):
             "reference",
         ],
     ]
-    done = opplanner(
+    done = in_subprocess(
         *words, cwd=tmp_path, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (9999, 9999))
     )
     assert (done.returncode, "unwritable-file" in done.stderr) == (2, True), done.stderr
@@ -153,7 +154,7 @@ def test_the_input_is_never_in_memory_whole(tmp_path):
     np.save(tmp_path / "mask.npy", np.ones((rows, 512), np.int8))
     peak = "import atexit; atexit.register(lambda: print(open('/proc/self/status').read())); "
     flags = ["--input", "hidden=hidden.npy", "--input", "mask=mask.npy", "--split", "batch", "-o", "out.npy"]
-    command = [*COMMAND[:2], peak + COMMAND[2], "run", POOL, *flags]
+    command = [sys.executable, "-c", f"{peak}from opplanner.cli import main; main()", "run", POOL, *flags]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
     assert (
         int(done.stdout.split("VmHWM:")[1].split()[0]) * 1024 < (tmp_path / "hidden.npy").stat().st_size / 2

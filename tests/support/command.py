@@ -23,6 +23,12 @@ outputs: [y]
 """
 
 
+def in_subprocess(*words, **options):
+    return subprocess.run(
+        [*PROGRAM, *map(str, words)], capture_output=True, text=True, timeout=300, **options
+    )
+
+
 def opplanner(line):
     words = shlex.split(line)
     out, err = (io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True) for _ in range(2))

@@ -1,7 +1,5 @@
 """Helpers for the tests of files, gradients, conformance and large jobs."""
 
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -10,13 +8,6 @@ from opplanner.planner.split import Split
 
 ROOT = Path(__file__).parents[2]
 EXAMPLES = ROOT / "examples"
-COMMAND = [sys.executable, "-c", "from opplanner.cli import main; main()"]
-
-
-def opplanner(*words, **options):
-    return subprocess.run(
-        [*COMMAND, *map(str, words)], capture_output=True, text=True, timeout=300, **options
-    )
 
 
 def bits(arrays):
