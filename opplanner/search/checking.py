@@ -54,6 +54,7 @@ def _report(graph: NodeGraph, spec: Spec, announce: Callable[[str], None]) -> Re
     announce("Bounding round-off")
     errors = error_bounds(assessment.program, assessment.ranges)
     notes = [*summary.waiver_notes(spec, assessment), *summary.precision_notes(graph, spec, assessment)]
+    notes += summary.void_notes(assessment)
     if not _assumptions_can_hold(assessment):
         notes.append(_UNMET)
     outputs, nodes = (

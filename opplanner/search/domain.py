@@ -10,6 +10,7 @@ from opplanner.analysis.findings import Finding
 from opplanner.claims.spec import Spec, input_range
 from opplanner.claims.syntax import quoted
 from opplanner.ir import Check, DType, Prim, Program, Property, Role, Var
+from opplanner.ir.primitives import VIEWS
 from opplanner.ir.program import needed_for
 from opplanner.ops.node_graph import NodeGraph
 from opplanner.planner.obligations import Assessment
@@ -90,6 +91,7 @@ class _Narrowing:
         open_ranges = {key: ends for key, ends in ranges.items() if key not in declared}
         undeclared = {key: ends for key, ends in limits.items() if key not in declared}
         if box := self._widest(part, limits, open_ranges, undeclared):
+            box = _as_meant(program, box)
             return self._with_empty_rows_assumed_away(_with_box(spec, box), spec, program, findings)
         for assumption in _row_assumptions(program, [name for _, name in ranges]):
             if self._proves(assumed := _with_assumption(spec, assumption), findings):
@@ -107,7 +109,7 @@ class _Narrowing:
         for name, (lo, hi) in spec.ranges.items():
             was = wider.ranges.get(name, (program.ranges[name].lo, 0))[0]
             for assumption in _row_assumptions(program, [name]) if was <= 0 < lo <= 1 <= hi else ():
-                for top in dict.fromkeys((hi, 1)):
+                for top in dict.fromkeys((hi, 1) if name in wider.ranges else (1, hi)):
                     assumed = _with_assumption(_with_box(spec, {("ranges", name): (0, top)}), assumption)
                     if self._proves(assumed, findings):
                         return assumed
@@ -125,13 +127,18 @@ class _Narrowing:
         if self._budget < 0:
             return False
         assessment = Assessment(program_for(self._graph, spec), spec.waive)
-        self._budget -= 2 * len(assessment.program.vars)
-        wanted = {(finding.kind, finding.node) for finding in findings}
-        return not any((finding.kind, finding.node) in wanted for finding in _unknown(assessment))
+        left = {(finding.kind, finding.node) for finding in _unknown(assessment)}
+        self._budget -= 2 * len(assessment.program.vars) + assessment.ranges.subdivision_cost
+        return left.isdisjoint((finding.kind, finding.node) for finding in findings)
 
     def _accepts(self, program: Program) -> bool:
         self._budget -= (len(program.vars) + 8) * (_CLAIM_COST if program.properties else 1)
-        if self._budget < 0 or not Assessment(program, self._waivers).is_settled:
+        if self._budget < 0:
+            return False
+        assessment = Assessment(program, self._waivers)
+        is_settled = assessment.is_settled
+        self._budget -= assessment.ranges.subdivision_cost
+        if not is_settled:
             return False
         if not any(check.role is Role.ASSUMPTION for check in program.checks):
             return True
@@ -169,6 +176,23 @@ def _for_sizes(spec: Spec, program: Program, conditions: Sequence[SizeCondition]
         if box is None
         else _with_box(spec, {key: ends for key, ends in box.items() if ends != limits[key]})
     )
+
+
+def _as_meant(program: Program, box: Box) -> Box:
+    """Indices may count from the end, and a mask may survive a 2, but nobody means either."""
+    indices = set()
+    for index in (x for var in program.vars if var.prim is Prim.GATHER for x in var.operands[1:]):
+        while index.prim in VIEWS or index.prim is Prim.CAST:
+            index = index.operands[0]
+        indices.add(index)
+    meant = dict(box)
+    for (kind, name), (lo, hi) in box.items():
+        if kind == "ranges" and program.inputs[name].dtype.is_integer and lo <= 0 <= hi:
+            if program.inputs[name] in indices:
+                meant[kind, name] = 0, hi
+            elif lo >= -1 and 1 <= hi <= 2:
+                meant[kind, name] = 0, 1
+    return meant
 
 
 def _vars_of(finding: Finding) -> list[Var]:

@@ -20,9 +20,15 @@ def nodes_to_keep(graph: NodeGraph, spec: Spec, program: Program) -> list[str] |
     the budget ends. Matrix products go first, since they are the work.
     """
 
+    spent = 0
+
     def proves(kept: Collection[str]) -> bool:
+        nonlocal spent
         keeping = spec.model_copy(update={"keep_f32": tuple(kept)})
-        return Assessment(program_for(graph, keeping), spec.waive).is_settled
+        assessment = Assessment(program_for(graph, keeping), spec.waive)
+        is_settled = assessment.is_settled
+        spent += len(program.vars) + assessment.ranges.subdivision_cost
+        return is_settled
 
     kept = {*program.nodes, *spec.keep_f32}
     if not proves(kept):
@@ -31,8 +37,8 @@ def nodes_to_keep(graph: NodeGraph, spec: Spec, program: Program) -> list[str] |
     free = [name for name in program.nodes if name not in spec.keep_f32]
     splitters = _splitters(program)
     queue = deque(_grouped(sorted(free, key=lambda name: name not in products), splitters[0]))
-    for _ in range(min(max(_BUDGET // len(program.vars), _FEWEST_TRIES), _MOST_TRIES)):
-        if not queue:
+    for tries in range(_MOST_TRIES):
+        if not queue or (spent > _BUDGET and tries >= _FEWEST_TRIES):
             break
         group = queue.popleft()
         if proves(kept.difference(group)):

@@ -1,10 +1,10 @@
 """The parts of a report that describe the graph: its outputs, its nodes, and notes."""
 
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from opplanner.analysis.roundoff import ErrorBound
 from opplanner.arithmetic import arrays
 from opplanner.claims.spec import Spec
 from opplanner.errors import did_you_mean
@@ -13,14 +13,11 @@ from opplanner.ops.node_graph import NodeGraph
 from opplanner.planner.obligations import Assessment
 from opplanner.planner.verdicts import NodeSummary, Output
 
-if TYPE_CHECKING:
-    from opplanner.analysis.roundoff import ErrorBound
-
 _CONSTANTS_NAMED = 8
 
 
 def outputs_of(
-    graph: NodeGraph, assessment: Assessment, errors: Mapping[str, "ErrorBound"]
+    graph: NodeGraph, assessment: Assessment, errors: Mapping[str, ErrorBound]
 ) -> dict[str, Output]:
     program, outputs = assessment.program, {}
     for name in graph.outputs:
@@ -36,7 +33,7 @@ def outputs_of(
 
 
 def nodes_of(
-    graph: NodeGraph, assessment: Assessment, errors: Mapping[str, "ErrorBound"]
+    graph: NodeGraph, assessment: Assessment, errors: Mapping[str, ErrorBound]
 ) -> tuple[NodeSummary, ...]:
     program = assessment.program
     makers = {value: node.name for node in program.nodes.values() for value in node.outputs if value}
@@ -71,6 +68,17 @@ def waiver_notes(spec: Spec, assessment: Assessment) -> Iterator[str]:
             yield f"The waiver {name} matches nothing. {did_you_mean(name, others)}"
         elif statuses[name] == "proved":
             yield f"The waiver {name} matches nothing that is open: that obligation is proved."
+
+
+def void_notes(assessment: Assessment) -> Iterator[str]:
+    """Hazards that leave no element for the proofs after them to be about."""
+    spoiled = (finding.about for finding in assessment.open_findings if isinstance(finding.about, Var))
+    if nodes := list(dict.fromkeys(var.node for var in spoiled if assessment.ranges.is_void(var))):
+        where = nodes[0] if len(nodes) == 1 else f"{nodes[0]} and {len(nodes) - 1} more"
+        yield (
+            f"Every element goes wrong at {where}, and later proofs leave those elements out. "
+            "Check again once that is mended."
+        )
 
 
 def precision_notes(graph: NodeGraph, spec: Spec, assessment: Assessment) -> Iterator[str]:

@@ -24,7 +24,7 @@ class Trials:
         self.targets = {
             name: [finding for finding in group if not finding.proved]
             for name, group in assessment.findings.items()
-            if name in unknown and not isinstance(group[0].about, Property)
+            if name in unknown and _can_fail(assessment, group[0].about)
         }
         self._deferred = [
             name for node in self.program.deferred if (name := f"{RUN_TIME_SHAPE}@{node}") in unknown
@@ -65,9 +65,7 @@ class Trials:
             replay.outputs is None and self.candidates.broken_assumptions(inputs, sizes)
         ):
             return {}, {}
-        found = {
-            self._ids[key]: f.message for f in replay.failures if (key := (f.about, f.kind)) in self._ids
-        }
+        found = {self._ids[key]: _seen(f) for f in replay.failures if (key := (f.about, f.kind)) in self._ids}
         if self.program.deferred:
             found = self._confirmed(found, inputs, sizes)
         return {name: Witness(inputs, message) for name, message in found.items()}, replay.values
@@ -108,5 +106,20 @@ class Trials:
         return kept
 
 
+def _can_fail(assessment: Assessment, about: Var | Check | Property) -> bool:
+    """In a replay, where a tainted condition counts as an echo."""
+    if isinstance(about, Check) and isinstance(about.condition, Var):
+        return not assessment.ranges.is_void(about.condition)
+    return not isinstance(about, Property)
+
+
 def _is_outside(failure: reference.Failure) -> bool:
     return isinstance(failure.about, Check) and failure.about.role is Role.ASSUMPTION
+
+
+def _seen(failure: reference.Failure) -> str:
+    """What happened, without the words of the check, which its obligation has already."""
+    if not isinstance(failure.about, Check):
+        return failure.message
+    rest = failure.message.removeprefix(failure.about.message)
+    return "any input." if rest == "." else rest.removeprefix(", but ").replace(", which ", "it ", 1)

@@ -52,3 +52,34 @@ def test_message_and_fix(build, keys, message, fix):
     finding = _first_finding(build, **keys)
     assert message in finding.message
     assert fix in finding.fix
+
+
+def _behind_a_logarithm(ends):
+    graph = op.Graph()
+    graph.output("y", ops.exp(ops.log(graph.input("x", "f32", [2], range=ends), name="l"), name="e"))
+    report = op.check(graph, require=["y <= 2"])
+    return {o.id: o for o in report.obligations}, report.notes
+
+
+def test_a_proof_behind_an_open_hazard_says_so():
+    found, notes = _behind_a_logarithm((-1, 1))
+    for name in ("float-overflow@e", "value-claim@e"):
+        assert found[name].status == "proved"
+        assert "wrong at l" in found[name].message
+    assert not notes
+    assert not any("wrong" in o.message for o in _behind_a_logarithm((0.5, 1))[0].values())
+
+
+def test_a_claim_about_no_untainted_element_is_not_proved():
+    found, (note,) = _behind_a_logarithm((-2, -1))
+    assert found["value-claim@e"].status == "unknown"
+    assert "Every element goes wrong at l" in note
+
+
+@pytest.mark.parametrize(("claim", "seen"), [("y <= 1", "found 2.0 at position [0]."), ("n <= 3", "n = 4.")])
+def test_a_witness_does_not_repeat_the_claim(claim, seen):
+    graph = op.Graph()
+    graph.output("y", ops.relu(graph.input("x", "f32", ["n"], range=(0, 2))))
+    (refuted,) = (o for o in op.check(graph, require=[claim]).obligations if o.status == "refuted")
+    assert refuted.message.count("is required") == 1
+    assert refuted.message.endswith(seen)

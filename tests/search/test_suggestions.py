@@ -57,7 +57,7 @@ def test_indices_and_lengths():
             <float[5] t = {0,1,2,3,4}, float[3] p = {0,1,2}, int64[1] start = {0}> {
             n = Shape(ids)  first = Slice(p, start, n)  rows = Gather(t, ids)  y = Add(rows, first) }"""
     )
-    assert domain == {"dims": {"n": [1, 3]}, "ranges": {"ids": [-5, 4]}, "assume": []}
+    assert domain == {"dims": {"n": [1, 3]}, "ranges": {"ids": [0, 4]}, "assume": []}
 
 
 def test_a_mask_keeps_its_zeros():
@@ -67,7 +67,19 @@ def test_a_mask_keeps_its_zeros():
     for ranges in ({"h": (-9, 9), "mask": (0, 1)}, {}):
         domain = suggested(text, ranges=ranges)
         assert domain["assume"] == ["sum(mask, axis=1) >= 1"]
-        assert domain["ranges"]["mask"][0] == 0
+        assert domain["ranges"]["mask"] == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("body", "ends"),
+    [
+        ("m = Cast<to=1>(k)  off = Sub(one, m)  y = Mul(off, lowest)", [0, 1]),
+        ("small = Cast<to=3>(k)  y = Cast<to=1>(small)", [-128, 127]),
+    ],
+)
+def test_only_a_mask_is_cut_to_0_and_1(body, ends):
+    text = f"(int64[3] k) => (float[3] y) <float one = {{1}}, float lowest = {{-3.4e38}}> {{ {body} }}"
+    assert suggested(text)["ranges"]["k"] == ends
 
 
 def test_lengths_that_must_agree_are_tied():

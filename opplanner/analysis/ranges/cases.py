@@ -91,6 +91,10 @@ class Subdivision:
     def __init__(self, known: Knowledge) -> None:
         self.known, self._steps = known, _STEPS_PER_PROGRAM
 
+    @property
+    def spent(self) -> int:
+        return _STEPS_PER_PROGRAM - self._steps
+
     def run(self, place: Place, troubles: Troubles, given: Constraints) -> tuple[Value, set[Hashable]] | None:
         """A value for `place`, and the troubles that remain. None if all of them do."""
         if self._steps <= 0:
