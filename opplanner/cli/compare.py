@@ -40,10 +40,10 @@ def compare(
     with phases() as announce:
         from opplanner.search import compare as engine
 
-        announce("reading the graph")
+        announce("Reading the graph")
         graph = source.load()
         arrays = read_inputs(graph, inputs, input)
-        announce("running beside f64")
+        announce("Running beside f64")
         found = engine.compare(
             graph, arrays, tolerance=tolerance, onnx_file=source.graph if against else None
         )

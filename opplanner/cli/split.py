@@ -41,7 +41,7 @@ def run_split(
     if dim is None:
         raise Error("bad-usage", "--chunk and --scheduler go with --split.", "Add --split DIM.")
     folder = output.resolve().parent if output and (output.is_file() or not output.exists()) else None
-    with Store(folder) as store, progress_bar("running") as advance:
+    with Store(folder) as store, progress_bar("Running") as advance:
         split = Split(plan, dim, read_inputs(plan.graph, inputs, input, store), rows)
         if output is None:
             raise Error("bad-usage", "--split writes its results to a file.", "Add --output FILE.npz.")

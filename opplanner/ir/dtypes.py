@@ -96,6 +96,12 @@ class DType(StrEnum):
     def smallest_subnormal(self) -> float:
         return float(ml_dtypes.finfo(self.numpy).smallest_subnormal)
 
+    def check_scale(self, scale: Any, name: str) -> None:
+        most = self.highest if self is DType.I64 else 1
+        if not isinstance(scale, int) or not 1 <= scale <= most:
+            message = f"{name} is {self} and cannot have the scale {scale!r}."
+            raise Error("scale-mismatch", message, "Only i64 takes a scale: a whole number from 1.")
+
     def holds(self, other: DType) -> bool:
         """Whether every value of `other` is a value of this dtype."""
         if other.is_float and not self.is_float:

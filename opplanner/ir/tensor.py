@@ -51,6 +51,7 @@ class Tensor:
         return self._scale or 1
 
     def with_scale(self, scale: int) -> Tensor:
+        self.dtype.check_scale(scale, "The tensor")
         return replace(self, _scale=scale)
 
     def __bool__(self) -> bool:

@@ -83,7 +83,7 @@ class Expansion:
         self._require(node, typed.dtype, scope)
 
         with self.builder.folding(not _may_round_constants(node, provision, _tensors(inputs))):
-            results = _tensors(operator.invoke(operator.define, inputs, node.attributes))
+            results = operator.applied(inputs, node.attributes)
         if len(node.outputs) > len(results) and any(node.outputs[len(results) :]):
             message = f"{operator.name} gives {len(results)} results, not {len(node.outputs)}."
             raise Error("bad-inputs", message, "Name no more outputs than it gives.")

@@ -40,7 +40,7 @@ def lower(
     values |= {name: values[source] for name, source in graph.outputs.items() if source in values}
     scope = ChainMap[str, Any](values, dims)
     waiting = (graph.values | graph.outputs.keys()) - values.keys()
-    makers = {name: node.name for node in graph.nodes.values() for name in node.outputs}
+    makers = graph.makers()
     for role, expressions in ((Role.ASSUMPTION, assumptions), (Role.CLAIM, claims)):
         for expression in expressions:
             if not expression.names & waiting:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from opplanner.claims.file_errors import located
 from opplanner.claims.spec import Spec
 from opplanner.errors import Error
 from opplanner.ir import Builder, DType
@@ -52,12 +53,13 @@ class NodeGraph:
             self.nodes[part.name] = part
             self._typed = None
         elif isinstance(part, Input):
-            _check_scale(part.name, part.scale, part.dtype, place)
+            with located(place):
+                part.dtype.check_scale(part.scale, part.name)
             self.inputs[part.name] = part
             if self._typed:
                 self._typed.add_input(part)
         else:
-            _check_scale(part.name, part.scale, DType.of(part.array), place)
+            DType.of(part.array).check_scale(part.scale, part.name)
             self.constants[part.name] = part
             if self._typed:
                 self._typed.add_constant(part)
@@ -69,11 +71,18 @@ class NodeGraph:
         copy.outputs, copy.spec, copy.values = dict(self.outputs), self.spec, set(self.values)
         return copy
 
+    def makers(self) -> dict[str, str]:
+        """The node that gives each value."""
+        return {value: node.name for node in self.nodes.values() for value in node.outputs if value}
+
+    def needed_for(self, wanted: Iterable[str]) -> list[Node]:
+        return in_order(list(self.nodes.values()), {*self.inputs, *self.constants}, wanted)
+
     def expanded(
         self, builder: Builder, wanted: Iterable[str], sizes: Mapping[str, int] | None = None
     ) -> Expansion:
         """The nodes that the `wanted` values need, as primitives."""
-        nodes = in_order(list(self.nodes.values()), {*self.inputs, *self.constants}, wanted)
+        nodes = self.needed_for(wanted)
         expansion = Expansion(builder)
         for source in self.inputs.values():
             expansion.add_input(source, sizes)
@@ -91,8 +100,7 @@ class NodeGraph:
 
     def run_time_shape(self, value: str, deferred: Mapping[str, str]) -> Error:
         """For a `value` that has no type before a run. It names the first node that waits for one."""
-        before = in_order(list(self.nodes.values()), {*self.inputs, *self.constants}, [value])
-        node = next(node for node in before if node.name in deferred)
+        node = next(node for node in self.needed_for([value]) if node.name in deferred)
         message = f"The shape of {value} is needed, and only a run can tell {deferred[node.name]}."
         return Error(
             "run-time-shape", message, run_time_shape_fix(deferred[node.name]), node.name, node.place
@@ -113,13 +121,3 @@ class NodeGraph:
 
 def run_time_shape_fix(purpose: str) -> str:
     return f"Settle {purpose} before the run: use constants and shapes, not the values of an input."
-
-
-def _check_scale(name: str, scale: Any, dtype: DType, place: str | None) -> None:
-    if (
-        not isinstance(scale, int)
-        or not 1 <= scale <= DType.I64.highest
-        or (scale != 1 and dtype is not DType.I64)
-    ):
-        message = f"{name} is {dtype} and cannot have the scale {scale!r}."
-        raise Error("scale-mismatch", message, "Only i64 takes a scale: a whole number from 1.", place=place)

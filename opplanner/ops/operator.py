@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import os
+import traceback
 import typing
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -17,10 +18,11 @@ from opplanner.claims.contracts import Contract, contracts_in, shipped_contracts
 from opplanner.claims.documents import read_document
 from opplanner.claims.validation import Locate, Model
 from opplanner.errors import Error, did_you_mean
-from opplanner.ir import Array, DType, Tensor
+from opplanner.ir import Array, DType, NeedsValue, Tensor
 
 Definition: TypeAlias = Callable[..., Tensor | Sequence[Tensor]]
 ContractSource: TypeAlias = Mapping[str, Any] | os.PathLike[str]
+Floats: TypeAlias = Literal["widened", "mixed", "stored"]
 
 OPERATORS: dict[str, Operator] = {}
 FLOATS_ONLY = object()
@@ -47,7 +49,7 @@ class Operator:
     name: str
     source: ContractSource | None
     scaled: tuple[str, ...] | Literal["own"]
-    floats: Literal["widened", "mixed", "stored"]
+    floats: Floats
     results: Callable[[Mapping[str, Any]], int]
 
     @property
@@ -61,14 +63,19 @@ class Operator:
     @cached_property
     def contract(self) -> Contract:
         if isinstance(self.source, Mapping):
-            return Contract.parse(self.source, "bad-contract").assumed()
-        if self.source is None:
+            contracts = {self.name: Contract.parse(self.source, "bad-contract")}
+        elif self.source is None:
             contracts = shipped_contracts(self.family)
         else:
             contracts = contracts_in(read_document(self.source, "bad-contract"))
         if self.name not in contracts:
             raise Error("bad-contract", f"{self.name} has no contract.", did_you_mean(self.name, contracts))
-        return contracts[self.name] if self.is_shipped else contracts[self.name].assumed()
+        contract = contracts[self.name]
+        if self.is_shipped:
+            return contract
+        self._require_inputs([contract.typed_by] if contract.typed_by else [], "typed_by", "bad-contract")
+        self._require_inputs(() if self.scaled == "own" else self.scaled, "scaled", "bad-operator")
+        return contract.assumed()
 
     @cached_property
     def signature(self) -> inspect.Signature:
@@ -136,6 +143,23 @@ class Operator:
         bound.arguments.update(self.by_name(inputs), **attributes)
         return function(*bound.args, **bound.kwargs)
 
+    def applied(self, inputs: Sequence[Tensor | None], attributes: Mapping[str, Any]) -> list[Tensor]:
+        """What the definition gives. A user's own mistakes in it are errors like any other."""
+        try:
+            given = self.invoke(self.define, inputs, attributes)
+        except Exception as failure:
+            if self.is_shipped or isinstance(failure, Error | NeedsValue):
+                raise
+            frame = traceback.extract_tb(failure.__traceback__)[:3][-1]  # this method, invoke, the definition
+            message = f"The definition of {self.name} raised {type(failure).__name__}: {failure}."
+            fix = "Compute with the methods of Tensor and with opplanner.ops. NumPy takes no tensor."
+            raise Error("bad-operator", message, fix, place=f"{frame.filename}:{frame.lineno}") from failure
+        results = list(given) if isinstance(given, list | tuple) else [given]
+        if not all(isinstance(x, Tensor) for x in results):
+            message = f"The definition of {self.name} gives {repr(given)[:80]}."
+            raise Error("bad-operator", message, "Return a tensor, or several in a tuple.")
+        return results
+
     def __call__(self, *args: Any, name: str | None = None, **kwargs: Any) -> Any:
         if unknown := kwargs.keys() - self.signature.parameters.keys():
             word = min(unknown)
@@ -181,6 +205,13 @@ class Operator:
 
         return [converted(*role) for role in roles]
 
+    def _require_inputs(self, names: Iterable[str], key: str, code: str) -> None:
+        inputs = [parameter.name for parameter in self.inputs]
+        for name in names:
+            if name not in inputs:
+                message = f"{key} names {name!r}, which is no input of {self.name}."
+                raise Error(code, message, did_you_mean(name, inputs))
+
     def _misuse(self, problem: str) -> Error:
         return Error("bad-inputs", f"{self.name} {problem}.", f"Call it as {self._usage()}.")
 
@@ -196,7 +227,7 @@ def operator(
     contract: ContractSource | None = None,
     name: str | None = None,
     scaled: tuple[str, ...] | Literal["own"] = (),
-    floats: Literal["widened", "mixed", "stored"] = "widened",
+    floats: Floats = "widened",
     results: int | Callable[[Mapping[str, Any]], int] = 1,
 ) -> Callable[[Definition], Operator]:
     """Make an operator of a function whose `Tensor` parameters are inputs and whose others are attributes.
@@ -223,9 +254,14 @@ def operator(
             raise Error(
                 "bad-operator", f"{called} is the name of a shipped operator.", "Choose another name."
             )
+        if floats not in (modes := typing.get_args(Floats)):
+            raise Error("bad-operator", f"floats cannot be {floats!r}.", did_you_mean(str(floats), modes))
         count = results if callable(results) else lambda _: results
-        OPERATORS[called] = Operator(define, oracle, samples, called, contract, scaled, floats, count)
-        return OPERATORS[called]
+        declared = Operator(define, oracle, samples, called, contract, scaled, floats, count)
+        if not declared.is_shipped and not declared.inputs:
+            raise Error("bad-operator", f"{called} has no input.", "Annotate each input as opplanner.Tensor.")
+        OPERATORS[called] = declared
+        return declared
 
     return declare
 

@@ -20,27 +20,27 @@ def render(report: Report) -> str:
 def _blocks(digest: Digest) -> Iterator[str]:
     report, statuses = digest.report, digest.statuses
     precision = f" in {digest.precision}" if digest.precision else ""
-    yield f"## {report.verdict.capitalize()}: {_code(report.graph)}{precision}"
+    yield f"## {report.verdict.capitalize()}: {code(report.graph)}{precision}"
     yield f"{digest.headline.capitalize()}."
-    domain = capped(list(map(_code, digest.domain)), _SHOWN, " ")
+    domain = capped(list(map(code, digest.domain)), _SHOWN, " ")
     yield f"**Domain:** {domain or 'any finite input, of any size'}"
     if digest.claims:
-        yield f"**Claims:** {' '.join(map(_code, digest.claims))}"
+        yield f"**Claims:** {' '.join(map(code, digest.claims))}"
     if statuses:
         counts = ([_prose(row.kind), *row.cells(statuses), row.evidence] for row in digest.kinds)
-        yield _table(["kind", *statuses, "evidence"], counts, numeric=statuses)
+        yield table(["kind", *statuses, "evidence"], counts, numeric=statuses)
     yield from _section("Needs attention", [_finding(finding) for finding in digest.findings])
 
     outputs = digest.outputs
     rows = (
-        [_code(row.name), _code(row.type), row.range, _prose(row.error), _code(row.sources)]
+        [code(row.name), code(row.type), row.range, _prose(row.error), code(row.sources)]
         for row in outputs[:_SHOWN]
     )
     yield "### Outputs"
-    yield _table(["output", "type", "range", "error", "most of it from"], rows)
+    yield table(["output", "type", "range", "error", "most of it from"], rows)
     yield from _rest(outputs)
 
-    waived = [f"- {_code(o.id)}: {_prose(o.waiver or '')}" for o in digest.by_status["waived"]]
+    waived = [f"- {code(o.id)}: {_prose(o.waiver or '')}" for o in digest.by_status["waived"]]
     yield from _section("Waived", waived)
     yield from _section("Notes", [f"- Note: {_prose(note)}" for note in report.notes])
     if digest.suggested_flags:
@@ -55,12 +55,12 @@ def _blocks(digest: Digest) -> Iterator[str]:
 
 
 def _finding(finding: Obligation) -> str:
-    place = f" in {_code(finding.place)}" if finding.place else ""
-    lines = [f"- **{finding.status}** {_code(finding.id)}{place}: {_prose(finding.message)}"]
+    place = f" in {code(finding.place)}" if finding.place else ""
+    lines = [f"- **{finding.status}** {code(finding.id)}{place}: {_prose(finding.message)}"]
     if finding.fix:
         lines.append(f"  - Fix: {_prose(finding.fix)}")
     if finding.witness:
-        lines.append(f"  - Witness: {_code(finding.witness)}")
+        lines.append(f"  - Witness: {code(finding.witness)}")
     return "\n".join(lines)
 
 
@@ -76,7 +76,7 @@ def _rest(items: Sequence[object]) -> Iterator[str]:
         yield f"And {len(items) - _SHOWN:,} more: `--format json` lists all."
 
 
-def _table(titles: list[str], rows: Iterable[list[str]], numeric: Sequence[str] = ()) -> str:
+def table(titles: list[str], rows: Iterable[list[str]], numeric: Sequence[str] = ()) -> str:
     rule = ["--:" if title in numeric else "---" for title in titles]
     escaped = ((cell.replace("|", "\\|") for cell in row) for row in (titles, rule, *rows))
     return "\n".join(f"| {' | '.join(row)} |" for row in escaped)
@@ -85,10 +85,10 @@ def _table(titles: list[str], rows: Iterable[list[str]], numeric: Sequence[str] 
 def _prose(text: str) -> str:
     """Words that could be read as markup become code."""
     runs = groupby(visible(text).split(), lambda word: bool(_HARMLESS_WORD.fullmatch(word)))
-    return " ".join(" ".join(words) if harmless else _code(" ".join(words)) for harmless, words in runs)
+    return " ".join(" ".join(words) if harmless else code(" ".join(words)) for harmless, words in runs)
 
 
-def _code(text: str) -> str:
+def code(text: str) -> str:
     text = visible(text)
     ticks, pad = _more_backticks_than(text), " " if "`" in text else ""
     return f"{ticks}{pad}{text}{pad}{ticks}" if text else ""

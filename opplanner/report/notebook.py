@@ -1,7 +1,6 @@
 """Graphs and reports in a notebook: HTML without scripts, whose style reaches nothing around it."""
 
 from opplanner.ops.node_graph import NodeGraph
-from opplanner.ops.order import in_order
 from opplanner.planner.verdicts import Report
 from opplanner.report.drawing import Box, Diagram
 from opplanner.report.html import fill, report_context
@@ -13,15 +12,14 @@ def report_html(report: Report) -> str:
 
 
 def graph_html(graph: NodeGraph) -> str:
-    makers = {value: node.name for node in graph.nodes.values() for value in node.outputs if value}
-    nodes = in_order(list(graph.nodes.values()), {*graph.inputs, *graph.constants}, makers)
+    makers = graph.makers()
     inputs = [
         Box(name, tensor_type(x.dtype, x.shape, x.scale), "input", tip=interval(x.range) if x.range else "")
         for name, x in graph.inputs.items()
     ]
     boxes = [
         Box(node.name, node.operator.name, "plain", [makers.get(value, value) for value in node.inputs])
-        for node in nodes
+        for node in graph.needed_for(makers)
     ]
     outputs = {name: makers.get(value, value) for name, value in graph.outputs.items()}
     diagram = Diagram(inputs + boxes)

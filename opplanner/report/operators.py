@@ -1,12 +1,12 @@
 """What the contracts say, for the terminal and as the operator reference."""
 
 import inspect
-import re
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 
 from opplanner.claims.contracts import GlobalAxes, Provision, dtype_names
 from opplanner.ops.operator import Operator
+from opplanner.report.markdown import code, table
 from opplanner.report.terminal import Screen
 
 _REQUIRES = ("code", "requires")
@@ -17,8 +17,7 @@ _PREFACE = """\
 `opplanner ops --format markdown` writes this page from the contracts, and `opplanner ops NAME` shows one
 entry. [custom-operators.md](custom-operators.md) explains the terms. In Python each is `opplanner.ops.NAME`,
 and in a graph file it is `op: NAME`. Inputs come before the semicolon, and attributes after it.
-What is stated for f32 also serves f16 and bf16, which round the result once more.
-"""
+What is stated for f32 also serves f16 and bf16, which round the result once more."""
 
 
 def listing(operators: Iterable[Operator]) -> str:
@@ -43,29 +42,15 @@ def description(operator: Operator) -> str:
 
 def reference(operators: Iterable[Operator]) -> str:
     families = _families(operators)
-    lines = [_PREFACE, "| Family | Operators |", "|---|---|"]
+    index = ([family, ", ".join(f"[{x.name}](#{x.name})" for x in members)] for family, members in families)
+    blocks = [_PREFACE, table(["Family", "Operators"], index)]
     for family, members in families:
-        lines.append(f"| {family} | {', '.join(f'[{x.name}](#{x.name})' for x in members)} |")
-    for family, members in families:
-        lines += ["", f"## Family: {family}"]
+        blocks.append(f"## Family: {family}")
         for x in members:
-            lines += [
-                "",
-                f"### {x.name}",
-                "",
-                _code(_signature(x)),
-                "",
-                _code(x.contract.equation),
-                "",
-                _axes(x),
-            ]
+            blocks += [f"### {x.name}", _code(_signature(x)), _code(x.contract.equation), _axes(x)]
             for titles, rows in _tables(x):
-                lines += ["", f"| {' | '.join(map(str.capitalize, titles))} |", "|---" * len(titles) + "|"]
-                lines += [
-                    f"| {' | '.join(_code(cell).replace('|', chr(92) + '|') for cell in row)} |"
-                    for row in rows
-                ]
-    return "\n".join(lines)
+                blocks.append(table([*map(str.capitalize, titles)], ([*map(_code, row)] for row in rows)))
+    return "\n\n".join(blocks)
 
 
 def _families(operators: Iterable[Operator]) -> list[tuple[str, list[Operator]]]:
@@ -104,15 +89,16 @@ def _tables(operator: Operator) -> Iterator[tuple[tuple[str, ...], list[list[str
         limits = [dtype_names(r.dtypes) for r in contract.requires]
         pairs = zip(contract.requires, limits, strict=True)
         yield _REQUIRES, [[r.code, r.that if on == "any" else f"{r.that} (for {on})"] for r, on in pairs]
-    rows = [
-        ["" if place else dtype_names(provision.dtypes), evidence, claim]
-        for provision in contract.provides
-        for place, (claim, evidence) in enumerate(_claims(provision))
-    ]
+    rows = []
+    for provision in contract.provides:
+        claims = [*guarantees(provision), *((fact.that, fact.evidence) for fact in provision.facts)]
+        for place, (claim, evidence) in enumerate(claims):
+            rows.append(["" if place else dtype_names(provision.dtypes), evidence, claim])
     yield _PROVIDES, rows
 
 
-def _claims(provision: Provision) -> Iterator[tuple[str, str]]:
+def guarantees(provision: Provision) -> Iterator[tuple[str, str]]:
+    """What is said of the result's bits and accuracy, each with its evidence."""
     if provision.deterministic:
         yield "Deterministic", provision.deterministic
     if provision.exact:
@@ -121,8 +107,6 @@ def _claims(provision: Provision) -> Iterator[tuple[str, str]]:
         parts = [f"{terms.ulp:g} ULP"] * bool(terms.ulp) + [str(terms.absolute)] * bool(terms.absolute)
         bound = "no bound" if terms.absolute == "inf" else f"within {' + '.join(parts)}"
         yield f"Approximate: {bound}", terms.evidence
-    for fact in provision.facts:
-        yield fact.that, fact.evidence
 
 
 def _shortened(text: str) -> str:
@@ -130,6 +114,4 @@ def _shortened(text: str) -> str:
 
 
 def _code(text: str) -> str:
-    fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
-    pad = " " * (len(fence) > 1)
-    return text and f"{fence}{pad}{' '.join(text.split())}{pad}{fence}"
+    return code(" ".join(text.split()))

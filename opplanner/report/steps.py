@@ -10,6 +10,7 @@ from opplanner.ir import NodeTrace, Prim, Program, Var
 from opplanner.ir.hazards import faults_of, hazards_of
 from opplanner.ir.primitives import POINTWISE, REDUCTIONS
 from opplanner.planner.runner import Runner
+from opplanner.report.operators import guarantees
 from opplanner.report.terminal import Screen
 from opplanner.report.wording import capped, counted, tensor_type
 from opplanner.shapes import element_count, evaluate, symbols_of
@@ -33,7 +34,8 @@ def render(plan: Runner) -> str:
             capped([tensor_type(view.base.dtype, view.base.shape) for view in step.writes], 2) or "-",
             f"{count:,}",
             ", ".join(sorted({code for var in step.vars for code in guards[var]})) or "-",
-            capped(list(dict.fromkeys(var.node for var in step.vars if var.node not in sources)), 2) or "-",
+            capped(list(dict.fromkeys(var.node for var in step.vars if var.node not in sources)), 2)
+            or ("-" if step.writes else "(tests the inputs)"),
         ]
         for number, (step, count) in enumerate(zip(steps, flops, strict=True), 1)
     ]
@@ -103,16 +105,7 @@ def _contracts(program: Program) -> list[list[str]]:
 
 
 def _provides(node: NodeTrace) -> str:
-    provision = node.provision
-    if provision is None:
-        return "-"
-    parts = [f"deterministic ({provision.deterministic})"] if provision.deterministic else []
-    if bound := provision.approximate:
-        terms = [f"{bound.ulp:g} ULP" if bound.ulp else "", str(bound.absolute or "")]
-        parts.append(f"within {' + '.join(filter(None, terms))} ({bound.evidence})")
-    else:
-        parts.append(f"exact ({provision.exact})")
-    return ", ".join(parts)
+    return ", ".join(f"{claim} ({evidence})" for claim, evidence in guarantees(node.provision))
 
 
 def _entry_tests(plan: Runner) -> list[list[str]]:

@@ -1,8 +1,7 @@
 """Turns a graph into its backward graph."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from itertools import count
 
 from opplanner.claims.spec import Spec
 from opplanner.claims.syntax import quoted
@@ -10,6 +9,7 @@ from opplanner.errors import Error, did_you_mean
 from opplanner.ir import Var
 from opplanner.ops.differentiation import gradient, variable
 from opplanner.ops.lowering import lower, size_names
+from opplanner.ops.names import Names
 from opplanner.ops.node_graph import NodeGraph
 from opplanner.ops.nodes import Input, Node
 from opplanner.shapes import Size, symbol
@@ -23,12 +23,7 @@ def grad(graph: NodeGraph, of: str, wrt: Sequence[str] | str) -> NodeGraph:
         raise Error("bad-usage", "wrt names nothing.", "Name at least one float input or constant.")
     result = _floats(graph, [of, *wrt])[of]
     backward = graph.copy()
-    taken = {*graph.values, *graph.nodes, *graph.outputs, *size_names(graph)}
-
-    def fresh(stem: str) -> str:
-        taken.add(name := _free(stem, taken))
-        return name
-
+    fresh = Names([*graph.values, *graph.nodes, *graph.outputs, *size_names(graph)]).fresh
     cotangent = fresh(f"grad_{of}")
     names = {symbol(name): name for name in size_names(graph)}
     shape: list[int | str] = []
@@ -73,10 +68,6 @@ def _floats(graph: NodeGraph, names: Sequence[str]) -> dict[str, Var]:
             message = f"{name} is {values[name].dtype}, and only floats have gradients."
             raise Error("type-mismatch", message, "Name a float value.")
     return {name: values[name] for name in names}
-
-
-def _free(stem: str, taken: Container[str]) -> str:
-    return next(name for n in count(1) if (name := stem if n == 1 else f"{stem}_{n}") not in taken)
 
 
 def _written(size: Size) -> str:

@@ -167,6 +167,40 @@ def test_a_contract_file_gives_its_line(tmp_path):
         _ = operator.contract
 
 
+def squared(x: Tensor) -> Tensor:
+    return np.square(x)
+
+
+def number(x: Tensor) -> Tensor:
+    return 3.0
+
+
+def scaled_float(x: Tensor) -> Tensor:
+    return x.with_scale(10)
+
+
+@pytest.mark.parametrize(
+    ("define", "keys", "clue"),
+    [
+        (
+            squared,
+            {},
+            rf"bad-operator at it in .*conform.py:{squared.__code__.co_firstlineno + 1}: .*TypeError",
+        ),
+        (number, {}, "gives 3.0"),
+        (scaled_float, {}, "f32 and cannot have the scale 10"),
+        (lambda x: x, {}, "has no input"),
+        (third, {"scaled": ("xx",)}, "Did you mean 'x'"),
+        (third, {"floats": "wide"}, "Did you mean 'widened'"),
+    ],
+)
+def test_mistakes_in_a_declaration_are_named(define, keys, clue):
+    graph, contract = op.Graph(), declared().source
+    declare = op.operator(oracle=None, samples=None, contract=contract, name="mistaken", **keys)
+    with pytest.raises(op.Error, match=clue):
+        declare(define)(graph.input("x", "f32", [2]), name="it")
+
+
 def test_command_line(tmp_path):
     source = (EXAMPLES / "custom_operator.py").read_text()
     (tmp_path / "tight.py").write_text(source.replace('"ulp": 2', '"ulp": 0.1'))

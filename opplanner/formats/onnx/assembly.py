@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from opplanner.formats.onnx.calls import Call, Names
+from opplanner.formats.onnx.calls import Call
 from opplanner.formats.onnx.storage import Tensors
 from opplanner.formats.snapshot import frozen
 from opplanner.ir import Array, Builder, Tensor
 from opplanner.ops.expansion import Expansion
+from opplanner.ops.names import Names
 from opplanner.ops.node_graph import NodeGraph
 from opplanner.ops.nodes import Constant, Input, Node
 from opplanner.ops.operator import find_operator

@@ -1,6 +1,5 @@
 """ONNX nodes with their names settled, and the order in which to take them."""
 
-from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -46,30 +45,6 @@ class Call:
                 for node in attribute.g.node:
                     pending += node.attribute
                     yield node
-
-
-class Names:
-    """Hands out names that differ from each other and from the `reserved` ones."""
-
-    def __init__(self, reserved: Iterable[str]) -> None:
-        self._reserved = set(reserved)
-        self._unclaimed = set(self._reserved)
-        self._tries = Counter[str]()
-
-    def claim(self, name: str) -> str:
-        """A reserved name itself, for the first who asks."""
-        if name not in self._unclaimed:
-            return self.fresh(name)
-        self._unclaimed.remove(name)
-        return name
-
-    def fresh(self, stem: str) -> str:
-        name = stem
-        while name in self._reserved:
-            self._tries[stem] += 1
-            name = f"{stem}_{self._tries[stem] + 1}"
-        self._reserved.add(name)
-        return name
 
 
 def require_text(names: Iterable[object]) -> None:

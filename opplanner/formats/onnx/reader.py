@@ -14,18 +14,10 @@ from opplanner.errors import Error
 from opplanner.formats.loading import check_node_count
 from opplanner.formats.onnx import functions
 from opplanner.formats.onnx.assembly import Assembly
-from opplanner.formats.onnx.calls import (
-    Call,
-    FunctionKey,
-    Names,
-    call_of,
-    live,
-    name_of,
-    opsets_of,
-    require_text,
-)
+from opplanner.formats.onnx.calls import Call, FunctionKey, call_of, live, name_of, opsets_of, require_text
 from opplanner.formats.onnx.storage import Tensors, dtype_of
 from opplanner.formats.onnx.table import NEWEST_OPSET, OLDEST_OPSET, rule_for
+from opplanner.ops.names import Names
 from opplanner.ops.node_graph import NodeGraph
 from opplanner.ops.nodes import Constant, Input
 
