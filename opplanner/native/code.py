@@ -7,7 +7,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from opplanner.native.column_kernel import column_launch
+from opplanner.native.column_kernel import column_launches
 from opplanner.native.function import Function
 from opplanner.native.launch import Kernel, Launch, Machine
 from opplanner.native.merge_kernel import merge_launches
@@ -24,9 +24,9 @@ KERNEL_NAME = "kernel"
 def launches_of(step: Step, machine: Machine) -> list[Launch]:
     if not isinstance(step, Loop):
         return matmul.launches(step, machine)
-    is_across = step.kind in (Kind.COLUMNS, Kind.SCAN)
-    first = [column_launch(step, machine)] if is_across else row_launches(step, machine)
-    return [*first, *merge_launches(step, machine)]
+    if step.kind in (Kind.COLUMNS, Kind.SCAN):
+        return column_launches(step, machine)
+    return [*row_launches(step, machine), *merge_launches(step, machine)]
 
 
 def kernels_of(launches: Iterable[Launch]) -> list[Kernel]:

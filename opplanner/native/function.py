@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
 
 from llvmlite import ir
 
@@ -85,6 +85,17 @@ class Pointer:
 
     def to(self, dtype: DType) -> Pointer:
         return Pointer(self.builder, self.value, dtype)
+
+
+Chosen = TypeVar("Chosen", Index, Pointer)
+
+
+def equal(index: Index, other: Index | int) -> Any:
+    return index.builder.icmp_signed("==", index.value, word(other))
+
+
+def choose(condition: Any, a: Chosen, b: Chosen) -> Chosen:
+    return replace(a, value=a.builder.select(condition, a.value, b.value))
 
 
 class Cell:
@@ -200,12 +211,20 @@ class Function:
         """Raise the flag on NaN. Each lane holds, as an integer, the bits of a zero or of a NaN."""
         self._accumulate(self._float_alarms, bits)
 
+    def drop_flags(self) -> None:
+        """Those of the code that has been written so far. Faults cannot be dropped."""
+        for cell in (*self._alarms.values(), *self._float_alarms.values()):
+            cell.set(ir.Constant(cell.get().type, None))
+
     def _accumulate(self, alarms: dict[str, Cell], bits: Any) -> None:
         if (key := str(bits.type)) not in alarms:
             alarms[key] = Cell(self, ir.Constant(bits.type, None), on_entry=True)
         alarms[key].set(self.builder.or_(alarms[key].get(), bits))
 
     def finish(self) -> None:
+        widths = {f'"{limit}-vector-width"="{self.target.vector_bits}"' for limit in ("min-legal", "prefer")}
+        # llvmlite's own `add` knows no quoted attributes.
+        set.update(self.function.attributes, {"nounwind", '"no-builtins"', *widths})
         builder, raised = self.builder, ir.Constant(I1, 0)
         seen = [cell.get() for cell in self._alarms.values()]
         # Doubling drops the sign, and brings up the top bit of the exponent.

@@ -24,7 +24,6 @@ _CACHE_LIMIT = 256 << 20
 _DIGEST_BYTES = 32
 # LLVM may call these to move bytes. Any other outside symbol could compute, and so change a bit.
 _BYTE_MOVERS = {"memcpy", "memmove", "memset", "bzero"}
-_ATTRIBUTES = {"nounwind", '"no-builtins"', '"min-legal-vector-width"="512"', '"prefer-vector-width"="512"'}
 
 _lock = threading.RLock()
 os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
@@ -46,7 +45,7 @@ _loaded: weakref.WeakValueDictionary[str, Library] = weakref.WeakValueDictionary
 
 def load(module: ir.Module | str, functions: Iterable[str], target: Target) -> Library:
     """Compile `module`, unless this process or the disk has it already, and look up `functions`."""
-    text, names = source(module), sorted(functions)
+    text, names = str(module), sorted(functions)
     identity = (_RECIPE, llvm.llvm_version_info, target, names, text)
     key = hashlib.sha256(repr(identity).encode()).hexdigest()
     with _lock:
@@ -57,15 +56,6 @@ def load(module: ir.Module | str, functions: Iterable[str], target: Target) -> L
                 _write(path, code)
             library = _loaded[key] = _link(code, names)
         return library
-
-
-def source(module: ir.Module | str) -> str:
-    """The module's text, with the attributes that every kernel needs."""
-    if not isinstance(module, str):
-        for function in module.functions:
-            if function.blocks:
-                set.update(function.attributes, _ATTRIBUTES)  # llvmlite's own `add` knows no quoted ones
-    return str(module)
 
 
 def object_code(text: str, target: Target) -> bytes:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from opplanner.arithmetic.order import LANES
@@ -18,6 +18,9 @@ from opplanner.schedule.spaces import Kind
 from opplanner.schedule.terms import Op, Term
 from opplanner.schedule.views import count_of
 from opplanner.shapes import evaluate
+
+States = Callable[[Mapping[str, int]], int]
+"""How many states there are for each result, at these sizes."""
 
 
 @dataclass(frozen=True)
@@ -42,12 +45,13 @@ class MergeKernel:
         sweep(function, (results - first).minimum(per_task), Widths(lanes, lanes), body)
 
 
-def merge_launches(step: Loop, machine: Machine) -> list[Launch]:
+def merge_launches(step: Loop, machine: Machine, states: States | None = None) -> list[Launch]:
+    """By default each tile has left one state."""
     places = [place for place, term in enumerate(step.terms) if term.op in REDUCTIONS and term.slot >= 0]
-    return [_merge_launch(step, place, machine) for place in places]
+    return [_merge_launch(step, place, machine, states) for place in places]
 
 
-def _merge_launch(step: Loop, place: int, machine: Machine) -> Launch:
+def _merge_launch(step: Loop, place: int, machine: Machine, states: States | None) -> Launch:
     term, results = step.terms[place], count_of(step.outer + step.inner)
     must_be_finite = Term(Op.TEST_FINITE, term.dtype, (place,)) in step.terms
     kernel = MergeKernel(
@@ -56,7 +60,8 @@ def _merge_launch(step: Loop, place: int, machine: Machine) -> Launch:
 
     def work(sizes: Mapping[str, int]) -> Work:
         count = evaluate(results, sizes)
-        tiles = max(divide_up(evaluate(count_of(step.along), sizes), kernel.reducer.tile), 1)
+        length = evaluate(count_of(step.along), sizes)
+        tiles = states(sizes) if states else max(divide_up(length, kernel.reducer.tile), 1)
         if not count or (tiles == 1 and not must_be_finite):
             return Work((), 0)
         per_task = divide_up(divide_up(count, task_count(count * tiles, machine.threads)), LANES) * LANES

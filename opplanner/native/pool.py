@@ -23,6 +23,7 @@ from opplanner.native.target import Target, host_target
 
 MAX_THREADS = 256
 _ALIGNMENT = 128  # a cache line on Apple's CPUs, and the pair that x86 fetches together
+_PAGE = 4096
 
 _X86_SUPPORT = """
 define i64 @enter_float_mode() {
@@ -148,9 +149,13 @@ def runtime_source(target: Target) -> str:
 
 
 def aligned_bytes(count: int) -> Array:
-    """Fresh zero bytes that start on a cache line."""
-    block = np.zeros(count + _ALIGNMENT, np.uint8)
-    return block[-block.ctypes.data % _ALIGNMENT :][:count]
+    """Fresh zero bytes that start a page.
+
+    NumPy's large arrays start 16 bytes into one. A store that runs just ahead of a load within its page is
+    taken for the same address, which can halve a kernel's speed.
+    """
+    block = np.zeros(count + _PAGE, np.uint8)
+    return block[-block.ctypes.data % _PAGE :][:count]
 
 
 def _aligned(count: int) -> int:

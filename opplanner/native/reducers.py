@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 
+from opplanner.arithmetic.order import LANES
 from opplanner.ir import DType, Prim
 from opplanner.native import guards
 from opplanner.native.function import Cell, Function, Index, Pointer
@@ -109,6 +110,7 @@ class Accumulator:
     """The lanes of one reduction along a row. It takes vectors of its own width, or a multiple of it."""
 
     def __init__(self, e: VectorEmitter, reducer: Reducer, by_fma: bool = False) -> None:
+        e = VectorEmitter(e.function, min(e.lanes, LANES)) if reducer.is_ordered else e
         self._emitter, self._reducer, self._by_fma = e, reducer, by_fma
         self._lanes = Cell(e.function, reducer.identity(e).value)
 

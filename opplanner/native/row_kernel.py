@@ -7,14 +7,15 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from opplanner.arithmetic.order import TILE
+from opplanner.ir import DType
 from opplanner.ir.primitives import REDUCTIONS
 from opplanner.native.addressing import Slot, Views, fixed, slots_of, view_arguments
 from opplanner.native.evaluation import Cursor
 from opplanner.native.function import Function, Pointer
-from opplanner.native.launch import Launch, Machine, Work, divide_up, task_count
+from opplanner.native.launch import Launch, Machine, Work, task_count
 from opplanner.native.row_plan import RowPlan
 from opplanner.native.rows import Row, RowCode
-from opplanner.native.sweeps import lanes_for
+from opplanner.native.sweeps import LIGHT, lanes_for
 from opplanner.native.target import Target
 from opplanner.schedule.loops import Loop, fields_of, tile_of
 from opplanner.schedule.spaces import Kind
@@ -23,6 +24,8 @@ from opplanner.schedule.views import View, count_of
 from opplanner.shapes import MAX_ELEMENTS, Shape, Size, evaluate
 
 _TRANSPOSED_PIECE = 32
+_FEWEST_ROWS_A_PASS, _ROWS_A_PASS = 4, 32  # in a task whose passes overlap, at a cost of one more row each
+_LONGEST_OVERLAPPING = 1 << 15  # the rows in hand stay in the second-level cache
 
 
 @dataclass(frozen=True)
@@ -34,19 +37,32 @@ class RowKernel:
     axes: int  # before the last
     length: int | None
     longest: int
+    overlaps: bool = False  # the passes of neighbouring rows
 
     @cached_property
     def plan(self) -> RowPlan:
         return RowPlan(self.terms, [slot.step for slot in self.slots], self.longest)
 
+    def suited(self, target: Target) -> Target:
+        """Where a kernel does little but widen for its sums, it uses the vectors that widen quickest."""
+        plan = self.plan
+        sums = any(term.op in REDUCTIONS and term.dtype is DType.F64 for term in self.terms)
+        return (
+            target.for_widening() if sums and len(plan.passes) == 1 and plan.weights[0] <= LIGHT else target
+        )
+
     def streams(self, target: Target) -> int:
+        """How many rows it has in hand."""
+        if self.overlaps:
+            return len(self.plan.passes)
         is_end_of_row = self.length is None and any(
             term.op in REDUCTIONS and term.slot >= 0 for term in self.terms
         )
-        return self.plan.streams(target) if self.axes and not is_end_of_row else 1
+        return self.plan.streams(self.suited(target)) if self.axes and not is_end_of_row else 1
 
     def emit(self, function: Function) -> None:
-        rows, rows_per_task, length, pitch = (function.next_index() for _ in range(4))
+        streams, function.target = self.streams(function.target), self.suited(function.target)
+        rows, tasks, length, pitch = (function.next_index() for _ in range(4))
         sizes = [function.next_index() for _ in range(self.axes)]
         views = Views(function, self.slots, self.axes)
         code = RowCode(function, self.plan, self.length or length, function.scratch, pitch)
@@ -55,18 +71,19 @@ class RowKernel:
             """In a single pass memory is read steadily, and the CPU sees what comes next by itself."""
             return views.next_row(cursors, self.axes - 1) if self.axes and len(self.plan.passes) > 1 else {}
 
-        first = function.task * rows_per_task
-        stop = (first + rows_per_task).minimum(rows)
-        if (streams := self.streams(function.target)) > 1:
+        first, stop = function.task * rows // tasks, (function.task + 1) * rows // tasks
+        if self.overlaps:
+            code.run_overlapping(stop - first, lambda row: views.moved(views.cursors, first + row, sizes))
+        elif streams > 1:
             # Streams far apart each get the CPU's own prefetching. The last row may be done twice.
             apart = (stop - first + (streams - 1)) // streams
             with function.loop(first, first + apart) as row:
                 numbers = [(row + apart * stream).minimum(stop - 1) for stream in range(streams)]
                 starts = [views.moved(views.cursors, number, sizes) for number in numbers]
                 code.run_together([Row(cursors, next_row(cursors)) for cursors in starts])
-            return
-        with views.each_row(first, stop, sizes) as cursors:
-            code.run_together([Row(cursors, next_row(cursors))])
+        else:
+            with views.each_row(first, stop, sizes) as cursors:
+                code.run_together([Row(cursors, next_row(cursors))])
 
 
 def row_launches(step: Loop, machine: Machine) -> list[Launch]:
@@ -82,7 +99,10 @@ def row_launches(step: Loop, machine: Machine) -> list[Launch]:
         # Lengths that make the same code should make equal kernels.
         longest = MAX_ELEMENTS if longest > TILE else lanes_for(longest)
         kernel = RowKernel(step.terms, slots, len(leading), fixed(length), longest)
-        return [_launch(step, kernel, views, shape, machine)]
+        plain = _launch(step, kernel, views, shape, machine)
+        if step.kind == Kind.ROWS and kernel.plan.can_overlap(machine.target):
+            return _overlapping(plain, replace(kernel, overlaps=True), shape, machine)
+        return [plain]
 
     # Each whole piece becomes a row of its own, and a second launch takes what is left.
     kernel = RowKernel(step.terms, slots, len(leading) + 1, None, piece)
@@ -133,10 +153,33 @@ def _launch(
         # A reduction of nothing still has a result, but the empty end of a row needs no work.
         if not rows or (not count and (step.kind == Kind.POINTWISE or evaluate(uncut, sizes))):
             return Work((), 0)
-        tasks = task_count(rows * count * weight, machine.threads)
-        per_task = divide_up(rows, tasks)
-        per_task = divide_up(per_task, streams) * streams if per_task > streams else per_task
-        scratch = kernel.plan.scratch_bytes(count) * streams
-        return Work([rows, per_task, *arguments], divide_up(rows, per_task), scratch)
+        tasks = min(
+            task_count(rows * count * weight, machine.threads), max(rows // streams, machine.threads), rows
+        )
+        return Work([rows, tasks, *arguments], tasks, kernel.plan.scratch_bytes(count) * streams)
 
     return Launch(kernel, work, step.reads)
+
+
+def _overlapping(plain: Launch, kernel: RowKernel, shape: Shape, machine: Machine) -> list[Launch]:
+    """Two launches, of which one has work: overlap pays only in a task of many rows."""
+    depth, threads = len(kernel.plan.passes), machine.threads
+
+    def overlapping(sizes: Mapping[str, int]) -> Work:
+        work, rows, length = (
+            plain.work(sizes),
+            evaluate(count_of(shape[:-1]), sizes),
+            evaluate(shape[-1], sizes),
+        )
+        fewest = min(work.tasks, threads)
+        if not rows or rows < fewest * depth * _FEWEST_ROWS_A_PASS or length > _LONGEST_OVERLAPPING:
+            return Work((), 0)
+        tasks = max(min(work.tasks, rows // (depth * _ROWS_A_PASS) // threads * threads), fewest)
+        return Work([rows, tasks, *work.arguments[2:]], tasks, kernel.plan.scratch_bytes(length) * depth)
+
+    launches = [
+        replace(plain, kernel=kernel, work=overlapping),
+        replace(plain, work=lambda sizes: Work((), 0) if overlapping(sizes).tasks else plain.work(sizes)),
+    ]
+    is_fixed = None not in map(fixed, shape)
+    return [launch for launch in launches if not is_fixed or launch.work({}).tasks]

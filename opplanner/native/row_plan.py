@@ -20,8 +20,8 @@ from opplanner.schedule.terms import Op, Term, before_widening, weight_of
 Length = TypeVar("Length", int, Index)
 
 _MOST_STREAMS = 3
-_PAIRED_LENGTH = 1024  # two such rows, and what is kept of them, fit the first-level cache
-_PAIRED_WEIGHT = 64  # beyond it the wait between passes does not show, and the code would double
+_PAIRED_LENGTH = 512  # two such rows, the next two and their results fit the first-level cache
+_HEAVY_ROW = 64  # beyond it the wait between passes does not show, and the code would double
 _WORTH_KEEPING = 4  # instructions: a value that takes fewer is computed again in a later pass
 _SLACK = 64  # elements after each row in scratch, so that no access there needs a mask
 
@@ -42,6 +42,11 @@ class RowPlan:
     def __init__(self, terms: Sequence[Term], steps: Sequence[int | None], longest: int) -> None:
         self.terms, self.longest = terms, longest
         self.varying = varying_terms(terms, steps, along_rows=True)
+        self.after_reductions: set[int] = set()  # those, and the scalars that are made of them
+        for place, term in enumerate(terms):
+            is_after = term.op in REDUCTIONS or not self.after_reductions.isdisjoint(term.operands)
+            if is_after and place not in self.varying:
+                self.after_reductions.add(place)
         self.passes: list[Pass] = []
         self.last_effects = [place for place in effects_of(terms) if place not in self.varying]
         self.finite_extremes: set[int] = set()  # reductions that test their operand
@@ -65,16 +70,22 @@ class RowPlan:
             return (length // _SLACK + 2) * (_SLACK * term.dtype.bits // 8)
         return (length // (8 * tile_of(term.op)) + 1) * (64 * fields_of(term.op))
 
-    def scratch_bytes(self, length: int) -> int:
+    def scratch_bytes(self, length: Length) -> Length:
         """For one row of this length."""
-        return sum(self.bytes_of(place, length) for place in self.in_scratch)
+        return sum((self.bytes_of(place, length) for place in self.in_scratch), length * 0)
+
+    def can_overlap(self, target: Target) -> bool:
+        """Whether one loop can hold all the passes. A moment needs two loops, and a fault ends the kernel."""
+        if len(self.passes) < 2 or any(term.op in (Prim.REDUCE_M2, Op.POSITION) for term in self.terms):
+            return False
+        return sum(self.weights) <= _HEAVY_ROW and (target.registers > 16 or max(self.weights) <= LIGHT)
 
     def streams(self, target: Target) -> int:
         """How many rows to take at a time. One row alone waits for its own additions, and for memory."""
         if self.longest < 2 * _SLACK or not any(step.reductions for step in self.passes):
             return 1
         if len(self.passes) > 1:
-            return 2 if self.longest <= _PAIRED_LENGTH and sum(self.weights) <= _PAIRED_WEIGHT else 1
+            return 2 if self.longest <= _PAIRED_LENGTH and sum(self.weights) <= _HEAVY_ROW else 1
         return 1 if self.stored_slots else self.side_by_side(0, target)
 
     def side_by_side(self, number: int, target: Target) -> int:

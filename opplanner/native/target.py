@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import llvmlite.binding as llvm
@@ -46,6 +46,10 @@ class Target:
     @property
     def is_x86(self) -> bool:
         return self.triple.startswith("x86_64")
+
+    def for_widening(self) -> Target:
+        """Zen 4 makes f64 of f32 twice as fast in 256-bit halves as in whole registers."""
+        return replace(self, vector_bits=min(self.vector_bits, 256)) if self.cpu == "znver4" else self
 
 
 @cache

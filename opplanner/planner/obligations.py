@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import filterfalse
 
 from opplanner.analysis.findings import Finding
 from opplanner.analysis.ranges import Ranges, analyze
@@ -85,7 +86,8 @@ class Assessment:
             if isinstance(check.condition, Var) and (check.role is Role.ASSUMPTION or check in subjects)
         )
         hazards = frozenset(var for var in subjects if isinstance(var, Var) and hazards_of(var))
-        return Guards(hazards, tuple(checks), self.program.ranges)
+        never_nan = frozenset(filterfalse(self.ranges.may_be_nan, self.program.outputs.values()))
+        return Guards(hazards, tuple(checks), self.program.ranges, never_nan)
 
     def unguardable(self) -> list[Obligation]:
         """Required claims that are not proved, and that no guard can test."""

@@ -54,6 +54,7 @@ class Flow:
         self.tests: dict[Var, list[Test]] = {}
         self.outputs: list[Var] = []  # whose memory each output is
         self.published: set[Var] = set()
+        self.canonical: set[Var] = set()  # the published vars that may hold a NaN
         self.input_tests: list[Var] = []  # copies that are not in `vars`, to be done where the input is read
         self.destinations: dict[Var, View] = {}  # of the parts of a CONCAT
         self.indexed_axes: dict[Var, list[tuple[Size, Size]]] = {}  # of a GATHER: size and stride
@@ -79,6 +80,8 @@ class Flow:
                 self._test(var, tests[var])
             for place in places.get(var, ()):
                 self.outputs[place] = self._publish(var)
+                if var.dtype.is_float and var not in guards.never_nan:
+                    self.canonical.add(self.outputs[place])
 
     def view(self, var: Var) -> View:
         return self._views[var]

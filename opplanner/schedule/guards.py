@@ -16,3 +16,4 @@ class Guards:
     hazards: frozenset[Var] = frozenset()  # whose `hazards_of` are not proved harmless
     checks: tuple[Check, ...] = ()  # each with a bool tensor as its condition
     ranges: Mapping[str, Range] = field(default_factory=dict)  # of the inputs to test, used or not
+    never_nan: frozenset[Var] = frozenset()  # outputs that hold no NaN unless the flag is raised

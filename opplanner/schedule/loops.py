@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
-from opplanner.arithmetic.order import MOMENT_TILE, TILE
+from opplanner.arithmetic.order import LANES, MOMENT_TILE, TILE
 from opplanner.ir import DType, Prim, Var
 from opplanner.ir.primitives import REDUCTIONS
 from opplanner.schedule.flow import COUNTING
@@ -15,6 +15,9 @@ from opplanner.schedule.step import Step
 from opplanner.schedule.terms import Op, Term, TermWriter
 from opplanner.schedule.views import View, count_of
 from opplanner.shapes import Shape, Size
+
+SHARED_HEIGHT = 512
+"""Columns at least this tall have room for a state for each lane, so that threads can share a tile."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,6 +104,8 @@ def loop_of(grouping: Grouping, group: Group, stored: Collection[Var]) -> Loop:
                 Term(var.prim, var.dtype, (operand(flow.reads(var)[0], var),), slot)
             )
             states = (space.along // tile_of(var.prim) + 1) * fields_of(var.prim)
+            if space.kind is Kind.COLUMNS and var.prim is not Prim.REDUCE_M2:
+                states *= 1 + (LANES - 1) * flow.bounds.minimum(space.along // SHARED_HEIGHT, 1)
             writes.append(View(var, (states * count_of(var.shape),), (1,)))
         else:
             writer.compute(var, [operand(view, var) for view in flow.reads(var)])

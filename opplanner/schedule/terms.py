@@ -145,7 +145,7 @@ class TermWriter:
 
     def stored_form(self, var: Var, destination: Var) -> int:
         place = self.places[var]
-        if not var.dtype.is_float or destination not in self.flow.published:
+        if destination not in self.flow.canonical:
             return place
         if Term(Op.TEST_FINITE, var.dtype, (place,)) in self.terms:
             return place  # a NaN raises the flag, and then the outputs are not used

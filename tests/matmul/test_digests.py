@@ -129,7 +129,7 @@ class Emulated:
 
     def load(self, module, functions, target):
         name = f"kernel{len(self.kernels)}"
-        text = jit.source(module).replace(f'@"{KERNEL_NAME}"', f"@{name}")
+        text = str(module).replace(f'@"{KERNEL_NAME}"', f"@{name}")
         (self.folder / f"{name}.o").write_bytes(jit.object_code(text, target))
         self.kernels.append(name)
         return {KERNEL_NAME: self._FIRST_KERNEL + len(self.kernels) - 1}

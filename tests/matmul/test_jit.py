@@ -89,7 +89,7 @@ def test_code_that_needs_libm_is_refused(machine):
 @pytest.mark.parametrize("machine", OTHER_MACHINES, ids=lambda machine: machine.cpu)
 def test_the_pool_and_the_tiles_compile_for_other_machines(machine, capfd):
     modules = [pool.runtime_source(machine), *(module_of(kernel, machine) for kernel in helpers(DType.F32))]
-    assert all(jit.object_code(jit.source(module), machine) for module in modules)
+    assert all(jit.object_code(str(module), machine) for module in modules)
     assert capfd.readouterr() == ("", "")
 
 

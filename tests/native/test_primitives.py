@@ -81,5 +81,5 @@ def test_code_for_other_cpus_calls_no_library(triple, cpu):
     program = sketch.program(*results)
     guards = Guards(frozenset(program.vars))
     for kernel in compile_program(program, guards).libraries:
-        code = jit.object_code(jit.source(module_of(kernel, target)), target)  # refuses outside symbols
+        code = jit.object_code(str(module_of(kernel, target)), target)  # refuses outside symbols
         assert code.startswith(b"\x7fELF")

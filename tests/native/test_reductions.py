@@ -113,3 +113,26 @@ def test_pooling_windows():
     want = np.lib.stride_tricks.sliding_window_view(x, (3, 3), (1, 2))[:, ::2, ::2]
     np.testing.assert_array_equal(highest, want.max((3, 4), keepdims=True))
     np.testing.assert_array_equal(total, want.sum((3, 4), keepdims=True))
+
+
+@pytest.mark.parametrize("dtype", ["bool", "i8", "bf16"])
+def test_a_narrow_source_does_not_add_lanes(dtype):
+    sketch = Sketch()
+    x = sketch.input(dtype, [7, 999]).cast(DType.F64)
+    program = sketch.program(x.sum(1) if dtype == "bf16" else reduce_along(Prim.REDUCE_M2, x, 1))
+    values = scattered((7, 999))
+    arrays = [(values if dtype == "bf16" else values > 0).astype(DType(dtype).numpy)]
+    for target in targets():
+        assert_same_bits(compiled(program, Guards(), target).bind({})(arrays)[0], expected(program, arrays))
+
+
+@pytest.mark.parametrize("threads", [2, 3, 20])
+@pytest.mark.parametrize("ordered", [True, False])
+def test_threads_share_a_tile_of_columns(ordered, threads):
+    sketch = Sketch()
+    x = sketch.input("f64", ["n", 201])
+    program = sketch.program(x.min(0), *[x.sum(0)] * ordered)
+    executable = compiled(program, Guards(), targets()[0], threads)
+    for length in (47, 48, 49, 511, 512, 1001, 4096 + 3, 3 * 4096):
+        arrays = [scattered((length, 201))]
+        assert_same_bits(executable.bind({"n": length})(arrays)[0], expected(program, arrays, {"n": length}))

@@ -1,12 +1,7 @@
 """Calls from one kernel to another, which is compiled once for all its callers."""
 
-from dataclasses import replace
-from typing import Any, TypeVar
-
 from opplanner.ir import DType
 from opplanner.native.function import I64, POINTER, Function, Index, Pointer, word
-
-Chosen = TypeVar("Chosen", Index, Pointer)
 
 
 class Helper:
@@ -34,11 +29,3 @@ def read(words: Pointer) -> Index:
 
 def write(words: Pointer, value: Index | int) -> None:
     words.builder.store(word(value), words.value)
-
-
-def equal(index: Index, other: Index | int) -> Any:
-    return index.builder.icmp_signed("==", index.value, word(other))
-
-
-def choose(condition: Any, a: Chosen, b: Chosen) -> Chosen:
-    return replace(a, value=a.builder.select(condition, a.value, b.value))

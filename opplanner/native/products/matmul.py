@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 
 from opplanner.ir import Array, DType, Prim
 from opplanner.ir.mapped import release_pages
-from opplanner.native.function import Cell, Function, Index, Pointer
+from opplanner.native.function import Cell, Function, Index, Pointer, choose
 from opplanner.native.launch import Launch, Machine, Work, divide_up
 from opplanner.native.products import attention, depthwise
 from opplanner.native.products.blocks import FEW_ROWS, Source, blocks_of, goes_down_first
-from opplanner.native.products.calls import choose, read
+from opplanner.native.products.calls import read
 from opplanner.native.products.operands import (
     Arguments,
     Axes,

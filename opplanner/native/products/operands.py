@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 from opplanner.ir import Array, DType
 from opplanner.native.evaluation import Access, Cursor, effects_of
-from opplanner.native.function import Function, Index, Pointer
+from opplanner.native.function import Function, Index, Pointer, choose, equal
 from opplanner.native.launch import Kernel, Work, divide_up
-from opplanner.native.products.calls import Helper, choose, equal, read, write
+from opplanner.native.products.calls import Helper, read, write
 from opplanner.native.products.in_place import MultiplyInPlace
 from opplanner.native.products.packing import Offsets, Pack, axes_table
 from opplanner.native.products.tiles import Multiply, Tile

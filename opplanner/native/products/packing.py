@@ -9,9 +9,9 @@ from functools import lru_cache
 import numpy as np
 
 from opplanner.ir import Array, DType, Prim
-from opplanner.native.function import I1, Cell, Function, Index, Pointer, word
+from opplanner.native.function import I1, Cell, Function, Index, Pointer, equal, word
 from opplanner.native.pool import aligned_bytes
-from opplanner.native.products.calls import equal, read, write
+from opplanner.native.products.calls import read, write
 from opplanner.native.products.tiles import Tile
 from opplanner.native.vectors import Vector, VectorEmitter
 from opplanner.schedule.matmul_layout import Runs

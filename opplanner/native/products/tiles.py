@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 from opplanner.ir import DType, Prim
-from opplanner.native.function import Cell, Function, Index, Pointer, word
-from opplanner.native.products.calls import choose, equal, read
+from opplanner.native.function import Cell, Function, Index, Pointer, choose, equal, word
+from opplanner.native.products.calls import read
 from opplanner.native.target import Target
 from opplanner.native.vectors import Vector, VectorEmitter
 
