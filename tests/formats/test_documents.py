@@ -3,6 +3,7 @@ import math
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support.refusals import refused
 
 from opplanner.claims import documents
 from opplanner.claims.documents import parse_json, parse_yaml, read_document
@@ -11,9 +12,7 @@ from opplanner.formats.writing import json_text, yaml_text
 
 
 def refusal(text, parse=parse_yaml):
-    with pytest.raises(Error) as caught:
-        parse(text if isinstance(text, bytes) else text.encode(), "f", "bad-graph")
-    return caught.value
+    return refused(parse, text if isinstance(text, bytes) else text.encode(), "f", "bad-graph")
 
 
 def test_scalars_are_those_of_yaml_1_2():

@@ -6,6 +6,7 @@ import shutil
 import numpy as np
 import pytest
 from support.files import EXAMPLES
+from support.refusals import refused
 
 import opplanner as op
 from opplanner import arithmetic
@@ -24,9 +25,7 @@ def path(tmp_path):
 
 def refusal(path, content):
     path.write_bytes(content)
-    with pytest.raises(op.Error) as caught:
-        op.load(path)
-    return caught.value
+    return refused(op.load, path)
 
 
 def parts_of(content):

@@ -6,6 +6,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 import safetensors.numpy
+from support.refusals import refused
 
 from opplanner.errors import Error
 from opplanner.formats.stored import Store, write_stored
@@ -26,12 +27,6 @@ AWKWARD = {
 
 def described(arrays):
     return {name: (x.dtype.name, x.shape, x.tolist()) for name, x in arrays.items()}
-
-
-def refusal(read, path):
-    with pytest.raises(Error) as caught:
-        read(path)
-    return caught.value
 
 
 @pytest.mark.parametrize("suffix", [".npz", ".NPZ", ".safetensors", ".SafeTensors"])
@@ -58,7 +53,7 @@ def test_one_tensor_is_found_by_name_or_by_being_alone(tmp_path):
     np.savez(tmp_path / "two.npz", mask=np.ones(1), ids=np.zeros(1))
     assert read_tensor(tmp_path / "one.npz", "x").tolist() == [0, 1, 2]
     assert read_tensor(tmp_path / "two.npz", "mask").tolist() == [1]
-    assert "'mask'" in refusal(lambda path: read_tensor(path, "masks"), tmp_path / "two.npz").fix
+    assert "'mask'" in refused(lambda path: read_tensor(path, "masks"), tmp_path / "two.npz").fix
 
 
 def test_objects_are_never_unpickled(tmp_path):
@@ -70,7 +65,7 @@ def test_objects_are_never_unpickled(tmp_path):
     np.savez(tmp_path / "a.npz", x=np.array([Marker()], object))
     (tmp_path / "b.npy").write_bytes(pickle.dumps(Marker()))
     for name in ("a.npy", "a.npz", "b.npy"):
-        assert refusal(read_tensor, tmp_path / name).code == "bad-tensor-file"
+        assert refused(read_tensor, tmp_path / name).code == "bad-tensor-file"
     assert not (tmp_path / "ran").exists()
 
 
@@ -83,7 +78,7 @@ def test_every_cut_is_refused_and_no_damage_crashes(tmp_path, suffix):
         for read in (read_tensor, lambda path: store.read_tensor(path)[()]):
             for place in range(len(whole)):
                 path.write_bytes(whole[:place])
-                assert str(path) in str(refusal(read, path))
+                assert str(path) in str(refused(read, path))
                 path.write_bytes(whole[:place] + bytes([whole[place] ^ 0x0C]) + whole[place + 1 :])
                 try:
                     found = read(path)
@@ -98,18 +93,18 @@ def test_a_header_cannot_ask_for_more_memory_than_the_file_holds(tmp_path):
     np.lib.format.write_array_header_1_0(header, {"descr": "<f4", "fortran_order": False, "shape": (2**40,)})
     with zipfile.ZipFile(tmp_path / "a.npz", "w") as archive:
         archive.writestr("x.npy", header.getvalue())
-    assert "too short" in refusal(read_tensors, tmp_path / "a.npz").message
+    assert "too short" in refused(read_tensors, tmp_path / "a.npz").message
 
 
 def test_what_is_no_tensor_file(tmp_path):
     (tmp_path / "folder.npz").mkdir()
     np.save(tmp_path / "text.npy", np.array(["a"]))
-    assert refusal(read_tensors, tmp_path / "missing.npz").code == "unreadable-file"
-    assert refusal(read_tensors, tmp_path / "folder.npz").code == "unreadable-file"
-    assert refusal(read_tensors, tmp_path / "a.csv").code == "unsupported-file"
-    assert refusal(read_tensor, tmp_path / "text.npy").code == "unsupported-dtype"
-    assert "--input NAME=" in refusal(read_tensors, tmp_path / "text.npy").fix
-    assert refusal(lambda path: write_tensors(path, AWKWARD), tmp_path / "a.npy").code == "unsupported-file"
+    assert refused(read_tensors, tmp_path / "missing.npz").code == "unreadable-file"
+    assert refused(read_tensors, tmp_path / "folder.npz").code == "unreadable-file"
+    assert refused(read_tensors, tmp_path / "a.csv").code == "unsupported-file"
+    assert refused(read_tensor, tmp_path / "text.npy").code == "unsupported-dtype"
+    assert "--input NAME=" in refused(read_tensors, tmp_path / "text.npy").fix
+    assert refused(lambda path: write_tensors(path, AWKWARD), tmp_path / "a.npy").code == "unsupported-file"
 
 
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])

@@ -4,6 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
+from support.refusals import refused
 from support.text_graphs import graph_of
 
 import opplanner as op
@@ -16,13 +17,6 @@ F32 = np.float32
 @pytest.fixture(params=["native", "reference"])
 def backend(request):
     return request.param
-
-
-def refusal(call, *args, **keys):
-    with pytest.raises(op.Error) as caught:
-        call(*args, **keys)
-    assert caught.value.fix
-    return caught.value
 
 
 def weighted():
@@ -55,7 +49,7 @@ GOOD = {"values": F32([[1, 2]]), "weights": F32([[3]])}
 def test_bad_inputs_are_named(backend, inputs, code, clue):
     plan = op.plan(weighted(), backend=backend)
     assert plan.run(GOOD)["y"].tolist() == [[4, 8]]
-    error = refusal(plan.run, inputs)
+    error = refused(plan.run, inputs)
     assert (error.code, clue in str(error)) == (code, True), str(error)
     assert isinstance(error, op.GuardError) == (code in ("outside-domain", "float-overflow"))
 
@@ -89,7 +83,7 @@ def test_unchecked_runs_give_plain_results_at_any_size(backend):
     )
     plan = op.plan(graph, dims={"n": (1, 2)}, assume=["x >= 1"], checked=False, backend=backend)
     assert plan.run({"x": F32([0, 2, 4]), "i": [2]})["y"].tolist() == [np.inf, 0.5, 0.25]
-    assert refusal(plan.run, {"x": F32([0, 2]), "i": [2]}).code == "index-out-of-range"
+    assert refused(plan.run, {"x": F32([0, 2]), "i": [2]}).code == "index-out-of-range"
 
 
 def test_an_operators_own_code_wins_over_the_domain(backend):
@@ -102,20 +96,20 @@ def test_an_operators_own_code_wins_over_the_domain(backend):
         (1, [[0, 0]], "all-padding-row"),
         (0, [[1, 1]], "zero-dimension"),
     ):
-        assert refusal(plan.run, {"h": np.ones((1, 2, width), F32), "m": m}).code == code
+        assert refused(plan.run, {"h": np.ones((1, 2, width), F32), "m": m}).code == code
 
 
 def test_assumptions_and_claims_are_guarded(backend):
     keys = {"assume": ["sum(values, axis=1) >= 0", "n <= 2"], "require": ["y <= 10"]}
     plan = op.plan(weighted(), backend=backend, **keys)
-    assert refusal(plan.run, GOOD | {"values": F32([[1, -2]])}).code == "outside-domain"
-    assert refusal(plan.run, {name: x.repeat(3, 0) for name, x in GOOD.items()}).code == "outside-domain"
-    assert "found 20.0" in refusal(plan.run, GOOD | {"weights": F32([[9]])}).message
+    assert refused(plan.run, GOOD | {"values": F32([[1, -2]])}).code == "outside-domain"
+    assert refused(plan.run, {name: x.repeat(3, 0) for name, x in GOOD.items()}).code == "outside-domain"
+    assert "found 20.0" in refused(plan.run, GOOD | {"weights": F32([[9]])}).message
 
 
 def test_a_claim_that_no_guard_can_test_is_refused_unless_waived():
     keys = {"require": ["exact(y)"], "ranges": {"weights": (0, 5)}, "backend": "reference"}
-    error = refusal(op.plan, weighted(), **keys)
+    error = refused(op.plan, weighted(), **keys)
     assert isinstance(error, op.GuardError)
     assert op.plan(weighted(), waive={f"{error.code}@{error.node}": "close enough"}, **keys).run(GOOD)
 
@@ -126,14 +120,14 @@ def test_shapes_that_arrive_with_the_run(backend):
     assert [o.id for o in plan.obligations if o.status == "unknown"] == ["run-time-shape@r"]
     for shape in ([2, 2], [-1, 1], [2, 2]):
         assert np.array_equal(plan.run({"x": x, "s": shape})["y"], 1 / x.reshape(shape))
-    assert refusal(plan.run, {"x": x, "s": [3, 2]}).code == "shape-mismatch"
-    assert refusal(plan.run, {"x": x * 0, "s": [2, 2]}).code == "division-by-zero"
+    assert refused(plan.run, {"x": x, "s": [3, 2]}).code == "shape-mismatch"
+    assert refused(plan.run, {"x": x * 0, "s": [2, 2]}).code == "division-by-zero"
 
 
 def test_a_shape_past_the_limit_is_refused_before_any_work(backend):
     graph = graph_of("(float[n,1] a, float[1,n] b) => (float[n,n] y) { y = Max(a, b) }")
     inputs = {"a": np.broadcast_to(F32(1), (2**24, 1)), "b": np.broadcast_to(F32(1), (1, 2**24))}
-    assert refusal(op.plan(graph, backend=backend).run, inputs).code == "shape-overflow"
+    assert refused(op.plan(graph, backend=backend).run, inputs).code == "shape-overflow"
 
 
 def test_precision_rounds_inputs_constants_and_results(backend):
@@ -165,25 +159,25 @@ def test_a_plan_pickles_and_outlives_changes_to_its_graph(backend):
     ],
 )
 def test_bad_options(keys, clue):
-    assert clue in str(refusal(op.plan, weighted(), **keys))
+    assert clue in str(refused(op.plan, weighted(), **keys))
 
 
 def test_cycles_and_dangling_values_are_named():
     cycle = "(float[2] x) => (float[2] y) { y = Add(x, t)  u = Neg(y)  t = Abs(u) }"
-    assert "y -> u -> t -> y" in refusal(lambda: op.check(graph_of(cycle))).message
-    dangling = refusal(lambda: op.check(graph_of("(float[2] xs) => (float[2] y) { y = Neg(x) }")))
+    assert "y -> u -> t -> y" in refused(lambda: op.check(graph_of(cycle))).message
+    dangling = refused(lambda: op.check(graph_of("(float[2] xs) => (float[2] y) { y = Neg(x) }")))
     assert (dangling.code, dangling.node) == ("dangling-value", "y")
 
 
 def test_the_builder_refuses_at_the_line_and_stays_usable():
     graph = op.Graph()
     x, z = graph.input("x", "f32", ["n", 2]), graph.input("z", "f32", [3])
-    assert refusal(lambda: x + z).code == "shape-mismatch"
-    assert refusal(lambda: x + op.Graph().input("x", "f32", [2])).code == "dangling-value"
-    assert refusal(graph.input, "x", "f32", [1]).code == "duplicate-name"
-    assert refusal(graph.input, "w", "f32", [-1]).code == "bad-graph"
-    assert refusal(graph.input, "w", "f32", [1], scale=10).code == "scale-mismatch"
-    assert refusal(ops.softmax, x, axes=1).code == "bad-attribute"
+    assert refused(lambda: x + z).code == "shape-mismatch"
+    assert refused(lambda: x + op.Graph().input("x", "f32", [2])).code == "dangling-value"
+    assert refused(graph.input, "x", "f32", [1]).code == "duplicate-name"
+    assert refused(graph.input, "w", "f32", [-1]).code == "bad-graph"
+    assert refused(graph.input, "w", "f32", [1], scale=10).code == "scale-mismatch"
+    assert refused(ops.softmax, x, axes=1).code == "bad-attribute"
     total = 1 - x @ np.ones((2, 5), F32)
     assert (total.dtype, total.shape, len(contents(graph).nodes)) == ("f32", ("n", 5), 2)
 

@@ -1,7 +1,7 @@
 """Runs one operator on given arrays."""
 
 import numpy as np
-import pytest
+from support.refusals import refused
 
 import opplanner as op
 
@@ -48,7 +48,4 @@ def run(build, *arrays, scales=(), checked=True, **attributes):
 
 
 def refusal(*args, **kwargs):
-    with pytest.raises(op.Error) as caught:
-        run(*args, **kwargs)
-    assert caught.value.fix
-    return caught.value
+    return refused(run, *args, **kwargs)

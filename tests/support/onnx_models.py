@@ -1,7 +1,7 @@
 """Small ONNX models in the text syntax, and ways to run them."""
 
 import onnx.parser
-import pytest
+from support.refusals import refused
 
 import opplanner as op
 from opplanner.formats.onnx.reader import read_onnx
@@ -27,6 +27,4 @@ def outputs(source, **inputs):
 
 
 def refusal(source, **inputs):
-    with pytest.raises(op.Error) as caught:
-        outputs(source, **inputs)
-    return caught.value
+    return refused(outputs, source, **inputs)
