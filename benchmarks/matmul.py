@@ -36,7 +36,8 @@ class Peak:
         emitter = VectorEmitter(function, function.target.vector_bits // 32)
         memory = function.scratch.to(DType.F32)
         homes = [memory + chain * emitter.lanes for chain in range(function.target.registers * CHAINS // 16)]
-        factor, sums = emitter.load(memory), [Cell(function, emitter.load(home).value) for home in homes]
+        factor = emitter.hidden(1, DType.F32)
+        sums = [Cell(function, emitter.hidden(chain, DType.F32).value) for chain in range(len(homes))]
         with function.loop(0, ROUNDS):
             for total in sums:
                 total.set(emitter.fma(factor, factor, Vector(total.get(), DType.F32)).value)

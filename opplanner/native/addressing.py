@@ -50,6 +50,12 @@ def view_arguments(
     return arguments
 
 
+def further_on(terms: Sequence[Term], cursors: Sequence[Cursor], elements: int = 384) -> dict[int, Pointer]:
+    """What steady reading is about to reach, by slot."""
+    loaded = {term.slot: cursors[term.slot] for term in terms if term.op is Op.LOAD}
+    return {slot: cursor.pointer + elements for slot, cursor in loaded.items() if cursor.step == 1}
+
+
 class Views:
     """The next arguments of a function: for each slot its start, its step, and `axes` strides."""
 

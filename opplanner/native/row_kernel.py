@@ -9,7 +9,7 @@ from functools import cached_property
 from opplanner.arithmetic.order import TILE
 from opplanner.ir import DType
 from opplanner.ir.primitives import REDUCTIONS
-from opplanner.native.addressing import Slot, Views, fixed, slots_of, view_arguments
+from opplanner.native.addressing import Slot, Views, fixed, further_on, slots_of, view_arguments
 from opplanner.native.evaluation import Cursor
 from opplanner.native.function import Function, Pointer
 from opplanner.native.launch import Launch, Machine, Work, task_count
@@ -67,9 +67,10 @@ class RowKernel:
         views = Views(function, self.slots, self.axes)
         code = RowCode(function, self.plan, self.length or length, function.scratch, pitch)
 
-        def next_row(cursors: Sequence[Cursor]) -> dict[int, Pointer]:
-            """In a single pass memory is read steadily, and the CPU sees what comes next by itself."""
-            return views.next_row(cursors, self.axes - 1) if self.axes and len(self.plan.passes) > 1 else {}
+        def row_at(cursors: Sequence[Cursor]) -> Row:
+            if len(self.plan.passes) > 1:
+                return Row(cursors, views.next_row(cursors, self.axes - 1) if self.axes else {})
+            return Row(cursors, {} if function.target.reads_ahead else further_on(self.terms, cursors))
 
         first, stop = function.task * rows // tasks, (function.task + 1) * rows // tasks
         if self.overlaps:
@@ -79,11 +80,10 @@ class RowKernel:
             apart = (stop - first + (streams - 1)) // streams
             with function.loop(first, first + apart) as row:
                 numbers = [(row + apart * stream).minimum(stop - 1) for stream in range(streams)]
-                starts = [views.moved(views.cursors, number, sizes) for number in numbers]
-                code.run_together([Row(cursors, next_row(cursors)) for cursors in starts])
+                code.run_together([row_at(views.moved(views.cursors, number, sizes)) for number in numbers])
         else:
             with views.each_row(first, stop, sizes) as cursors:
-                code.run_together([Row(cursors, next_row(cursors))])
+                code.run_together([row_at(cursors)])
 
 
 def row_launches(step: Loop, machine: Machine) -> list[Launch]:

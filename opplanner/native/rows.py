@@ -6,13 +6,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from opplanner.native.addressing import further_on
 from opplanner.native.evaluation import Access, Cursor
 from opplanner.native.function import Cell, Function, Index, Pointer, choose, equal
 from opplanner.native.passes import PassCode, Stream, run_passes
 from opplanner.native.row_plan import RowPlan
 from opplanner.native.vectors import Vector, VectorEmitter
-
-_AHEAD = 256  # elements
 
 
 class Row(NamedTuple):
@@ -57,7 +56,7 @@ class RowCode:
             for number in range(depth):
                 row = (turn - number).maximum(0)
                 cursors = row_at(choose(row < count, row, row - count))
-                upcoming = {} if number else self._further_on(cursors)
+                upcoming = {} if number else further_on(plan.terms, cursors)
                 stream = self._stream(Row(cursors, upcoming), (turn + (depth - number)) % depth)
                 for place, cell in handed_on[-1].items():
                     stream.scalars.set(place, Vector(cell.get(), plan.terms[place].dtype))
@@ -74,13 +73,6 @@ class RowCode:
                     cell.set(code.stream.scalars.values[place].value)
             with function.when(equal(turn, depth - 2)):
                 function.drop_flags()
-
-    def _further_on(self, cursors: Sequence[Cursor]) -> dict[int, Pointer]:
-        return {
-            slot: cursor.start + _AHEAD
-            for slot, cursor in enumerate(cursors)
-            if cursor.step == 1 and isinstance(cursor.start, Pointer) and slot not in self.plan.stored_slots
-        }
 
     def _stream(self, row: Row, room: Index | int) -> Stream:
         plan, length, memory = self.plan, self.function.index(self.length), {}

@@ -10,7 +10,7 @@ from opplanner.arithmetic.order import LANES
 from opplanner.ir import DType, Prim
 from opplanner.ir.primitives import REDUCTIONS
 from opplanner.native import guards
-from opplanner.native.addressing import Slot
+from opplanner.native.addressing import Slot, further_on
 from opplanner.native.evaluation import Access, Cursor, effects_of, needed_terms
 from opplanner.native.function import Cell, Function, Index, Pointer, choose, word
 from opplanner.native.reducers import Reducer, squared_distance
@@ -20,6 +20,7 @@ from opplanner.schedule.terms import Op, Term, before_widening
 
 SKEW = 8  # elements between lanes, so that they fall into different sets of the cache
 _ROWS_AT_ONCE = 6  # added to a lane between its load and its store
+_AHEAD = 128  # elements, in each of those rows
 _SHORT, _SHORT_LANES = 48, 4  # so few rows are folded down to so many lanes before anything is stored
 
 
@@ -259,6 +260,9 @@ class Strip:
         self, e: VectorEmitter, row: Index, at: Index, mask: Vector | None, effects: list[int]
     ) -> Access:
         cursors = self._row_at(row)
+        if not self._function.target.reads_ahead:
+            for pointer in further_on(self._terms, cursors, _AHEAD).values():
+                e.prefetch(pointer + at)
         roots = [*effects, *(self._terms[place].operands[0] for place in self._reducers)]
         scalars = Access(VectorEmitter(self._function, 1), self._terms, cursors)
         uniform = [place for place in needed_terms(self._terms, roots, ()) if place not in self._varying]

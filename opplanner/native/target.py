@@ -47,6 +47,11 @@ class Target:
     def is_x86(self) -> bool:
         return self.triple.startswith("x86_64")
 
+    @property
+    def reads_ahead(self) -> bool:
+        """Whether steady reading is as quick without prefetch instructions. Xeons gain a tenth from them."""
+        return self.cpu.startswith("znver")
+
     def for_widening(self) -> Target:
         """Zen 4 makes f64 of f32 twice as fast in 256-bit halves as in whole registers."""
         return replace(self, vector_bits=min(self.vector_bits, 256)) if self.cpu == "znver4" else self

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -77,6 +78,12 @@ class _Prefix(Vector):
     count: int
 
 
+@lru_cache(maxsize=1024)
+def _order(lanes: tuple[int, ...]) -> Any:
+    """llvmlite is slow to make and to print such a constant, and a kernel has thousands."""
+    return ir.Constant(ir.VectorType(I32, len(lanes)), list(lanes))
+
+
 def suffix(kind: Any) -> str:
     """How the name of an intrinsic spells a vector type."""
     return f"v{kind.count}{kind.element.intrinsic_name}"
@@ -121,8 +128,7 @@ class VectorEmitter:
 
     def shuffle(self, a: Vector, b: Vector, lanes: Sequence[int]) -> Vector:
         """These lanes of `a` followed by `b`."""
-        order = ir.Constant(ir.VectorType(I32, len(lanes)), list(lanes))
-        return Vector(self.builder.shuffle_vector(a.value, b.value, order), a.dtype)
+        return Vector(self.builder.shuffle_vector(a.value, b.value, _order(tuple(lanes))), a.dtype)
 
     def pieces(self, x: Vector, lanes: int) -> list[Vector]:
         """`x` cut into vectors of at most that many lanes."""
