@@ -20,7 +20,8 @@ from opplanner.claims.validation import Model
 from opplanner.errors import Error
 from opplanner.formats.atomic import atomic_file
 from opplanner.formats.constants import as_safetensors, sha256_of
-from opplanner.formats.graph_file import graph_data, graph_of, refuse_too_many_nodes
+from opplanner.formats.graph_file import graph_of, refuse_too_many_nodes
+from opplanner.formats.graph_saving import graph_data
 from opplanner.formats.loading import PLAN_MAGIC
 from opplanner.formats.snapshot import Snapshot
 from opplanner.formats.stored import in_safetensors

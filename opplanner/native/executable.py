@@ -16,7 +16,7 @@ from opplanner.native.launch import Kernel, Launch
 from opplanner.native.memory import Recycler, out_of_memory, require_memory
 from opplanner.native.pool import Address, Call, Table, aligned_bytes
 from opplanner.schedule import Schedule
-from opplanner.schedule.memory import bytes_of, lay_out
+from opplanner.schedule.memory import bytes_of
 from opplanner.schedule.views import View
 from opplanner.shapes import Size, Sym, evaluate, evaluate_shape
 
@@ -45,7 +45,7 @@ class BoundProgram:
     def __init__(self, executable: Executable, sizes: Mapping[str, int]) -> None:
         schedule = executable.schedule
         self._executable, self._sizes = executable, sizes
-        layout = lay_out(schedule.steps, set(schedule.outputs), sizes)
+        layout = schedule.layout(sizes)
         self._working_bytes = layout.total
         self._output_makers = [
             executable.recyclers[home].maker(evaluate_shape(var.shape, sizes), var.dtype.numpy)

@@ -11,7 +11,7 @@ from opplanner.ir import DType
 from opplanner.ir.primitives import REDUCTIONS
 from opplanner.native.addressing import Slot, Views, fixed, further_on, slots_of, view_arguments
 from opplanner.native.evaluation import Cursor
-from opplanner.native.function import Function, Pointer
+from opplanner.native.function import Function
 from opplanner.native.launch import Launch, Machine, Work, task_count
 from opplanner.native.row_plan import RowPlan
 from opplanner.native.rows import Row, RowCode

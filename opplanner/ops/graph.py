@@ -16,7 +16,7 @@ from opplanner.errors import Error
 from opplanner.ir import Array, DType, Tensor
 from opplanner.ir.subscripts import subscripts
 from opplanner.ops.node_graph import NodeGraph
-from opplanner.ops.nodes import Constant, Input, Node
+from opplanner.ops.nodes import Constant, Input, Node, result_names
 from opplanner.ops.operator import Operator, dtype_for, find_operator
 
 
@@ -87,7 +87,7 @@ class Graph:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the graph as YAML or JSON, by the suffix of `path`, for `load` to open."""
-        from opplanner.formats.graph_file import save_graph
+        from opplanner.formats.graph_saving import save_graph
 
         save_graph(self._contents, path)
 
@@ -113,10 +113,9 @@ class Graph:
             for x, is_data in roles
         )
         name = name or self._fresh(operator.name)
-        count = operator.results(attributes)
-        outputs = (name,) if count == 1 else tuple(f"{name}:{place}" for place in range(count))
+        outputs = result_names(name, operator.results(attributes))
         self._contents.add_typed(Node(name, operator, inputs, outputs, attributes))
-        return Value(self, name) if count == 1 else tuple(Value(self, output) for output in outputs)
+        return Value(self, name) if len(outputs) == 1 else tuple(Value(self, output) for output in outputs)
 
     def _operand(self, operand: Any, like: Tensor | None, shares_scale: bool) -> str:
         """A plain number is a real value of the dtype of `like`; an array or a list keeps its own dtype."""

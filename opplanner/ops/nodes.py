@@ -35,3 +35,8 @@ class Node:
     attributes: Mapping[str, Any] = field(default_factory=dict)  # from `Operator.check_attributes`
     place: str | None = None
     precision: DType | None = None  # a half type to which its float inputs and results are rounded
+
+
+def result_names(node: str, count: int) -> tuple[str, ...]:
+    """Of a node that does not name its results."""
+    return (node,) if count == 1 else tuple(f"{node}:{place}" for place in range(count))

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 
 from rich import filesize
 
-from opplanner import schedule
 from opplanner.ir import NodeTrace, Prim, Program, Var
 from opplanner.ir.hazards import faults_of, hazards_of
 from opplanner.ir.primitives import POINTWISE, REDUCTIONS
@@ -13,6 +12,7 @@ from opplanner.planner.runner import Runner
 from opplanner.report.operators import guarantees
 from opplanner.report.terminal import Screen
 from opplanner.report.wording import capped, counted, tensor_type
+from opplanner.schedule import schedule_of
 from opplanner.shapes import element_count, evaluate, symbols_of
 
 _ROWS_SHOWN, _UNPROVED_SHOWN = 300, 10
@@ -21,7 +21,8 @@ _ROWS_SHOWN, _UNPROVED_SHOWN = 300, 10
 def render(plan: Runner) -> str:
     program, screen = plan.program, Screen()
     sizes = _example_sizes(plan)
-    steps = schedule.steps(program, plan.guards)
+    schedule = schedule_of(program, plan.guards)
+    steps = schedule.steps
     guards, sources = _guards_by_var(plan), {*plan.graph.inputs, *plan.graph.constants}
     flops = [sum(_flops(var, sizes) for var in step.vars) for step in steps]
     title = f"{plan.graph.name}: {counted(len(program.nodes), 'node')} in {counted(len(steps), 'step')}"
@@ -49,7 +50,7 @@ def render(plan: Runner) -> str:
     at = (
         f" at {', '.join(f'{name}={size}' for name, size in sizes.items())} (set with --dim)" if sizes else ""
     )
-    memory = filesize.decimal(schedule.peak_bytes(program, plan.guards, sizes))
+    memory = filesize.decimal(schedule.peak_bytes(sizes))
     screen.line()
     screen.line(f"{proved:,} of {counted(len(plan.obligations), 'obligation')} proved.")
     screen.line(f"{counted(sum(flops), 'flop')} and {memory} of peak memory{at}.")

@@ -12,7 +12,7 @@ from opplanner.schedule.flow import Flow
 from opplanner.schedule.grouping import Group, Grouping
 from opplanner.schedule.guards import Guards
 from opplanner.schedule.loops import loop_of, needs_memory
-from opplanner.schedule.memory import bytes_of, lay_out
+from opplanner.schedule.memory import Layout, bytes_of, lay_out
 from opplanner.schedule.step import Step
 from opplanner.shapes import Bounds
 
@@ -24,24 +24,19 @@ class Schedule:
     outputs: tuple[Var, ...]  # whose memory each result is
     setup: Schedule | None  # runs once, and its results are constants of this one
 
+    def layout(self, sizes: Mapping[str, int]) -> Layout:
+        return lay_out(self.steps, set(self.outputs), sizes)
+
+    def peak_bytes(self, sizes: Mapping[str, int]) -> int:
+        """The memory of one run: its working buffers and its outputs, without inputs and constants."""
+        return self.layout(sizes).total + sum(bytes_of(var, sizes) for var in self.outputs)
+
 
 def schedule_of(program: Program, guards: Guards) -> Schedule:
     ranges = {program.inputs[name]: limits for name, limits in guards.ranges.items()}
     if guards.ranges:  # a checked run
         guards = replace(guards, hazards=guards.hazards | _faults_beside_outputs(program))
     return _schedule(program.outputs.values(), guards, ranges, program.bounds, fold=True)
-
-
-def steps(program: Program, guards: Guards) -> list[Step]:
-    """The kernels of one run."""
-    return list(schedule_of(program, guards).steps)
-
-
-def peak_bytes(program: Program, guards: Guards, sizes: Mapping[str, int]) -> int:
-    """The memory of one run: its working buffers and its outputs, without inputs and constants."""
-    schedule = schedule_of(program, guards)
-    working = lay_out(schedule.steps, set(schedule.outputs), sizes).total
-    return working + sum(bytes_of(var, sizes) for var in schedule.outputs)
 
 
 def _faults_beside_outputs(program: Program) -> set[Var]:

@@ -22,7 +22,7 @@ from opplanner.ir import DType, hazards_of
 from opplanner.native import compile_program, matmul_arrays
 from opplanner.native.compiler import compile_schedule
 from opplanner.native.target import host_target
-from opplanner.schedule import Guards, schedule_of, steps
+from opplanner.schedule import Guards, schedule_of
 
 
 def nearest_f32(exact):
@@ -63,7 +63,7 @@ def test_same_bits_as_the_reference_on_any_cpu_and_threads(case):
 
 @pytest.mark.parametrize("case", CASES)
 def test_fused_into_few_steps(case):
-    assert [step.kind for step in steps(program_of(case), Guards())] == CASES[case]
+    assert [step.kind for step in schedule_of(program_of(case), Guards()).steps] == CASES[case]
 
 
 def test_scores_that_are_also_an_output_are_kept():

@@ -13,7 +13,6 @@ from opplanner.errors import Error
 from opplanner.native import compile_program
 from opplanner.native.pool import Address
 from opplanner.schedule import Guards
-from opplanner.schedule.memory import lay_out
 
 KERNEL = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p)
 
@@ -25,7 +24,7 @@ def test_no_kernel_passes_the_end_of_a_buffer(seed):
     for sizes, at_end in zip(case.sizes * 2, (True, True, False, False), strict=True):
         arrays, bound = case.arrays(sizes, wild=False), executable.bind(sizes)
         schedule, (want, flagged) = executable.schedule, bound(arrays)
-        working = np.zeros(lay_out(schedule.steps, schedule.outputs, sizes).total, np.uint8)
+        working = np.zeros(schedule.layout(sizes).total, np.uint8)
         buffers = [fenced(x, at_end) for x in (working, *arrays, *map(np.zeros_like, want))]
         for call in bound.calls:
             words = [

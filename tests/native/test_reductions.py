@@ -7,7 +7,7 @@ import pytest
 from support.fusion import Sketch, assert_same_bits, compiled, expected, run, targets
 
 from opplanner.ir import DType, Prim, reduce_along, where, windowed
-from opplanner.schedule import Guards, steps
+from opplanner.schedule import Guards, schedule_of
 
 LENGTHS = [0, 1, 15, 17, 255, 257, 4095, 4096, 4097, 3 * 4096 + 1, 5 * 4096]
 LAYOUTS = {
@@ -41,7 +41,7 @@ def test_order(kind, target):
         x.cumsum(axis),
     ]
     program = sketch.program(*results, x.cast(DType.I64).sum(axis))
-    assert kind in {step.kind for step in steps(program, Guards())}
+    assert kind in {step.kind for step in schedule_of(program, Guards()).steps}
     executable = compiled(program, Guards(), target, threads=3)
     for length in LENGTHS:
         sizes = {"a": 2, "n": length}

@@ -6,7 +6,7 @@ from support.fusion import Sketch, all_guards
 
 from opplanner.ir import DType, Prim, gathered, sliced, var_of
 from opplanner.native import compile_program
-from opplanner.schedule import Guards, peak_bytes, schedule_of, steps
+from opplanner.schedule import Guards, schedule_of
 from opplanner.schedule.memory import _Heap
 
 
@@ -36,7 +36,7 @@ def softmax(x):
 def test_guards_and_their_work_share_kernels(build, kinds):
     sketch = Sketch(a=(1, 99), b=(1, 9999))
     program = sketch.program(build(sketch.input("f32", ["a", "b", 384])))
-    assert [step.kind for step in steps(program, all_guards(program))] == kinds
+    assert [step.kind for step in schedule_of(program, all_guards(program)).steps] == kinds
 
 
 def test_views_need_no_memory():
@@ -44,14 +44,14 @@ def test_views_need_no_memory():
     x = sketch.input("f32", ["a", "b", 12])
     a, b, _ = x.shape
     heads = sliced(x.reshape((a, b, 3, 4)).transpose([0, 2, 1, 3]), 3, 3, 2, -2)
-    assert peak_bytes(sketch.program(heads + 1), Guards(), {"a": 5, "b": 7}) == 5 * 3 * 7 * 2 * 4
+    assert schedule_of(sketch.program(heads + 1), Guards()).peak_bytes({"a": 5, "b": 7}) == 5 * 3 * 7 * 2 * 4
 
 
 def test_a_whole_variance_stores_nothing_large():
     sketch = Sketch()
     x = sketch.input("f32", ["a", 1024])
     distance = x - x.mean()
-    assert peak_bytes(sketch.program((distance * distance).mean()), Guards(), {"a": 1024}) < 8192
+    assert schedule_of(sketch.program((distance * distance).mean()), Guards()).peak_bytes({"a": 1024}) < 8192
 
 
 def test_buffers_are_reused_and_equal_layers_share_code():
@@ -60,7 +60,7 @@ def test_buffers_are_reused_and_equal_layers_share_code():
     for _ in range(30):
         x = softmax(x).transpose([1, 0]) + x
     program = sketch.program(x)
-    assert peak_bytes(program, Guards(), {}) <= 5 * 64 * 64 * 4
+    assert schedule_of(program, Guards()).peak_bytes({}) <= 5 * 64 * 64 * 4
     assert len(compile_program(program, Guards()).libraries) <= 6
 
 

@@ -27,6 +27,7 @@ from opplanner.native.products.operands import (
 from opplanner.native.products.tiles import Tile
 from opplanner.native.row_plan import RowPlan
 from opplanner.native.rows import Row, RowCode
+from opplanner.native.sweeps import lanes_for
 from opplanner.schedule.matmul import AttentionStep
 from opplanner.shapes import MAX_ELEMENTS, evaluate_shape
 
@@ -40,7 +41,7 @@ def launch(step: AttentionStep, machine: Machine) -> Launch:
     kernel = Attention(
         packs_queries=step.queries.column_stride != 1,
         rows=Formula.of(step.rows),
-        longest=MAX_ELEMENTS if step.longest > TILE else 1 << max(step.longest - 1, 0).bit_length(),
+        longest=MAX_ELEMENTS if step.longest > TILE else lanes_for(step.longest),
         epilogue=Formula.of(step.epilogue, step.result),
     )
     outputs = (*step.epilogue.reads, step.result)
