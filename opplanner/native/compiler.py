@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from opplanner.ir.mapped import mapping_of, release_library, release_pages
 from opplanner.native import jit
 from opplanner.native.code import KERNEL_NAME, kernels_of, launches_of, module_of
 from opplanner.native.executable import Executable
-from opplanner.native.launch import Machine
+from opplanner.native.launch import Kernel, Machine
 from opplanner.native.pool import Table
 from opplanner.native.target import Target, host_target
 from opplanner.schedule import Guards, Schedule, schedule_of
@@ -39,12 +40,16 @@ def compile_schedule(schedule: Schedule, inputs: Sequence[Var], target: Target, 
 
     machine = Machine(target, threads, lambda view: _viewed(elements(view.base), view))
     launches = [launch for step in schedule.steps for launch in launches_of(step, machine)]
-    libraries = {
-        kernel: jit.load(module_of(kernel, target), [KERNEL_NAME], target) for kernel in kernels_of(launches)
-    }
+    libraries = {kernel: _library(kernel, target) for kernel in kernels_of(launches)}
     bases = {view.base for launch in launches for view in launch.views}
     constants = {var: array for var in bases if (array := elements(var)) is not None}
     return Executable(schedule, inputs, threads, launches, libraries, constants, is_flagged)
+
+
+@lru_cache(maxsize=256)
+def _library(kernel: Kernel, target: Target) -> jit.Library:
+    """The code cache is keyed by the IR, and writing that again would take half a second for a product."""
+    return jit.load(module_of(kernel, target), [KERNEL_NAME], target)
 
 
 def _folded(setup: Schedule, target: Target, threads: int) -> tuple[dict[Var, Array], bool]:

@@ -222,15 +222,16 @@ class Function:
         alarms[key].set(self.builder.or_(alarms[key].get(), bits))
 
     def finish(self) -> None:
-        widths = {f'"{limit}-vector-width"="{self.target.vector_bits}"' for limit in ("min-legal", "prefer")}
+        bits = self.target.vector_bits
+        widths = {f'"min-legal-vector-width"="{bits}"', f'"prefer-vector-width"="{bits}"'}
         # llvmlite's own `add` knows no quoted attributes.
         set.update(self.function.attributes, {"nounwind", '"no-builtins"', *widths})
         builder, raised = self.builder, ir.Constant(I1, 0)
         seen = [cell.get() for cell in self._alarms.values()]
         # Doubling drops the sign, and brings up the top bit of the exponent.
         seen += [builder.add(cell.get(), cell.get()) for cell in self._float_alarms.values()]
-        for bits in seen:
-            signs = builder.icmp_signed("<", bits, ir.Constant(bits.type, None))
-            raised = builder.or_(raised, self.call(f"llvm.vector.reduce.or.v{bits.type.count}i1", I1, signs))
+        for alarm in seen:
+            signs = builder.icmp_signed("<", alarm, ir.Constant(alarm.type, None))
+            raised = builder.or_(raised, self.call(f"llvm.vector.reduce.or.v{alarm.type.count}i1", I1, signs))
         builder.ret(builder.zext(raised, I32))
         self.entry.branch(self._body)

@@ -179,6 +179,7 @@ class Emulated:
 def test_aarch64(family, tmp_path, monkeypatch):
     machine = Emulated(tmp_path)
     monkeypatch.setattr(jit, "load", machine.load)
+    monkeypatch.setattr(compiler, "_library", compiler._library.__wrapped__)
     monkeypatch.setattr(executable, "Table", machine.table)
     program, arrays = built(family)
     schedule = schedule_of(program, Guards())
