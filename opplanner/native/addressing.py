@@ -8,10 +8,13 @@ from dataclasses import dataclass
 
 from opplanner.ir import DType
 from opplanner.native.evaluation import NEAR_STEPS, Cursor
-from opplanner.native.function import Cell, Function, Index, Pointer
+from opplanner.native.function import Cell, Function, Index, Pointer, choose
 from opplanner.schedule.terms import Op, Term
 from opplanner.schedule.views import View
 from opplanner.shapes import Size
+
+_AHEAD = 384  # elements
+_LONG_ROW = 1 << 14  # beyond it, the next row would push this one out of the second-level cache
 
 
 def fixed(size: Size) -> int | None:
@@ -50,7 +53,9 @@ def view_arguments(
     return arguments
 
 
-def further_on(terms: Sequence[Term], cursors: Sequence[Cursor], elements: int = 384) -> dict[int, Pointer]:
+def further_on(
+    terms: Sequence[Term], cursors: Sequence[Cursor], elements: int = _AHEAD
+) -> dict[int, Pointer]:
     """What steady reading is about to reach, by slot."""
     loaded = {term.slot: cursors[term.slot] for term in terms if term.op is Op.LOAD}
     return {slot: cursor.pointer + elements for slot, cursor in loaded.items() if cursor.step == 1}
@@ -79,10 +84,11 @@ class Views:
             cursors = [cursor + coordinate * stride for cursor, stride in zip(cursors, strides, strict=True)]
         return cursors
 
-    def next_row(self, cursors: Sequence[Cursor], axis: int) -> dict[int, Pointer]:
-        """Where the contiguous views are after one step along `axis`."""
+    def next_row(self, cursors: Sequence[Cursor], axis: int, length: Index) -> dict[int, Pointer]:
+        """Where the contiguous views are after a step along `axis`, or just further on in a long row."""
+        near = self._function.index(_AHEAD)
         return {
-            slot: cursor.start + strides[axis]
+            slot: cursor.start + choose(length > _LONG_ROW, near, strides[axis])
             for slot, (cursor, strides) in enumerate(zip(cursors, self._strides, strict=True))
             if cursor.step == 1 and isinstance(cursor.start, Pointer)
         }

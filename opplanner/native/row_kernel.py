@@ -69,7 +69,7 @@ class RowKernel:
 
         def row_at(cursors: Sequence[Cursor]) -> Row:
             if len(self.plan.passes) > 1:
-                return Row(cursors, views.next_row(cursors, self.axes - 1) if self.axes else {})
+                return Row(cursors, views.next_row(cursors, self.axes - 1, length) if self.axes else {})
             return Row(cursors, {} if function.target.reads_ahead else further_on(self.terms, cursors))
 
         first, stop = function.task * rows // tasks, (function.task + 1) * rows // tasks
