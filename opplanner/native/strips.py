@@ -201,12 +201,14 @@ class Strip:
 
         def body(e: VectorEmitter, at: Index, mask: Vector | None) -> None:
             def subtree(first: Index, step: int) -> dict[int, Cell]:
-                sums, is_lane = self._identities(e), step == self._lanes
-                stop = self._height if is_lane else self._height.minimum(first + 2 * step)
-                with function.loop(first, stop, step) as row:
-                    if is_lane:
+                if step == self._lanes:
+                    sums = self._identities(e)
+                    with function.loop(first, self._height, step) as row:
                         self._add_row(self._access(e, row, at, mask, effects), sums, at, effects, around_mean)
-                    for place, half in () if is_lane else subtree(row, 2 * step).items():
+                    return sums
+                sums = subtree(first, 2 * step)
+                with function.when(first + step < self._height):
+                    for place, half in subtree(first + step, 2 * step).items():
                         reducer = self._reducers[place]
                         both = (Vector(cell.get(), reducer.dtype) for cell in (sums[place], half))
                         sums[place].set(reducer.combine(e, *both).value)
