@@ -40,7 +40,7 @@ def main():
         x = np.random.default_rng(0).standard_normal(shape, np.float32)
         for name, build in (REDUCTIONS | OTHERS).items():
             reads = bandwidth(x) if name in REDUCTIONS else {}
-            times = race({"on": runner(build, x), "off": runner(build, x, checked=False), **reads}, rounds=4)
+            times = race({"on": runner(build, x), "off": runner(build, x, checked=False), **reads}, rounds=16)
             on, fastest_read = times["on"], min((times[side] for side in reads), default=None)
             rates = (f"{x.nbytes / on / 1e9:.0f}", f"{fastest_read / on:.0%}") if fastest_read else ("", "")
             row(name, "{}×{}".format(*shape), f"{on * 1e3:.3f}", f"{on / times['off'] - 1:+.0%}", *rates)
