@@ -127,7 +127,7 @@ def parse_yaml(content: bytes, path: str, code: str) -> Document:
             raise _too_deep(document, line) from None
         start = bad.context_mark.line + 1 if bad.context_mark else line
         within = f" {bad.context} from line {start}" if start < line else ""
-        fix = "Close each bracket, line up the entries, and quote text that holds ': ' or starts with ` or @."
+        fix = "Close each bracket, line up the entries, and quote text with ': ' or a leading `, @ or ?."
         fix = _stray(content, start, line) or fix
         raise document.error(line, f"This is not YAML: {bad.problem}{within}.", fix) from None
     except yaml.reader.ReaderError as bad:

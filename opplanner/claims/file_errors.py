@@ -5,12 +5,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Literal
 
+from opplanner.claims.file_uses import note_read, note_write
 from opplanner.errors import Error
 
 
 @contextmanager
 def file_errors(path: str | os.PathLike[str], action: Literal["read", "write"] = "read") -> Iterator[None]:
+    """Goes around every use of a user's file. In a command, it refuses to write one that is also read."""
     try:
+        (note_read if action == "read" else note_write)(path)
         yield
     except BrokenPipeError:
         raise

@@ -15,5 +15,10 @@ def main() -> None:
 
         with failures_reported():
             app(prog_name="opplanner")
+    except SystemExit as exit:
+        # Typer exits with 1, which means "refuted" here, when the reader of its own text, such as help, left.
+        if exit.code == 1 and isinstance(exit.__context__, BrokenPipeError):
+            sys.exit(0)
+        raise
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)

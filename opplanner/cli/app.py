@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+from opplanner.claims.file_uses import sources_protected
 from opplanner.cli.check import check
 from opplanner.cli.compare import compare
 from opplanner.cli.conform import conform
@@ -53,7 +54,7 @@ def _register(command: Callable[..., None]) -> None:
 
     @functools.wraps(command)
     def invoke(**values: Any) -> None:
-        with failures_reported():
+        with failures_reported(), sources_protected():
             source = {"source": Source(**{name: values.pop(name) for name in shared})} if shared else {}
             command(**source, **values)
 

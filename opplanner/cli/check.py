@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from opplanner.claims.file_uses import will_write
 from opplanner.cli.flags import one_of
 from opplanner.cli.source import Source
 from opplanner.cli.streams import emit, phases
 from opplanner.cli.undo import undone_on_failure
-from opplanner.errors import Error
 
 if TYPE_CHECKING:
     from opplanner.planner.verdicts import Report
@@ -37,8 +37,7 @@ def check(
     Exits with 0 if all is proved or waived, 1 if something is refuted, 3 if the rest is unknown, and 2 if
     the graph cannot be checked.
     """
-    if write_spec and write_spec.resolve() == source.graph.resolve():
-        raise Error("bad-usage", f"{write_spec} is the graph itself.", "Give --write-spec another file.")
+    will_write(write_spec)
     with phases() as announce:
         from opplanner.search import checking
 

@@ -1,5 +1,6 @@
 """`opplanner explain`."""
 
+import re
 from typing import Annotated
 
 import typer
@@ -28,7 +29,7 @@ def explain(
     if code is None:
         emit(codes.index())
         return
-    name = code.partition("@")[0].strip().lower().replace("_", "-")
+    name = re.split("[@/]", code)[0].strip().lower().replace("_", "-")
     if name not in codes.explanations():
         raise Error("unknown-name", f"There is no code {code!r}.", did_you_mean(name, codes.explanations()))
     emit(codes.entry(name))

@@ -1,11 +1,13 @@
 """Flags that several commands take, and how their values are read."""
 
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from opplanner.claims.file_uses import note_read
 from opplanner.errors import Error, did_you_mean
 
 if TYPE_CHECKING:
@@ -65,7 +67,11 @@ def load_operators(paths: list[Path] | None) -> None:
     for path in paths or ():
         from opplanner.formats.operator_file import import_operators
 
+        loaded = set(sys.modules)
         import_operators(path)
+        for name in sys.modules.keys() - loaded:  # Python itself reads what the file imports
+            if file := getattr(sys.modules[name], "__file__", None):
+                note_read(file)
 
 
 def read_inputs(

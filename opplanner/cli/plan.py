@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from opplanner.claims.file_uses import will_write
 from opplanner.cli.source import Source
 from opplanner.cli.streams import emit, phases
 from opplanner.cli.undo import undone_on_failure
@@ -26,6 +27,7 @@ def plan(
     """
     if output and output.suffix.lower() != ".opplan":
         raise Error("bad-usage", f"{output} is not named like a plan.", "Use a name that ends in .opplan.")
+    will_write(output)
     with phases() as announce:
         from opplanner.planner.runner import runner_for
         from opplanner.report.steps import render

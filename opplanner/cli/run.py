@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from opplanner.claims.file_uses import will_write
 from opplanner.cli.flags import Backend, Cpu, Input, Inputs, Threads, read_inputs
 from opplanner.cli.source import Source
 from opplanner.cli.split import Dim, Rows, Scheduler, run_split
@@ -35,6 +36,7 @@ def run(
 
     Exits with 1, and writes nothing, if an input is outside the domain or a guard fires.
     """
+    will_write(output)
     with phases() as announce:
         from opplanner.formats.tensors import check_writable, write_tensors
         from opplanner.planner.runner import runner_for

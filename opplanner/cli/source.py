@@ -41,7 +41,8 @@ class Source:
         ),
     ] = None
     waive: Annotated[
-        Several, _flag("--waive", "ID=REASON", "Accept an obligation that is not proved. Its guard stays.")
+        Several,
+        _flag("--waive", "ID=REASON", "Accept an open obligation, by id or fingerprint. Its guard stays."),
     ] = None
     precision: Annotated[
         str | None, one_of("--precision", ("f16", "bf16"), "Round inputs, constants and each node's results.")

@@ -2,12 +2,12 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from itertools import islice
 from pathlib import Path
 
-from opplanner.claims.documents import Document, parse_document, read_content
+from opplanner.claims.documents import Document, is_json, parse_document, read_content
 from opplanner.claims.file_errors import located
 from opplanner.errors import Error, did_you_mean
 from opplanner.formats.constants import array_of
@@ -18,7 +18,9 @@ from opplanner.formats.stored import Store
 from opplanner.formats.submodel import Submodel
 from opplanner.formats.tensors import reading, tensor_suffix
 from opplanner.ir import Array
+from opplanner.ops.declared_shapes import declared_shape, refuse_joined_names
 from opplanner.ops.lowering import size_names
+from opplanner.ops.names import Names
 from opplanner.ops.node_graph import MAX_NODES, NodeGraph
 from opplanner.ops.nodes import Constant, Input, Node, result_names
 from opplanner.ops.operator import OPERATORS, Operator
@@ -56,8 +58,13 @@ def graph_of(document: Document, fetch: Callable[[str, str], Array], folder: Pat
     document.check_format(FORMAT)
     file = _validated(document)
     graph = NodeGraph(file.name or Path(document.path).stem)
+    shapes = {name: tuple(x.shape) for name, x in file.inputs.items()}
+    if folder is not None:  # nobody typed a saved plan, so its sizes are called as they stand
+        shapes = typed_shapes(
+            shapes, document.path, document.places("inputs"), [*file.constants, *file.nodes]
+        )
     for (name, x), place in zip(file.inputs.items(), document.places("inputs"), strict=True):
-        graph.add(Input(name, x.dtype, tuple(x.shape), x.range, x.scale, x.finite, place))
+        graph.add(Input(name, x.dtype, shapes[name], x.range, x.scale, x.finite, place))
     for (name, constant), place in zip(file.constants.items(), document.places("constants"), strict=True):
         with located(place):
             graph.add(Constant(name, array_of(name, constant, fetch), constant.scale))
@@ -86,6 +93,24 @@ def graph_of(document: Document, fetch: Callable[[str, str], Array], folder: Pat
             )
     graph.spec = graph.spec.overridden_by(file.spec(document))
     return graph
+
+
+def typed_shapes(
+    shapes: Mapping[str, Sequence[int | str]],
+    path: str | os.PathLike[str],
+    places: Iterable[str | None],
+    taken: Iterable[str] = (),
+) -> dict[str, tuple[int | str, ...]]:
+    """What the inputs' shapes mean in the file at `path`. No unnamed size gets a name that is `taken`."""
+    names = Names([*taken, *shapes, *(str(size) for shape in shapes.values() for size in shape)])
+    listed = {size for shape in shapes.values() if len(shape) > 1 for size in shape}
+    meant = {}
+    for (name, shape), place in zip(shapes.items(), places, strict=True):
+        with located(place):
+            meant[name] = declared_shape(name, shape, names)
+            if not is_json(path):
+                refuse_joined_names(name, shape, listed)
+    return meant
 
 
 def _validated(document: Document) -> GraphFile:

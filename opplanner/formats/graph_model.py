@@ -1,6 +1,5 @@
 """What a YAML or JSON graph file may hold."""
 
-import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PlainValidator, model_validator
@@ -10,6 +9,7 @@ from opplanner.claims.validation import Model
 from opplanner.errors import Error
 from opplanner.formats.spec_file import SpecFile
 from opplanner.ir import DType
+from opplanner.ops.declared_shapes import read_size
 
 FORMAT = 1
 
@@ -23,20 +23,10 @@ def _dtype(name: Any) -> DType:
         raise ValueError(error.fix) from None
 
 
-def read_size(size: Any) -> Any:
-    """Spaces round a name mean nothing, and a number in quotes is a number."""
-    if not isinstance(size, str):
-        return size
-    return float(size) if re.fullmatch(r"\s*[-+]?[0-9]+(\.[0-9]*)?\s*", size, re.ASCII) else size.strip()
-
-
-def _size(size: Any) -> int | str:
-    size = read_size(size)
-    if isinstance(size, str) and size:
-        return size
-    if type(size) in (int, float) and 0 <= size < 2**53 and size == int(size):
-        return int(size)
-    raise ValueError("Give a whole number from 0, or a name such as batch for a size that varies")
+def _size(written: Any) -> int | str:
+    if (size := read_size(written)) is None:
+        raise ValueError("Give a whole number from 0, or a name such as batch for a size that varies")
+    return size
 
 
 def _not_bool(value: Any) -> Any:
@@ -58,7 +48,7 @@ def _names(names: Any) -> list[str] | dict[str, str]:
 
 
 DTypeName = Annotated[DType, BeforeValidator(_dtype, Literal[_DTYPE_NAMES])]
-Shape = list[Annotated[int | str, PlainValidator(_size, int | str)]]
+Shape = list[Annotated[int | str, PlainValidator(_size, int | str | None)]]
 Scale = Annotated[int, BeforeValidator(_not_bool)]
 Names = Annotated[
     list[str] | dict[str, str], PlainValidator(_names, str | list[str | None] | dict[str, str | None])
@@ -67,7 +57,7 @@ Names = Annotated[
 
 class InputEntry(Model):
     dtype: DTypeName
-    shape: Shape = Field(description="A string names a size that varies.")
+    shape: Shape = Field(description="A string names a size that varies. Each null is a size of its own.")
     range: Interval | None = Field(None, description="Both ends included, in stored units.")
     scale: Scale = Field(1, description="Of an i64 tensor: real value = stored / scale.")
     finite: bool = Field(True, description="False admits NaN and the infinities.")

@@ -12,12 +12,14 @@ from opplanner.claims.spec import Spec
 from opplanner.errors import Error
 from opplanner.formats.atomic import atomic_file
 from opplanner.formats.constants import as_safetensors, digest, spelled_out
-from opplanner.formats.graph_model import FORMAT, read_size
+from opplanner.formats.graph_file import typed_shapes
+from opplanner.formats.graph_model import FORMAT
 from opplanner.formats.loading import GRAPH_SUFFIXES
 from opplanner.formats.safetensors_layout import METADATA
 from opplanner.formats.spec_file import spec_data
 from opplanner.formats.writing import document_content
 from opplanner.ir import Array
+from opplanner.ops.declared_shapes import read_size
 from opplanner.ops.node_graph import NodeGraph
 from opplanner.ops.nodes import Input, Node, result_names
 
@@ -26,6 +28,11 @@ def save_graph(graph: NodeGraph, path: str | os.PathLike[str]) -> None:
     """Constants that are not spelled out go beside the file, in one that adds `.safetensors` to its name."""
     if Path(path).suffix.lower() not in GRAPH_SUFFIXES:
         raise Error("unsupported-file", f"A graph cannot be saved as {path}.", "End it in .yaml or .json.")
+    shapes = {name: source.shape for name, source in graph.inputs.items()}
+    for name, shape in typed_shapes(shapes, path, [None] * len(shapes)).items():
+        if shape != shapes[name]:
+            message = f"The shape of {name} would read back as {list(shape)}."
+            raise Error("bad-graph", message, "Give each size a name such as batch, or save a plan.")
     side = Path(f"{path}.safetensors")
     data, arrays = graph_data(graph, graph.spec, side.name)
     # Both are written before either takes its place, so that a failure leaves the old pair.

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import filterfalse
 
@@ -11,7 +11,8 @@ from opplanner.analysis.ranges import Ranges, analyze
 from opplanner.claims.contracts import Evidence
 from opplanner.ir import Check, Program, Property, Role, Var, hazards_of
 from opplanner.ops.node_graph import run_time_shape_fix
-from opplanner.planner.verdicts import Obligation, Status
+from opplanner.planner.fingerprints import Subject, fingerprints
+from opplanner.planner.verdicts import Obligation
 from opplanner.schedule.guards import Guards
 
 RUN_TIME_SHAPE = "run-time-shape"
@@ -67,7 +68,9 @@ class Assessment:
             )
             for node, purpose in self.program.deferred.items()
         ]
-        return (*(self._obligation(name, group) for name, group in self.findings.items()), *deferred)
+        found = [*(self._obligation(name, group) for name, group in self.findings.items()), *deferred]
+        marks = fingerprints(self.program, [Subject(o.kind, o.node, self._statement(o)) for o in found])
+        return tuple(self._waived(replace(o, fingerprint=mark)) for o, mark in zip(found, marks, strict=True))
 
     @cached_property
     def open_findings(self) -> list[Finding]:
@@ -106,11 +109,22 @@ class Assessment:
         )
 
     def _open(self, name: str, kind: str, node: str, message: str, fix: str) -> Obligation:
-        waiver = self.waivers.get(name)
-        status: Status = "waived" if waiver else "unknown"
-        return Obligation(
-            name, kind, node, status, None, message, fix, waiver=waiver, place=self.place_of(node)
-        )
+        return Obligation(name, kind, node, "unknown", None, message, fix, place=self.place_of(node))
+
+    def _statement(self, obligation: Obligation) -> str:
+        """What tells the obligation from others of its kind at its node. Spacing means nothing in it."""
+        if obligation.id not in self.findings:
+            return "".join(obligation.message.split())
+        match self.findings[obligation.id][0].about:
+            case Property(text=text) | Check(role=Role.CLAIM, message=text):
+                return "".join(text.split())
+        return ""
+
+    def _waived(self, obligation: Obligation) -> Obligation:
+        reason = self.waivers.get(obligation.fingerprint) or self.waivers.get(obligation.id)
+        if reason and obligation.status == "unknown":
+            return replace(obligation, status="waived", waiver=reason)
+        return obligation
 
     def place_of(self, node: str) -> str | None:
         return self.program.nodes[node].place if node in self.program.nodes else None

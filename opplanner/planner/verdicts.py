@@ -26,6 +26,7 @@ class Obligation:
     waiver: str | None = None  # the reason given
     place: str | None = None  # file and line of the node
     inputs: Mapping[str, Array] | None = field(default=None, repr=False, compare=False)  # that refute it
+    fingerprint: str = ""  # stays when nodes are renamed, and changes with what the obligation is about
 
 
 @dataclass(frozen=True)

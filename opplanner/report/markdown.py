@@ -40,7 +40,10 @@ def _blocks(digest: Digest) -> Iterator[str]:
     yield table(["output", "type", "range", "error", "most of it from"], rows)
     yield from _rest(outputs)
 
-    waived = [f"- {code(o.id)}: {_prose(o.waiver or '')}" for o in digest.by_status["waived"]]
+    waived = [
+        f"- {code(o.id)}: {_prose(o.waiver or '')} ({code(o.fingerprint)})"
+        for o in digest.by_status["waived"]
+    ]
     yield from _section("Waived", waived)
     yield from _section("Notes", [f"- Note: {_prose(note)}" for note in report.notes])
     if digest.suggested_flags:
@@ -61,6 +64,7 @@ def _finding(finding: Obligation) -> str:
         lines.append(f"  - Fix: {_prose(finding.fix)}")
     if finding.witness:
         lines.append(f"  - Witness: {code(finding.witness)}")
+    lines.append(f"  - Fingerprint: {code(finding.fingerprint)}")
     return "\n".join(lines)
 
 

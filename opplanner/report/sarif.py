@@ -1,4 +1,4 @@
-"""The report as a SARIF 2.1.0 log, with one result for each obligation that is not proved."""
+"""The report as a SARIF 2.1.0 log, with one result for each obligation that is refuted or unknown."""
 
 import os
 import re
@@ -15,13 +15,13 @@ from opplanner.report.wording import visible
 
 _SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
 # SARIF's own word for unknown, `kind: open`, allows no level, and viewers would hide the result.
-_LEVELS = {"refuted": "error", "unknown": "warning", "waived": "note"}
+_LEVELS = {"refuted": "error", "unknown": "warning"}
 
 
 def render(report: Report, file: Path) -> str:
     """`file` holds the graph, and stands in as the place of a node that has no line."""
     digest = Digest(report)
-    shown = digest.findings + digest.by_status["waived"]
+    shown = digest.findings
     kinds = list(dict.fromkeys(obligation.kind for obligation in shown))
     driver = {"name": "opplanner", "version": version("opplanner"), "rules": list(map(_rule, kinds))}
     notes = [{"level": "note", "message": _message(note)} for note in report.notes]
@@ -34,6 +34,11 @@ def render(report: Report, file: Path) -> str:
             "scope": SCOPE,
             "domain": digest.domain,
             "obligations": {status: len(group) for status, group in digest.by_status.items()},
+            # As results, GitHub would show these as open alerts: it does not read `suppressions`.
+            "waived": [
+                {"id": o.id, "fingerprint": o.fingerprint, "justification": visible(o.waiver)}
+                for o in digest.by_status["waived"]
+            ],
             "suggestedDomain": report.suggested_domain,
             "keepF32": report.keep_f32,
         },
@@ -55,18 +60,22 @@ def _rule(kind: str) -> dict[str, Any]:
 def _result(obligation: Obligation, rule: int, file: Path) -> dict[str, Any]:
     fix = f" Fix: {obligation.fix}" if obligation.fix else ""
     place = re.fullmatch(r"(.+):(\d+)", obligation.place or "", re.DOTALL)
-    physical = {"artifactLocation": _artifact(Path(place[1]) if place else file)}
+    # GitHub needs a line, even in a file that has none.
+    path, line = (Path(place[1]), max(int(place[2]), 1)) if place else (file, 1)
     location = {
-        "physicalLocation": physical | ({"region": {"startLine": int(place[2])}} if place else {}),
+        "physicalLocation": {"artifactLocation": _artifact(path), "region": {"startLine": line}},
         "logicalLocations": [{"name": visible(obligation.node)}],
     }
-    result = {
+    result: dict[str, Any] = {
         "ruleId": obligation.kind,
         "ruleIndex": rule,
         "level": _LEVELS[obligation.status],
         "message": _message(f"{obligation.id} is {obligation.status}: {obligation.message}{fix}"),
         "locations": [location],
-        "partialFingerprints": {"obligationId/v1": obligation.id},
+        "partialFingerprints": {
+            "obligationId/v1": obligation.id,
+            "primaryLocationLineHash": obligation.fingerprint,  # the one key that GitHub tracks an alert by
+        },
     }
     if obligation.witness:
         witness = {
@@ -74,9 +83,7 @@ def _result(obligation: Obligation, rule: int, file: Path) -> dict[str, Any]:
             "artifactLocation": _artifact(Path(obligation.witness)),
         }
         result["attachments"] = [witness]
-    # Either every result of a run has this array, or none does.
-    waiver = {"kind": "external", "justification": visible(obligation.waiver)}
-    return result | {"suppressions": [waiver] if obligation.status == "waived" else []}
+    return result | {"suppressions": []}
 
 
 def _artifact(path: Path) -> dict[str, str]:

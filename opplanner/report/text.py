@@ -22,7 +22,7 @@ def render(report: Report) -> str:
     _counts(screen, digest)
     _findings(screen, digest.findings)
     _outputs(screen, digest)
-    _list(screen, "Waived", [f"{o.id}: {o.waiver}" for o in digest.by_status["waived"]])
+    _list(screen, "Waived", [f"{o.id}: {o.waiver} ({o.fingerprint})" for o in digest.by_status["waived"]])
     _list(screen, "Notes", report.notes)
     _suggestions(screen, digest)
     screen.line()
@@ -43,7 +43,11 @@ def _findings(screen: Screen, findings: list[Obligation]) -> None:
         place = f"  {finding.place}" if finding.place else ""
         screen.line((finding.status, _STYLES[finding.status]), " ", (finding.id, "bold"), (place, "dim"))
         screen.paragraph(finding.message)
-        for label, text in (("fix", finding.fix), ("witness", finding.witness)):
+        for label, text in (
+            ("fix", finding.fix),
+            ("witness", finding.witness),
+            ("fingerprint", finding.fingerprint),
+        ):
             if text:
                 screen.paragraph(f"{label}: {text}")
     if findings[_SHOWN:]:

@@ -62,9 +62,13 @@ def nodes_of(
 
 def waiver_notes(spec: Spec, assessment: Assessment) -> Iterator[str]:
     statuses = {obligation.id: obligation.status for obligation in assessment.obligations}
+    others = [name for name, status in statuses.items() if status == "unknown"]
+    statuses |= {obligation.fingerprint: obligation.status for obligation in assessment.obligations}
     for name in spec.waive:
-        if name not in statuses:
-            others = [other for other, status in statuses.items() if status == "unknown"]
+        if name not in statuses and "@" not in name and "/" in name:
+            # No near match is offered: a fingerprint that differs is that of another finding.
+            yield f"The waiver {name} matches nothing: the finding that it pins has changed or is gone."
+        elif name not in statuses:
             yield f"The waiver {name} matches nothing. {did_you_mean(name, others)}"
         elif statuses[name] == "proved":
             yield f"The waiver {name} matches nothing that is open: that obligation is proved."

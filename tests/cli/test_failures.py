@@ -34,7 +34,7 @@ def contents(folder):
         ("check log.yaml --spec absent.yaml", 2, "absent.yaml"),
         ("check log.yaml --witness-dir good.npz/w", 2, "unwritable-file"),
         ("check log.yaml --witness-dir new/w --write-spec absent/spec.yaml", 2, "unwritable-file"),
-        ("check log.yaml --write-spec log.yaml", 2, "is the graph"),
+        ("check log.yaml --write-spec log.yaml", 2, "this command reads it"),
         ("run log.yaml -o out.npz", 2, "the graph takes x"),
         ("run log.yaml --inputs good.npz -o absent/out.npz", 2, "unwritable-file"),
         ("run log.yaml --inputs good.npz --threads 0", 2, "--threads"),
@@ -143,3 +143,15 @@ def test_shell_completion(typed, offered, monkeypatch):
     monkeypatch.setenv("COMP_WORDS", f"opplanner {typed}")
     monkeypatch.setenv("COMP_CWORD", str(len(typed.split())))
     assert opplanner("").stdout.split() == [offered]
+
+
+@pytest.mark.parametrize(
+    ("line", "stream", "code"), [("--help", "stdout", 0), ("check -h", "stdout", 0), ("check", "stderr", 2)]
+)
+def test_a_closed_pipe_keeps_the_exit_code_of_help_and_of_bad_usage(line, stream, code):
+    read, write = os.pipe()
+    os.close(read)
+    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, stream: write}
+    done = subprocess.run([*PROGRAM, *line.split()], **streams)
+    os.close(write)
+    assert (done.returncode, done.stderr or b"") == (code, b"")

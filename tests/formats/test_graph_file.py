@@ -184,10 +184,12 @@ def test_a_saved_graph_has_the_same_report_and_bits(tmp_path, name):
         json.loads((tmp_path / name).read_text(), parse_constant=pytest.fail)
 
 
-def test_a_size_that_would_read_back_as_a_number_is_not_saved(tmp_path):
+def test_a_size_that_would_not_read_back_is_not_saved(tmp_path):
     graph = op.Graph()
-    graph.output("x", graph.input("x", "f32", ["12"]))
-    with pytest.raises(op.Error, match="would read back as 12"):
+    graph.output("x", graph.input("x", "f32", ["batch size"]))
+    graph.save(tmp_path / "g.json")
+    assert op.load(tmp_path / "g.json").inputs["x"].shape == ("batch size",)
+    with pytest.raises(op.Error, match="write it as batch_size"):
         graph.save(tmp_path / "g.yaml")
 
 

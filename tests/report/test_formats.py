@@ -97,16 +97,20 @@ def test_a_graph_without_nodes(render):
 def test_sarif_places_and_levels(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (run,) = json.loads(sarif.render(sample(), tmp_path / "a#b.onnx"))["runs"]
-    refuted, unknown, waived = run["results"]
-    assert [result["level"] for result in run["results"]] == ["error", "warning", "note"]
+    refuted, unknown = run["results"]
+    assert [result["level"] for result in run["results"]] == ["error", "warning"]
     assert all(run["tool"]["driver"]["rules"][r["ruleIndex"]]["id"] == r["ruleId"] for r in run["results"])
     assert refuted["locations"][0]["physicalLocation"] == {
         "artifactLocation": {"uri": "models/my%20head.yaml"},
         "region": {"startLine": 8},
     }
-    assert unknown["locations"][0]["physicalLocation"] == {"artifactLocation": {"uri": "a%23b.onnx"}}
-    assert waived["suppressions"] == [{"kind": "external", "justification": "never an empty batch"}]
-    assert refuted["suppressions"] == []
+    assert unknown["locations"][0]["physicalLocation"] == {
+        "artifactLocation": {"uri": "a%23b.onnx"},
+        "region": {"startLine": 1},
+    }
+    assert refuted["partialFingerprints"]["primaryLocationLineHash"] == "invalid-domain/0123456789ab"
+    (waived,) = run["properties"]["waived"]
+    assert (waived["id"], waived["justification"]) == ("division-by-zero@loss", "never an empty batch")
 
 
 def test_sarif_messages_hold_no_placeholder_or_link():

@@ -34,6 +34,7 @@ def sample():
             "Use log_softmax.",
             witness="witnesses/1.npz",
             place="models/my head.yaml:8",
+            fingerprint="invalid-domain/0123456789ab",
         ),
         Obligation(
             "float-overflow@total",
@@ -43,6 +44,7 @@ def sample():
             None,
             "It may overflow.",
             "Scale it.",
+            fingerprint="float-overflow/123456789abc-1of2",
         ),
         Obligation(
             *(
@@ -55,6 +57,7 @@ def sample():
                 "Assume n >= 1.",
             ),
             waiver="never an empty batch",
+            fingerprint="division-by-zero/23456789abcd",
         ),
     )
     outputs = {
