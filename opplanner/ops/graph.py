@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
@@ -15,6 +15,7 @@ from opplanner.claims.spec import Spec
 from opplanner.errors import Error
 from opplanner.ir import Array, DType, Tensor
 from opplanner.ir.subscripts import subscripts
+from opplanner.ops.declared_shapes import shape_from_python
 from opplanner.ops.node_graph import NodeGraph
 from opplanner.ops.nodes import Constant, Input, Node, result_names
 from opplanner.ops.operator import Operator, dtype_for, find_operator
@@ -47,17 +48,14 @@ class Graph:
         self,
         name: str,
         dtype: str,
-        shape: Sequence[int | str],
+        shape: Sequence[int | str | None],
         *,
         range: tuple[float, float] | None = None,
         scale: int = 1,
         finite: bool = True,
     ) -> Value:
-        """Declare an input. A string in `shape` names a size, and `range` is in stored units."""
-        if isinstance(shape, str) or not isinstance(shape, Iterable) or not all(map(_is_size, shape)):
-            message = f"The shape of {name} cannot be {shape!r}."
-            raise Error("bad-graph", message, "Give a list of sizes from 0 and names, as in ['batch', 384].")
-        sizes = tuple(size if isinstance(size, str) else int(size) for size in shape)
+        """Declare an input. In `shape`, a string or None is a size that varies. `range` is in stored units."""
+        sizes = shape_from_python(name, shape, self._contents.inputs)
         ends = None if range is None else Spec.of({"ranges": {name: range}}).ranges[name]
         self._contents.add(Input(name, DType.parse(dtype), sizes, ends, scale, finite))
         return Value(self, name)
@@ -295,7 +293,3 @@ def holding(contents: NodeGraph) -> Graph:
 def _call(operator: str, *operands: Any) -> Value:
     result: Value = find_operator(operator)(*operands)
     return result
-
-
-def _is_size(size: Any) -> bool:
-    return bool(size) if isinstance(size, str) else isinstance(size, int | np.integer) and int(size) >= 0
