@@ -1,7 +1,6 @@
 """Reads an ONNX model as a `NodeGraph`."""
 
 import os
-import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -17,11 +16,10 @@ from opplanner.formats.onnx.assembly import Assembly
 from opplanner.formats.onnx.calls import Call, FunctionKey, call_of, live, name_of, opsets_of, require_text
 from opplanner.formats.onnx.storage import Tensors, dtype_of
 from opplanner.formats.onnx.table import NEWEST_OPSET, OLDEST_OPSET, rule_for
+from opplanner.ops.declared_shapes import is_placeholder, name_for_axis
 from opplanner.ops.names import Names
 from opplanner.ops.node_graph import NodeGraph
 from opplanner.ops.nodes import Constant, Input
-
-_PLACEHOLDER = re.compile(r"[\W\d]*|None")  # what exporters write for a size that has no name
 
 
 def read_onnx(source: str | os.PathLike[str] | onnx.ModelProto) -> NodeGraph:
@@ -88,13 +86,12 @@ def _input(value: onnx.ValueInfoProto, sizes: Names) -> Input:
     dtype = dtype_of(value.type.tensor_type.elem_type)
     if not value.type.tensor_type.HasField("shape"):
         raise Error("bad-onnx", "The input has no shape.", "Declare its axes. Their sizes may stay unknown.")
-    stem = re.sub(r"^(?=\d)|\W+", "_", value.name)
     shape: list[int | str] = []
     for axis, dim in enumerate(value.type.tensor_type.shape.dim):
         if dim.HasField("dim_value") and dim.dim_value >= 0:
             shape.append(dim.dim_value)
-        elif _PLACEHOLDER.fullmatch(name := str(dim.dim_param).strip()):
-            shape.append(sizes.fresh(f"{stem}_dim{axis}"))
+        elif is_placeholder(name := str(dim.dim_param).strip()):
+            shape.append(name_for_axis(value.name, axis, sizes))
         else:
             shape.append(name)
     return Input(value.name, dtype, tuple(shape))
