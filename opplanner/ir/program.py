@@ -59,6 +59,19 @@ class Property:
 
 
 @dataclass(frozen=True, eq=False)
+class Call:
+    """One use of an operator's definition, by a node or inlined in one: what it saw and what it gave."""
+
+    operator: Any  # an `ops` Operator, which this layer cannot name
+    attributes: Mapping[str, Any]
+    approximate: Any  # the contract's `Approximate` terms; None where it says Exact
+    inputs: tuple[Var | None, ...]
+    input_scales: tuple[int, ...]
+    results: tuple[Var, ...]
+    scales: tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False)
 class NodeTrace:
     """A user's node, for what reasons by contract or reports by node. Absent optional inputs are ''."""
 
@@ -69,6 +82,7 @@ class NodeTrace:
     attributes: Mapping[str, Any]
     provision: Any  # the contract's `Provision` for this node's dtype
     place: str | None = None
+    calls: tuple[Call, ...] = ()  # those that a user's definition inlines, then the node's own
 
 
 @dataclass(frozen=True, eq=False)
