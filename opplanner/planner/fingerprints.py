@@ -4,7 +4,6 @@ Users store fingerprints in waivers, so a change to what goes into one makes tho
 """
 
 import hashlib
-import heapq
 import json
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -82,13 +81,16 @@ def _label(node: NodeTrace) -> str:
 
 
 def _first(names: Iterable[str]) -> tuple[str, ...]:
-    return tuple(heapq.nsmallest(_INPUTS, set(names)))
+    return tuple(sorted(set(names))[:_INPUTS])
 
 
 def _digest(*parts: object) -> str:
-    return hashlib.sha256(json.dumps(parts, default=_plain).encode()).hexdigest()
+    return hashlib.sha256(_JSON.encode(parts).encode()).hexdigest()
 
 
 def _plain(value: object) -> object:
     """An arbitrary object's text may hold its address, which changes from run to run."""
     return to_jsonable_python(value, fallback=lambda other: type(other).__name__)
+
+
+_JSON = json.JSONEncoder(default=_plain, check_circular=False)

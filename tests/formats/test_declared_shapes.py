@@ -46,3 +46,13 @@ def test_unnamed_sizes_are_not_tied_between_inputs(tmp_path):
     graph = loaded(tmp_path, "[None, None]", "[None]")
     inputs = {"x": np.ones((2, 3), "f4"), "z": np.ones(5, "f4")}
     assert op.plan(graph, backend="reference").run(inputs)["x"].shape == (2, 3)
+
+
+def test_the_builder_reads_shapes_in_the_same_way():
+    graph = op.Graph()
+    graph.input("z", "f32", ["x_dim0"])
+    x = graph.input("x", "f32", [None, "?", "None", "\xa0384", np.int64(2)])
+    assert x.shape == ("x_dim0_2", "x_dim1", "x_dim2", 384, 2)
+    for shape in (["batch 384"], ["batch, seq"], ["...", 3], [-1], ["-1"], [2.5]):
+        with pytest.raises(op.Error, match="The shape of y"):
+            graph.input("y", "f32", shape)
