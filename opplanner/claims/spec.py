@@ -99,8 +99,7 @@ def input_range(name: str, dtype: DType, declared: tuple[float, float] | None, f
     """The values of `dtype` in the declared range, whose float ends are first rounded to `dtype`."""
     lo, hi = declared or (dtype.lowest, dtype.highest)
     if dtype.is_float:
-        with np.errstate(over="ignore"):
-            lo, hi = (float(np.asarray(float(min(max(end, -1e308), 1e308)), dtype.numpy)) for end in (lo, hi))
+        lo, hi = _rounded(lo, dtype), _rounded(hi, dtype)
     if lo <= dtype.highest and hi >= dtype.lowest:
         lo, hi = max(lo, dtype.lowest), min(hi, dtype.highest)
         if dtype.is_float:
@@ -108,3 +107,10 @@ def input_range(name: str, dtype: DType, declared: tuple[float, float] | None, f
         if math.ceil(lo) <= math.floor(hi):
             return Range(math.ceil(lo), math.floor(hi))
     raise Error("bad-spec", f"The range {lo}..{hi} of {name} holds no {dtype} value.", "Widen the range.")
+
+
+def _rounded(end: float, dtype: DType) -> float:
+    if abs(end) > DType.F64.highest:  # a Python integer can be, and float() refuses it
+        return math.inf if end > 0 else -math.inf
+    with np.errstate(over="ignore"):
+        return float(np.asarray(float(end), dtype.numpy))
