@@ -130,6 +130,7 @@ class Var:
     dilation: int = 1
     name: str = ""
     data: Array | None = None
+    holds_nan: bool = False  # of a CONSTANT, whose `name` then says where it came from
 
     @property
     def array(self) -> Array:
