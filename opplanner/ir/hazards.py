@@ -8,8 +8,12 @@ that it leaves. A fault stops the run where it happens, checked or not, and cann
 from enum import StrEnum
 from functools import cache
 
-from opplanner.ir.dtypes import DType
+import numpy as np
+
+from opplanner.ir.dtypes import Array, DType
+from opplanner.ir.mapped import release_pages
 from opplanner.ir.primitives import Prim, Var
+from opplanner.ir.remembered import remembered
 
 
 class Hazard(StrEnum):
@@ -20,8 +24,10 @@ class Hazard(StrEnum):
     INTEGER_OVERFLOW = "integer-overflow"  # the exact result, not a partial sum, does not fit
     CAST_OUT_OF_RANGE = "cast-out-of-range"  # NaN and the infinities included
     INDEX_OUT_OF_RANGE = "index-out-of-range"
+    NAN_CONSTANT = "nan-constant"  # a stored NaN, at the node that reads it
 
 
+_SCANNED_AT_ONCE = 1 << 16
 _ACCUMULATING = (Prim.ADD, Prim.SUB, Prim.MUL, Prim.MATMUL, Prim.REDUCE_SUM, Prim.REDUCE_PROD, Prim.CUMSUM)
 _INTEGER_DIVISIONS = (Prim.DIV, Prim.REM, Prim.FLOOR_DIV, Prim.FLOOR_MOD)
 
@@ -57,10 +63,22 @@ def possible_faults(prim: Prim, result: DType) -> tuple[Hazard, ...]:
     return (Hazard.DIVISION_BY_ZERO,) if prim in _INTEGER_DIVISIONS and result.is_integer else ()
 
 
+def holds_nan(array: Array) -> bool:
+    def scan() -> bool:
+        blocks = np.nditer(array, ["external_loop", "buffered", "zerosize_ok"], buffersize=_SCANNED_AT_ONCE)
+        found = any(np.isnan(block).any() for block in blocks)
+        release_pages(array)
+        return found
+
+    if not DType.of(array).is_float:
+        return False
+    return remembered(array, "NaN", scan) if array.size > _SCANNED_AT_ONCE else bool(np.isnan(array).any())
+
+
 def hazards_of(var: Var) -> tuple[Hazard, ...]:
     """The hazards that can taint an element of `var`."""
     if not var.operands:
-        return ()
+        return (Hazard.NAN_CONSTANT,) if var.holds_nan else ()
     hazards = possible_hazards(var.prim, var.operands[0].dtype, var.dtype)
     return tuple(hazard for hazard in hazards if hazard not in var.excused) if var.excused else hazards
 

@@ -8,6 +8,7 @@ from opplanner.errors import Error
 from opplanner.ir.builder import NeedsValue
 from opplanner.ir.dtypes import Array
 from opplanner.ir.emission import builder_of, var_of
+from opplanner.ir.primitives import VIEWS, Prim
 from opplanner.ir.tensor import Tensor
 from opplanner.shapes import Size, Sym
 
@@ -21,6 +22,19 @@ def size_tensor(beside: Tensor, sizes: Iterable[Size]) -> Tensor:
 def known_value(x: Tensor) -> Array | None:
     """The value, where it is the same in every run."""
     return builder_of(x).known(var_of(x))
+
+
+def is_stored(x: Tensor) -> bool:
+    """Whether `x` is a constant that nothing has rounded. To fold any other would lose its error."""
+    var, dtypes = var_of(x), []
+    while var.prim in VIEWS or var.prim is Prim.CAST:
+        dtypes.append(var.dtype)
+        var = var.operands[0]
+    if var.prim is not Prim.CONSTANT:
+        return False
+    with np.errstate(all="ignore"):
+        copies = [var.array.astype(dtype.numpy) for dtype in set(dtypes) if not dtype.holds(var.dtype)]
+    return all(copy.tolist() == var.array.tolist() for copy in copies)
 
 
 def needed_value(x: Tensor, purpose: str) -> Array:

@@ -12,7 +12,7 @@ from opplanner.errors import Error
 from opplanner.ir import layout, reductions
 from opplanner.ir.broadcasting import common_shape
 from opplanner.ir.builder import Builder
-from opplanner.ir.dtypes import DType
+from opplanner.ir.dtypes import Array, DType
 from opplanner.ir.emission import beside, emit, require_one_dtype
 from opplanner.ir.primitives import COMPARISONS, Prim, Var
 from opplanner.ir.reductions import accumulator, reduce_along
@@ -74,6 +74,8 @@ class Tensor:
         except (ValueError, TypeError, OverflowError):
             message = f"{repr(value)[:80]} is not a value of {wanted}."
             raise Error("type-mismatch", message, "Use a wider dtype or a float.") from None
+        if wanted.is_float and (exact := _before_loss(value, array)) is not None:
+            return beside(self, self._builder.constant(exact)).cast(DType.F64).cast(wanted)
         return beside(self, self._builder.constant(array))
 
     def iota(self, shape: Sequence[Size], axis: int = 0) -> Tensor:
@@ -246,6 +248,17 @@ class Tensor:
 
     def _operand(self, other: Operand) -> Tensor:
         return other if isinstance(other, Tensor) else self.constant(other)
+
+
+def _before_loss(value: Any, stored: Array) -> Array | None:
+    """`value`, if `stored` overflows, underflows or rounds an integer. Analyses must see that as a cast."""
+    given = np.asarray(value)
+    if given.dtype.kind in "iu":
+        return given if stored.astype(np.float64).tolist() != given.tolist() else None
+    given, size = given.astype(np.float64), abs(stored.astype(np.float64))
+    dtype = DType.of(stored)
+    is_extreme = (size > dtype.highest) | (size < dtype.smallest_subnormal * 2 ** (dtype.precision - 1))
+    return given if (is_extreme & (size != abs(given))).any() else None
 
 
 def pointwise(prim: Prim, x: Tensor, *others: Operand) -> Tensor:

@@ -68,7 +68,7 @@ def group_norm(
     x: Tensor, gamma: Tensor, beta: Tensor, groups: PositiveInt | None = None, epsilon: Epsilon = 1e-5
 ) -> Tensor:
     channels = x.shape[x.axis(1)]
-    count = groups or channels
+    count = groups or channels or 1
     message = f"The {channels} channels must make {count} equal groups"
     builder_of(x).require_equal(channels % count, 0, message, "Choose a number of groups that divides them.")
     rows = x.reshape([x.shape[0], count, channels // count * x.count(range(2, x.rank))])

@@ -7,7 +7,8 @@ import numpy as np
 from opplanner.errors import Error
 from opplanner.ir import DType, Prim, Tensor, as_ints, as_sizes, bounds_of, known_value, needed_value, var_of
 from opplanner.ir.folding import sizes_in
-from opplanner.ir.tensor import aligned
+from opplanner.ir.known import is_stored
+from opplanner.ir.tensor import aligned, where
 from opplanner.ops.draws import bad, cases, good
 from opplanner.ops.operator import operator
 from opplanner.shapes import Size
@@ -37,11 +38,23 @@ def arange(start: Tensor, limit: Tensor, step: Tensor) -> Tensor:
         raise Error("division-by-zero", "The step of a range is 0.", "Give another step.")
     wide = DType.F64 if start.dtype.is_float else DType.I64
     values = start.iota((bounds_of(start).maximum(_count(start, limit, stride), 0),)).cast(wide)
-    if stride != 1:
+    if stride != 1 or not is_stored(step):
         values = values * step.cast(wide)
     if known_value(start) != 0:
         values = values + start.cast(wide)
+    elif not is_stored(start):
+        values = values - (0 - start.cast(wide))  # keeps the error of start, and unlike a sum also −0
+    if start.dtype.is_float and not all(map(is_stored, (start, limit, step))):
+        values = _unless_length_differs(values, (limit.cast(wide) - start.cast(wide)) / step.cast(wide))
     return values.cast(start.dtype)
+
+
+def _unless_length_differs(values: Tensor, steps: Tensor) -> Tensor:
+    """Always `values`. But where real arithmetic may give another length, no error bound is left."""
+    if (known := known_value(steps)) is None:
+        return values
+    count = float(np.ceil(known))
+    return where((steps > count - 1) & (steps <= count), values, DType.F64.highest)
 
 
 def _count(start: Tensor, limit: Tensor, stride: float) -> Size:

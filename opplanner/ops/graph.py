@@ -14,11 +14,12 @@ import numpy as np
 from opplanner.claims.spec import Spec
 from opplanner.errors import Error
 from opplanner.ir import Array, DType, Tensor
+from opplanner.ir.conversion import as_array, converted, dtype_for, overflowed
 from opplanner.ir.subscripts import subscripts
 from opplanner.ops.declared_shapes import shape_from_python
 from opplanner.ops.node_graph import NodeGraph
 from opplanner.ops.nodes import Constant, Input, Node, result_names
-from opplanner.ops.operator import Operator, dtype_for, find_operator
+from opplanner.ops.operator import Operator, find_operator
 
 
 class Graph:
@@ -54,7 +55,7 @@ class Graph:
         scale: int = 1,
         finite: bool = True,
     ) -> Value:
-        """Declare an input. In `shape`, a string or None is a size that varies. `range` is in stored units."""
+        """Declare an input. A string or None in `shape` is a size that varies. `range` is in stored units."""
         sizes = shape_from_python(name, shape, self._contents.inputs)
         ends = None if range is None else Spec.of({"ranges": {name: range}}).ranges[name]
         self._contents.add(Input(name, DType.parse(dtype), sizes, ends, scale, finite))
@@ -63,17 +64,15 @@ class Graph:
     def constant(self, name: str, value: Any, dtype: str | None = None, *, scale: int = 1) -> Value:
         """Add a copy of `value`, in stored units. Python floats become f32 unless `dtype` says otherwise."""
         try:
-            array = np.array(value)
-            stored = DType.parse(dtype) if dtype else dtype_for(value)
-            with np.errstate(over="raise", invalid="raise"):
-                converted = array.astype(stored.numpy)
-            if not stored.is_float and not np.array_equal(converted, array):
+            array = as_array(value)
+            stored = converted(array, DType.parse(dtype) if dtype else dtype_for(value))
+            if overflowed(array, stored):
                 raise ValueError
         except (ValueError, TypeError, ArithmeticError):
             message = f"The constant {name} is no rectangular array of {dtype or 'numeric'} values."
             raise Error("type-mismatch", message, "Give numbers that its dtype can hold.") from None
-        converted.flags.writeable = False  # what is proved rests on it
-        self._contents.add(Constant(name, converted, scale))
+        stored.flags.writeable = False  # what is proved rests on it
+        self._contents.add(Constant(name, stored, scale))
         return Value(self, name)
 
     def output(self, name: str, value: Value) -> None:

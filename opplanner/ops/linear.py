@@ -3,7 +3,7 @@
 import numpy as np
 
 from opplanner.errors import Error
-from opplanner.ir import Array, Tensor, as_ints, flipped, sliced
+from opplanner.ir import Array, DType, Tensor, as_ints, flipped, known_value, sliced
 from opplanner.ops.draws import bad, cases, good, integers, reals
 from opplanner.ops.elementwise import product_scale
 from opplanner.ops.operator import operator
@@ -64,7 +64,11 @@ def gemm(
 
 
 def _times(x: Tensor, factor: float) -> Tensor:
-    return x if factor == 1 else x * factor
+    if factor == 1:
+        return x
+    if not x.dtype.is_float or (known := known_value(x.constant(factor))) is None or known.item() == factor:
+        return x * factor
+    return x * x.constant(factor, DType.F64).cast(x.dtype)  # the error bound must see this rounding
 
 
 def _running_sums(x: Array, axis: Array, exclusive: bool, reverse: bool) -> Array:

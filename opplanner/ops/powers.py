@@ -16,6 +16,7 @@ from opplanner.ir import (
     where,
 )
 from opplanner.ir.broadcasting import common_shape
+from opplanner.ir.known import is_stored
 from opplanner.ir.primitives import VIEWS
 from opplanner.ops.draws import bad, cases, good, integers, reals
 from opplanner.ops.operator import operator
@@ -106,6 +107,8 @@ def _whole(exponent: Tensor) -> Tensor:
     values = needed_value(exponent, "the exponent of an integer")
     if not ((values == np.floor(values)) & (abs(values) < 2**62)).all():
         raise Error("type-mismatch", "An integer takes only whole exponents.", "Cast the base to a float.")
+    if not is_stored(exponent):
+        return exponent.cast(DType.I64)
     return exponent.constant(values.astype(np.int64), DType.I64)
 
 

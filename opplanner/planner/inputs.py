@@ -7,6 +7,7 @@ import numpy as np
 
 from opplanner.errors import Error, GuardError, did_you_mean
 from opplanner.ir import Array, DType, Program
+from opplanner.ir.conversion import as_array, converted, dtype_for
 from opplanner.ops.node_graph import NodeGraph
 from opplanner.ops.nodes import Input
 from opplanner.shapes import MAX_ELEMENTS, evaluate, show_shape
@@ -107,20 +108,23 @@ def _expected(source: Input) -> str:
 
 def _typed(source: Input, value: Any) -> Array:
     wanted = source.dtype
+    is_python = isinstance(value, list | tuple | int | float) and not isinstance(value, np.generic)
     try:
-        array = np.asarray(value)
-        dtype = DType.of(array)
+        array = as_array(value)
+        dtype = dtype_for(value) if is_python and array.dtype == object else DType.of(array)
     except (Error, ValueError, TypeError):
         message = f"The input {source.name} is no rectangular array of real numbers."
         raise Error("type-mismatch", message, f"Pass it as {_expected(source)}.") from None
-    if wanted.holds(dtype):
+    if array.dtype != object and wanted.holds(dtype):
         return array
-    if isinstance(value, list | tuple | int | float) and not isinstance(value, np.generic):
+    if is_python:
         # Python's numbers have no dtype of their own: floats are rounded, and integers must fit.
-        with np.errstate(all="ignore"):
-            converted = array.astype(wanted.numpy)
-        if wanted.is_float or np.array_equal(converted, array):
-            return converted
+        try:
+            return converted(array, wanted)
+        except ValueError:
+            message = f"The input {source.name} holds a number that is no {wanted} value."
+            fix = f"Pass numbers that it holds, from {wanted.lowest} to {wanted.highest}."
+            raise Error("type-mismatch", message, fix) from None
     message = (
         f"The input {source.name} is {array.dtype.name}, but {wanted} is expected, which may lose digits."
     )

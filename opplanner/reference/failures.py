@@ -19,6 +19,7 @@ _FIXES = {
     Hazard.INTEGER_OVERFLOW: "Use smaller values, or a smaller scale.",
     Hazard.CAST_OUT_OF_RANGE: "Clip the value before the cast, or cast to a wider dtype.",
     Hazard.INDEX_OUT_OF_RANGE: "Pass indices that lie inside the axis.",
+    Hazard.NAN_CONSTANT: "Repair the constant, or select its NaN away with where.",
 }
 
 
@@ -42,6 +43,8 @@ def failure_of(event: Event) -> Failure:
         what = (
             f"The index {event.result[position]} is outside an axis of size {event.operands[0].shape[axis]}"
         )
+    elif var.holds_nan:
+        what = f"The constant from {var.name} holds NaN"
     else:
         outcome = "has no value" if event.hazard in faults_of(var) else f"gives {event.result[position]!s}"
         what = f"{_operation(event, position)} {outcome} in {var.dtype}"

@@ -62,6 +62,9 @@ def _float_hazards(
 ) -> Iterator[tuple[Hazard, Array, bool]]:
     if np.isfinite(result).all():
         return
+    if var.holds_nan:
+        yield Hazard.NAN_CONSTANT, np.asarray(np.isnan(result)), True
+        return
     from_finite = ~spread(var, [~np.isfinite(x) for x in operands])
     made_nan = np.isnan(result) & ~spread(var, [np.isnan(x) for x in operands])
     made_infinite = np.isinf(result) & from_finite

@@ -197,7 +197,8 @@ class Flow:
         elif var.prim is Prim.INPUT:
             self.input_tests.append(self._copy(var, listed=False))
             self.tests[self.input_tests[-1]] = tests
-        elif var not in self.fixed or var.dtype is DType.BOOL:  # a folded var's hazards are tested with it
+        elif var not in self.fixed or var.dtype is DType.BOOL or var.holds_nan:
+            # Any other fixed var is folded, and its hazards are tested with it.
             self.tests[self._copy(var)] = tests
 
     def _publish(self, var: Var) -> Var:

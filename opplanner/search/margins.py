@@ -24,7 +24,7 @@ class Margin:
     @classmethod
     def of(cls, about: Var | Check, kind: str, readers: Mapping[Var, Sequence[Var]]) -> "Margin | None":
         if isinstance(about, Var):
-            return cls(about, kind, _gate(about, readers))
+            return None if about.holds_nan else cls(about, kind, _gate(about, readers))
         return cls(about.condition, None, None) if isinstance(about.condition, Var) else None
 
     @property

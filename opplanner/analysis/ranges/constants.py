@@ -1,10 +1,9 @@
-"""The values of sources, and what is computed from weights: kept for as long as their array lives."""
+"""The values of sources, and what is computed from weights."""
 
 import hashlib
 import math
-import weakref
-from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from collections.abc import Callable, Hashable, Sequence
+from typing import TypeVar
 
 import numpy as np
 
@@ -28,7 +27,9 @@ from opplanner.analysis.ranges.value import (
 )
 from opplanner.arithmetic import arrays
 from opplanner.ir import Array, Prim, Range, Var, faults_of
+from opplanner.ir.hazards import holds_nan
 from opplanner.ir.primitives import ELEMENTARY, POINTWISE, VIEWS
+from opplanner.ir.remembered import remembered
 from opplanner.ir.views import MOVES, move
 from opplanner.shapes import Bounds, evaluate_shape
 
@@ -36,27 +37,8 @@ T = TypeVar("T")
 
 _SCANNED = 1 << 17  # elements up to which a constant is also searched for its gap
 _MAX_STEPS = 24
-_KEPT_PER_ARRAY = 16
-_COMPUTABLE = (POINTWISE - ELEMENTARY) | VIEWS | {Prim.CONCAT, Prim.CONSTANT}
-_results: dict[int, dict[Hashable, Any]] = {}
-
-
-def remembered(array: Array, key: Hashable, compute: Callable[[], T]) -> T:
-    """`compute()`, which must not refer to `array` in its result. An array that can change has no memory."""
-    owner: Any = array
-    while isinstance(owner, np.ndarray):
-        if owner.flags.writeable:
-            return compute()
-        owner = owner.base
-    if id(array) not in _results:
-        weakref.finalize(array, _results.pop, id(array), None)
-    kept = _results.setdefault(id(array), {})
-    result: T | None = kept.get(key)
-    if result is None:
-        if len(kept) >= _KEPT_PER_ARRAY:
-            kept.clear()
-        result = kept[key] = compute()
-    return result
+_EXTREMES = {Prim.REDUCE_MIN: np.minimum, Prim.REDUCE_MAX: np.maximum}
+_COMPUTABLE = (POINTWISE - ELEMENTARY) | VIEWS | {Prim.CONCAT, Prim.CONSTANT, *_EXTREMES}
 
 
 def digest(array: Array) -> Hashable:
@@ -103,6 +85,26 @@ def _of_floats(array: Array) -> Value:
     return meet(value, span(-INF, INF, not array.all(), gap, bool((array == np.floor(array)).all()), flags))
 
 
+def leaves_nan_behind(var: Var, operands: Sequence[Value]) -> bool:
+    """Whether `var` picks from weights, and none of what it can pick is NaN."""
+    if var.prim not in (Prim.SLICE, Prim.SELECT, Prim.GATHER):
+        return False
+    if var.prim is not Prim.GATHER:
+        weights = Weights.of(var)
+        return weights is not None and not weights.derive("holds NaN", holds_nan)
+    if (weights := Weights.of(var.operands[0])) is None or any(index.flags for index in operands[1:]):
+        return False
+    table = weights.array()
+    for axis, (index, size) in enumerate(zip(var.operands[1:], table.shape, strict=False)):
+        lo, hi = operands[axis + 1][:2]
+        if not -size <= lo <= hi < size:
+            return False
+        stored = Weights.of(index)
+        rows = np.unique(stored.array() if stored else np.arange(lo, hi + 1))
+        table = table.take(rows, axis)
+    return not holds_nan(table)
+
+
 class Weights:
     """A constant tensor that is quick to compute from one stored array: by views, casts or dequantising."""
 
@@ -116,6 +118,8 @@ class Weights:
         while pending and var.is_constant:
             step = pending.pop()
             if step.prim not in _COMPUTABLE or faults_of(step) or len(steps) > _MAX_STEPS:
+                return None
+            if step.prim in _EXTREMES and 0 in step.operands[0].shape:
                 return None
             pending += [operand for operand in step.operands if operand not in steps]
             steps.update(step.operands)
@@ -133,6 +137,8 @@ class Weights:
                 computed[var] = var.array
             elif var.prim in MOVES:
                 computed[var] = move(var, operands, {})
+            elif var.prim in _EXTREMES:
+                computed[var] = _EXTREMES[var.prim].reduce(operands[0], var.axis, keepdims=True)
             elif var.prim is not Prim.CAST:
                 computed[var] = arrays.apply(var.prim, *operands)
             elif var.dtype.is_float:

@@ -91,6 +91,9 @@ class Explainer:
                 fix = self._into_domain(var, culprits[0])
             case Hazard.INVALID_OPERATION:
                 what, fix = f"The {word} may make NaN from infinite operands", self._without_infinity(var)
+            case Hazard.NAN_CONSTANT:
+                what = f"The constant from {var.name} holds NaN, which may get through"
+                fix = "Repair the constant, or select its NaN away with where."
             case Hazard.INDEX_OUT_OF_RANGE:
                 return self._index(var)
             case Hazard.CAST_OUT_OF_RANGE:

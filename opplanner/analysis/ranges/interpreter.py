@@ -26,6 +26,8 @@ from opplanner.analysis.ranges.terms import Terms
 from opplanner.analysis.ranges.value import (
     ANYTHING,
     FALSE,
+    NAN,
+    NAN_TAINT,
     NOTHING,
     SPECIAL,
     TAINTS,
@@ -36,7 +38,7 @@ from opplanner.analysis.ranges.value import (
     meet,
     only,
 )
-from opplanner.ir import Check, Prim, Program, Role, Var, faults_of
+from opplanner.ir import Check, Hazard, Prim, Program, Role, Var, faults_of
 from opplanner.ir.primitives import COMPARISONS, POINTWISE
 from opplanner.ir.program import needed_for
 
@@ -95,10 +97,14 @@ class Interpreter:
     def _evaluate(self, var: Var) -> None:
         known = self.known
         operands = [known.value(operand) for operand in var.operands]
+        if 0 in var.shape:
+            operands = [operand.plain() for operand in operands]  # no position is left to have ends
         step = Step(var, known.bounds)
         value, hazards = RULES[var.prim](self, step, operands)
         if 0 in var.shape:
             value, hazards = NOTHING, hazards if faults_of(var) else {}
+        if value.flags & NAN_TAINT and constants.leaves_nan_behind(var, operands):
+            value = value._replace(flags=value.flags & ~NAN_TAINT)
         if var in self.assumed:
             value = constrained(value, self.assumed[var], var.dtype)
         if value.channels and not (operands and value.channels is operands[0].channels):
@@ -150,7 +156,7 @@ class Interpreter:
         for branch, value, truth in zip(branches, operands[1:], (TRUE, FALSE), strict=True):
             if not meet(operands[0], truth).has_finite:
                 value = NOTHING
-            elif not branch.var.is_constant:
+            elif value.flags & TAINTS or not branch.var.is_constant:
                 given = narrowed(known, [(condition, truth)])
                 value = NOTHING if given is None else meet(value, under(known, given, branch).value)
             taken.append(value)
@@ -254,7 +260,11 @@ def _source(interpreter: Interpreter, step: Step, operands: list[Value]) -> Resu
         return Result(constants.of_sizes(var, step.bounds), {})
     if var.prim is Prim.IOTA:
         return Result(between(0, var.shape[0] - 1, step.bounds), {})
-    return Result(constants.of_array(var.array, var.dtype.is_float), {})
+    value = constants.of_array(var.array, var.dtype.is_float)
+    if not var.holds_nan:
+        return Result(value, {})
+    step.hazard(Hazard.NAN_CONSTANT, only(NAN))
+    return step.finish(value._replace(flags=value.flags & ~NAN), 0)
 
 
 Rule = Callable[[Interpreter, Step, list[Value]], Result]

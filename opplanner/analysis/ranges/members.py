@@ -7,7 +7,6 @@ import numpy as np
 
 from opplanner.analysis.ranges import reductions
 from opplanner.analysis.ranges.cases import under
-from opplanner.analysis.ranges.constants import remembered
 from opplanner.analysis.ranges.knowledge import Knowledge
 from opplanner.analysis.ranges.narrowing import Constraints, narrowed
 from opplanner.analysis.ranges.order import row_axes
@@ -31,6 +30,7 @@ from opplanner.analysis.ranges.value import (
     tiny,
 )
 from opplanner.ir import Array, Prim, Var
+from opplanner.ir.remembered import remembered
 
 _TELLING = (Prim.REDUCE_MAX, Prim.REDUCE_MIN, Prim.REDUCE_SUM)
 _SEARCHED = 24

@@ -204,6 +204,8 @@ class Terms:
             )
             return (prim, exact or var.dtype, number, reduced), tuple(x for x in labels if x not in sizes)
         axes = tuple(axis for axis in place.labels if axis is not None)
+        if var.holds_nan:  # each node that reads it has a var of its own
+            return (prim, id(var.array)), axes
         if unique or (not var.operands and prim is not Prim.IOTA):
             return var, axes
         return (fields_of(var), *((self.keys[operand], operand.shape) for operand in var.operands)), axes
