@@ -1,6 +1,7 @@
 """Runs chunks on the workers of a Dask cluster."""
 
 import io
+import operator
 import pickle
 import sys
 import warnings
@@ -8,6 +9,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import CancelledError
 from dataclasses import fields
+from functools import partial
 from typing import Any, TypeVar
 
 from opplanner import arithmetic
@@ -18,9 +20,12 @@ from opplanner.planner.runner import Runner
 Chunk = TypeVar("Chunk")
 Outcome = TypeVar("Outcome")
 
-_PATIENCE = 20  # seconds, for the scheduler and again for a first worker
+_PATIENCE = 20  # seconds, for the scheduler and again whenever there is no worker
 _FAILURES = (OSError, ValueError, TypeError, ImportError, RuntimeError, CancelledError)
-_FIX = "Check that the scheduler and its workers are running, with this version of opplanner."
+_FIX = (
+    "Check that the scheduler and its workers are running, "
+    "and that the workers have this version of opplanner and whatever your operators import."
+)
 
 
 def on_cluster(
@@ -48,22 +53,58 @@ def on_cluster(
             # the scattered data that this warning advises.
             warnings.filterwarnings("ignore", "Sending large graph")
             client.wait_for_workers(1, timeout=_PATIENCE)
-            remote = client.submit(_unpickled, _pickled(plan), arithmetic.VERSION, pure=False)
+            job = client.submit(_sealed(work, plan), pure=False)
             pending: deque[Any] = deque()
             for chunk in chunks:
-                # A dict would be searched for the names of tasks.
-                pending.append(client.submit(_on_pickle, work, remote, pickle.dumps(chunk), pure=False))
+                pending.append(client.submit(operator.call, job, pickle.dumps(chunk), pure=False))
                 while len(pending) > 2 * max(sum(client.nthreads().values()), 1):
-                    yield pending.popleft().result()
+                    yield _outcome(client, pending.popleft())
             while pending:
-                yield pending.popleft().result()
+                yield _outcome(client, pending.popleft())
     except (*_FAILURES, dask.KilledWorker) as failure:
         reason = str(failure).partition("\n")[0].rstrip(".") or type(failure).__name__
         raise Error("cluster-failed", f"The cluster at {address} failed: {reason}.", _FIX) from None
 
 
-def _on_pickle(work: Callable[[Runner, Any], Outcome], plan: Runner, chunk: bytes) -> Outcome:
-    return work(plan, pickle.loads(chunk))
+def _outcome(client: Any, future: Any) -> Any:
+    while True:
+        try:
+            outcome, failure = pickle.loads(future.result(timeout=_PATIENCE / 20))
+        except TimeoutError:
+            client.wait_for_workers(1, timeout=_PATIENCE)
+            continue
+        if failure:
+            raise failure
+        return outcome
+
+
+def _sealed(work: Callable[[Runner, Any], Any], plan: Runner) -> Callable[[], Callable[[bytes], bytes]]:
+    """Makes the job that workers hand to each other, which turns a pickled chunk into a pickled outcome.
+
+    Dask retries for ever what a worker cannot unpickle. So all that it sees is bytes and this local class,
+    which travels by value, and whatever needs an import is unpickled inside a task.
+    """
+    content = pickle.dumps(partial(_unpickled, work, _pickled(plan), arithmetic.VERSION))
+
+    class Job:
+        def __init__(self, content: bytes) -> None:
+            self.content = content
+            self.work: Callable[[Any], Any] | None = None
+
+        def __reduce__(self) -> tuple[Any, ...]:
+            return type(self), (self.content,)
+
+        def __call__(self, chunk: bytes) -> bytes:
+            try:
+                self.work = self.work or pickle.loads(self.content)()
+                return pickle.dumps((self.work(pickle.loads(chunk)), None))
+            except BaseException as failure:
+                # Naming Error would import opplanner. Any other class may not exist where the command runs.
+                if type(failure).__module__ != "opplanner.errors":
+                    failure = RuntimeError(f"a worker raised {type(failure).__name__}: {failure}")
+                return pickle.dumps((None, failure))
+
+    return partial(Job, content)
 
 
 def _pickled(plan: Runner) -> bytes:
@@ -85,9 +126,8 @@ def _pickled(plan: Runner) -> bytes:
     return buffer.getvalue()
 
 
-def _unpickled(content: bytes, version: int) -> Runner:
+def _unpickled(work: Callable[[Runner, Any], Any], content: bytes, version: int) -> Callable[[Any], Any]:
     if version != arithmetic.VERSION:
         message = f"A worker has arithmetic version {arithmetic.VERSION}, not {version}."
         raise Error("other-arithmetic", message, _FIX)
-    plan: Runner = pickle.loads(content)
-    return plan
+    return partial(work, pickle.loads(content))

@@ -1,8 +1,12 @@
-"""ONNX's own node tests, from the installed onnx package."""
+"""ONNX's own node tests, from the installed onnx package. Run this file to list again those that pass."""
 
+import textwrap
 import warnings
+from collections import defaultdict
+from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from onnx import TensorProto, numpy_helper
 from onnx.backend.test.case.node import collect_testcases
@@ -10,19 +14,21 @@ from onnx.reference import ReferenceEvaluator
 
 import opplanner as op
 from opplanner import onnx_backend
-from opplanner.formats.onnx.table import RULES
 
-CORE_TYPES = {TensorProto.FLOAT, TensorProto.INT64, TensorProto.BOOL}
+PASSING = Path(__file__).with_name("node_suite.txt")
 # Two units in the last place, as ONNX's runner allows bf16. Some expected values round each inner step.
 HALF_TOLERANCE = {"float16": 2**-9, "bfloat16": 2**-6}
-RANDOM_OR_TRAINING = {"Dropout", "BatchNormalization"}
+
+
+def all_cases():
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return collect_testcases(None)
 
 
 @pytest.fixture(scope="module")
 def cases():
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        return collect_testcases(None)
+    return all_cases()
 
 
 def plain(values):
@@ -60,19 +66,37 @@ def outcome(case):
     return "unreachable" if agree(case, found, theirs) and not agree(case, theirs, wanted) else "wrong"
 
 
-def is_core(case):
-    graph = case.model.graph
-    types = {value.type.tensor_type.elem_type for value in (*graph.input, *graph.output)}
-    return types <= CORE_TYPES and {node.op_type for node in graph.node} <= RULES.keys() - RANDOM_OR_TRAINING
+def read_passing():
+    """The version of onnx that the list was last written with, and the names in it."""
+    heading, *lines = PASSING.read_text("utf-8").splitlines()
+    names = {f"test_{stem}{end}".removesuffix("_") for stem, *ends in map(str.split, lines) for end in ends}
+    return heading.split()[-1], names
 
 
-def test_no_answer_is_wrong_and_the_core_passes(cases):
+def write_passing(cases):
+    """Keeps the cases that only other versions of onnx have."""
+    names = read_passing()[1] - {case.name for case in cases}
+    names |= {case.name for case in cases if outcome(case) == "passed"}
+    ends = defaultdict(list)
+    for name in sorted(names):
+        stem, _, end = name.removeprefix("test_").partition("_")
+        ends[stem].append(f"_{end}")
+    lines = [f"{stem} {line}" for stem in ends for line in textwrap.wrap(" ".join(ends[stem]), 200)]
+    heading = (
+        f"# The node tests that pass: a name's first word, then its endings. From onnx {onnx.__version__}"
+    )
+    PASSING.write_text("\n".join([heading, *lines, ""]), "utf-8")
+
+
+def test_no_answer_is_wrong_and_what_is_listed_passes(cases):
     outcomes = {case.name: outcome(case) for case in cases}
     assert [name for name, result in outcomes.items() if result == "wrong"] == []
-    core = {case.name: outcomes[case.name] for case in cases if is_core(case)}
-    missed = {name: result for name, result in core.items() if result != "passed"}
-    assert len(core) > 700
-    assert len(missed) <= 0.01 * len(core), missed
+    version, listed = read_passing()
+    passed = {name for name, result in outcomes.items() if result == "passed"}
+    assert {name: outcomes[name] for name in (listed & outcomes.keys()) - passed} == {}
+    assert len(listed & passed) > 1000
+    if version == onnx.__version__:
+        assert passed - listed == set(), "Run: python tests/onnx/test_node_suite.py"
 
 
 def test_native_code_gives_the_same_bits_for_each_kind_of_node(cases):
@@ -85,3 +109,7 @@ def test_native_code_gives_the_same_bits_for_each_kind_of_node(cases):
             compared += 1
             assert [x.tobytes() for x in results(case, "native")] == [x.tobytes() for x in wanted], case.name
     assert compared > 90
+
+
+if __name__ == "__main__":
+    write_passing(all_cases())

@@ -2,6 +2,7 @@
 
 import ml_dtypes
 import numpy as np
+import onnx
 import pytest
 from support.onnx_models import graph_from, model_of, outputs, refusal
 
@@ -10,6 +11,7 @@ from opplanner.ops.graph import contents
 
 X = np.random.default_rng(0).uniform(-2, 2, (2, 4, 3, 2)).astype(np.float32)
 WIDE = X.astype(float)
+NEWEST = min(29, onnx.defs.onnx_opset_version())
 GAINS = "float[4] g = {1, 2, 3, 4}, float[4] b = {0, 1, 0, 1}"
 G, B = np.reshape([1, 2, 3, 4], (4, 1, 1)), np.reshape([0, 1, 0, 1], (4, 1, 1))
 
@@ -53,8 +55,8 @@ CASES = [
     (9, "", "y = LeakyRelu<alpha=0.25>(x)", np.maximum(WIDE, WIDE / 4)),
     (9, "float s = {0.25}", "y = PRelu(x, s)", np.maximum(WIDE, WIDE / 4)),
     (9, "", "y = HardSigmoid(x)", (0.2 * WIDE + 0.5).clip(0, 1)),
-    (29, "", "y = Elu(x)", np.where(X < 0, np.expm1(WIDE), X)),
-    (29, "", "y = Mish(x)", WIDE * np.tanh(np.logaddexp(WIDE, 0))),
+    (NEWEST, "", "y = Elu(x)", np.where(X < 0, np.expm1(WIDE), X)),
+    (NEWEST, "", "y = Mish(x)", WIDE * np.tanh(np.logaddexp(WIDE, 0))),
     (
         9,
         "",

@@ -27,6 +27,8 @@ from opplanner.formats.onnx.table import NEWEST_OPSET
 
 MAX_NESTING = 100
 Schema = Any  # defs.OpSchema, whose stubs leave out its functions
+# For the calls that are made here: the installed onnx may not know our newest opset.
+_OWN_OPSETS = {"": min(NEWEST_OPSET, defs.onnx_opset_version())}
 
 # ONNX gave these a definition only in a later version, which means the same for what the earlier ones take.
 _UNCHANGED = {"DepthToSpace", "LeakyRelu", "PRelu", "SpaceToDepth"}
@@ -125,9 +127,7 @@ def _widened(out: Assembly, call: Call) -> list[Call]:
         for name in call.inputs
     )
     wide = out.values.fresh(f"{call.name}/f32")
-    narrowing = Call(
-        call.name, "CastLike", "", "", {"": NEWEST_OPSET}, (wide, call.inputs[0]), call.outputs, {}
-    )
+    narrowing = Call(call.name, "CastLike", "", "", _OWN_OPSETS, (wide, call.inputs[0]), call.outputs, {})
     return [replace(call, inputs=inputs, outputs=(wide,)), narrowing]
 
 
@@ -164,7 +164,7 @@ def body(
     for formal, actual in zip(function.output, call.outputs, strict=False):
         if actual and names.setdefault(formal, actual) != actual:
             name = out.nodes.fresh(f"{call.name}/{formal}")
-            calls.append(Call(name, "Identity", "", "", {"": NEWEST_OPSET}, (names[formal],), (actual,), {}))
+            calls.append(Call(name, "Identity", "", "", _OWN_OPSETS, (names[formal],), (actual,), {}))
     for node in function.node:
         for formal in (*node.input, *node.output):
             if formal not in names:

@@ -151,8 +151,9 @@ def _unsupported(call: Call) -> str | None:
         message = (
             f"The model's opset is {call.opset or 'missing'}, and onnx {onnx.__version__} does not know that."
         )
+        newest = min(NEWEST_OPSET, onnx.defs.onnx_opset_version())
         raise Error(
-            "unsupported-opset", message, f"Export it for an opset from 9 to {NEWEST_OPSET}, or update onnx."
+            "unsupported-opset", message, f"Export it for an opset from 9 to {newest}, or update onnx."
         )
     if not rule_for(call):
         return None if functions.defining_schema(call.op_type, call.opset) else call.label
