@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import TypeAlias
 
 from opplanner.analysis.ranges import Ranges
+from opplanner.analysis.ties import tied_sizes, with_one_row_count
 from opplanner.ir import Prim, Program, Role, Var
 from opplanner.ir.primitives import POINTWISE, VIEWS
+from opplanner.ir.program import needed_for
 from opplanner.shapes import Size, element_count, exact_quotient, symbol, symbols_of
 
 
@@ -54,12 +56,31 @@ _PICKS = "reads rows by their position"
 
 def dependence(program: Program, ranges: Ranges, dim: str, values: Sequence[Var]) -> list[Dependence]:
     """How each of `values` depends on the rows that the named size `dim` counts."""
-    states = _Tracer(ranges, dim).run(program)
-    premises = (check.condition for check in program.checks if check.role in _PREMISES)
-    if any(isinstance(x, Var) and isinstance(states[x], Mixed) for x in premises):
-        # The ranges may then hold for a row only at its own place in the batch.
-        states = _Tracer(None, dim).run(program)
-    return [_as_value(var, states[var]) for var in values]
+    renamed = with_one_row_count(program, dim)
+    premises = [
+        (check.role, renamed[check.condition])
+        for check in program.checks
+        if check.role in _PREMISES and isinstance(check.condition, Var)
+    ]
+    usable = ranges if all(old is new for old, new in renamed.items()) else None
+    sizes, inputs = tied_sizes(program, dim), set[Var]()
+    while True:
+        states = _Tracer(usable, dim, sizes, inputs).run(renamed.values())
+        mixed = [(role, x) for role, x in premises if isinstance(states[x], Mixed)]
+        # An assumption about the whole batch, such as `k == batch`, ties to it whatever else it reads.
+        read = needed_for(x for role, x in mixed if role is Role.ASSUMPTION)
+        shared = [x for x in read if x.prim is Prim.INPUT and isinstance(states[x], Shared)]
+        named = map(_named_sizes, [*shared, *(x for x in read if x.prim is Prim.SIZES)])
+        more = tied_sizes(program, dim, sizes.union(*named) - {dim}) if read else sizes
+        if not shared and more == sizes and not (mixed and usable):
+            return [_as_value(var, states[renamed[var]]) for var in values]
+        usable = None  # the ranges may hold for a row only at its own place in the batch
+        sizes, inputs = more, inputs.union(shared)
+
+
+def _named_sizes(var: Var) -> set[str]:
+    sizes = (*var.shape, var.start, *(var.array.flat if var.prim is Prim.SIZES else ()))
+    return {name for size in sizes for name in symbols_of(size)}
 
 
 def _as_value(var: Var, state: _State) -> Dependence:
@@ -69,22 +90,29 @@ def _as_value(var: Var, state: _State) -> Dependence:
 
 
 class _Tracer:
-    def __init__(self, ranges: Ranges | None, dim: str) -> None:
+    def __init__(
+        self, ranges: Ranges | None, dim: str, tied_sizes: set[str], tied_inputs: Collection[Var]
+    ) -> None:
+        self._tied_sizes, self._tied_inputs = tied_sizes, tied_inputs
         self._ranges = ranges
         self._dim = dim
         self._batch = symbol(dim)
         self._mentions = cache(lambda size: dim in symbols_of(size))
         self._whole_rows = cache(self._holds_whole_rows)
 
-    def run(self, program: Program) -> dict[Var, _State]:
+    def run(self, variables: Iterable[Var]) -> dict[Var, _State]:
         states: dict[Var, _State] = {}
-        for var in program.vars:
+        for var in variables:
             states[var] = self._step(var, [states[operand] for operand in var.operands])
         return states
 
     def _step(self, var: Var, operands: Sequence[_State]) -> _State:
         if mixed := [state for state in operands if isinstance(state, Mixed)]:
             return min(mixed, key=lambda state: state.var.index)
+        if self._tied_sizes and (tied := self._tied_sizes & _named_sizes(var)):
+            return Mixed(var, f"depends on the size {min(tied)}, which is tied to {self._dim}")
+        if var in self._tied_inputs:
+            return Mixed(var, f"is tied to the rows along {self._dim} by an assumption")
         if self._mentions(var.start) or (var.prim is Prim.SIZES and any(map(self._mentions, var.array.flat))):
             return self._slice(var, operands[0]) if operands else Mixed(var, f"uses {self._dim} as a value")
         axes = [axis for axis, size in enumerate(var.shape) if self._mentions(size)]

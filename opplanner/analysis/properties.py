@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from decimal import ROUND_CEILING, Context
+from fractions import Fraction
 
 from opplanner.analysis.dependence import Mixed, dependence
 from opplanner.analysis.findings import Finding
@@ -10,13 +11,7 @@ from opplanner.analysis.ranges import Ranges
 from opplanner.analysis.roundoff.bounds import analysed, contributors, proved_error
 from opplanner.analysis.roundoff.forward import Forward
 from opplanner.ir import Program, Property, Var
-
-KINDS = {
-    "deterministic": "not-deterministic",
-    "exact": "not-exact",
-    "error": "error-bound",
-    "batch_invariant": "batch-dependence",
-}
+from opplanner.ir.program import CLAIM_CODES
 
 
 def judge(program: Program, ranges: Ranges) -> list[Finding]:
@@ -37,7 +32,7 @@ def judge(program: Program, ranges: Ranges) -> list[Finding]:
 
 
 def _proved(claim: Property, reason: str) -> Finding:
-    return Finding(KINDS[claim.kind], claim.node, claim, True, f"{claim.text} holds: {reason}.")
+    return Finding(CLAIM_CODES[claim.kind], claim.node, claim, True, f"{claim.text} holds: {reason}.")
 
 
 def _lost(program: Program, claim: Property, node: str, reason: str, fix: str) -> Finding:
@@ -46,7 +41,7 @@ def _lost(program: Program, claim: Property, node: str, reason: str, fix: str) -
     subject = (
         f"{claim.node} requires {claim.text} of {claim.value}" if needed else f"{claim.text} is required"
     )
-    return Finding(KINDS[claim.kind], node, claim, False, f"{subject}, but {reason}.", fix)
+    return Finding(CLAIM_CODES[claim.kind], node, claim, False, f"{subject}, but {reason}.", fix)
 
 
 def _named(program: Program, node: str) -> str:
@@ -71,9 +66,13 @@ def _accuracy(program: Program, forward: Forward, claim: Property) -> Finding:
     error, node_of = proved_error(forward, claim.var), forward.meaning.node_of
     first, lost = forward.accounts.first_inexact(claim.var), forward.accounts.first_unbounded(claim.var)
     bound = error / claim.scale
+    if claim.bound < 0:
+        return _lost(
+            program, claim, claim.node, "no error is below 0", f"Require exact({claim.value}) instead."
+        )
     if not error:
         return _proved(claim, "nothing on the way rounds")
-    if claim.kind == "error" and bound <= claim.bound:
+    if claim.kind == "error" and error <= Fraction(claim.bound) * claim.scale:
         return _proved(claim, f"the error is at most {_above(bound)}")
     if claim.kind == "exact" and first:
         return _lost(program, claim, node_of(first), *_inexact(program, forward, first))

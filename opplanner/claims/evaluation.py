@@ -33,26 +33,30 @@ _ARITHMETIC: dict[type[ast.AST], Callable[[Any, Any], Any]] = {
 
 def value_of(expression: Expression, scope: Mapping[str, Any], builder: Builder) -> Any:
     """A tensor, size, number, list or condition. `scope` holds tensors, sizes and attributes by name."""
-    return _Evaluator(expression, scope, builder).run()
+    return Evaluator(expression, scope, builder).run()
 
 
 def condition_of(
     expression: Expression, scope: Mapping[str, Any], builder: Builder
 ) -> tuple[Var | SizeCondition, Var | None]:
     """The condition, and the tensor whose element to show where it fails."""
-    evaluator = _Evaluator(expression, scope, builder)
-    result = evaluator.truth(evaluator.run())
-    if isinstance(result, bool):
-        return AllOf(()) if result else AnyOf(()), None
-    if not isinstance(result, Tensor):
-        return result, None
-    return var_of(result), next((var_of(x) for x in evaluator.compared if x.shape == result.shape), None)
+    return Evaluator(expression, scope, builder).condition()
 
 
-class _Evaluator:
+class Evaluator:
+    """In machine numbers, as contracts are: their integers wrap like those of the operators."""
+
     def __init__(self, expression: Expression, scope: Mapping[str, Any], builder: Builder) -> None:
         self.expression, self.scope, self.builder = expression, scope, builder
         self.compared: list[Tensor] = []
+
+    def condition(self) -> tuple[Var | SizeCondition, Var | None]:
+        result = self.truth(self.run())
+        if isinstance(result, bool):
+            return AllOf(()) if result else AnyOf(()), None
+        if not isinstance(result, Tensor):
+            return result, None
+        return var_of(result), next((var_of(x) for x in self.compared if x.shape == result.shape), None)
 
     def run(self) -> Any:
         with self.builder.excusing(*Hazard):
@@ -73,21 +77,19 @@ class _Evaluator:
                 return slice(*(part and self.visit(part) for part in (lower, upper, step)))
             case ast.Subscript(value, index):
                 x, key = self.visit(value), self.visit(index)
-                return x[tuple(key) if isinstance(index, ast.Tuple) else key].with_scale(x.scale)
+                return self.subscript(x, tuple(key) if isinstance(index, ast.Tuple) else key)
             case ast.IfExp(test, body, orelse):
                 return self.visit(body if operator.index(self.truth(self.visit(test))) else orelse)
             case ast.UnaryOp(ast.Not(), operand):
                 return _negated(self.truth(self.visit(operand)))
             case ast.UnaryOp(sign, operand):
-                value = _number(self.visit(operand))
-                return -value if isinstance(sign, ast.USub) else value
+                return self.signed(self.visit(operand), isinstance(sign, ast.USub))
             case ast.BoolOp(sign, parts):
                 return self.join(isinstance(sign, ast.And), (self.truth(self.visit(part)) for part in parts))
             case ast.BinOp(left, ast.Pow(), right):
-                return _power(_number(self.visit(left)), self.visit(right))
+                return self.power(self.visit(left), self.visit(right))
             case ast.BinOp(left, sign, right):
-                operands = self.promoted(self.visit(left), self.visit(right), real=isinstance(sign, ast.Div))
-                return _modest(_ARITHMETIC[type(sign)](*operands))
+                return self.arithmetic(_ARITHMETIC[type(sign)], self.visit(left), self.visit(right))
             case ast.Compare(first, signs, others):
                 pairs = pairwise(map(self.visit, [first, *others]))
                 return self.join(
@@ -96,6 +98,18 @@ class _Evaluator:
             case _:
                 assert isinstance(node, ast.Call)
                 return self.call(node)
+
+    def subscript(self, x: Any, key: Any) -> Any:
+        return x[key].with_scale(x.scale)
+
+    def signed(self, x: Any, is_negated: bool) -> Any:
+        return -number(x) if is_negated else number(x)
+
+    def power(self, base: Any, exponent: Any) -> Any:
+        return _power(number(base), exponent)
+
+    def arithmetic(self, sign: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
+        return _modest(sign(*self.promoted(a, b, real=sign is operator.truediv)))
 
     def lookup(self, name: str) -> Any:
         if name not in self.scope:
@@ -115,11 +129,14 @@ class _Evaluator:
         keywords = {str(keyword.arg): self.visit(keyword.value) for keyword in node.keywords}
         signature = inspect.signature(FUNCTIONS[name])
         try:
-            signature.bind(*arguments, **keywords)
+            bound = signature.bind(*arguments, **keywords)
         except TypeError as mismatch:
             fix = f"Call it as {name}({', '.join(signature.parameters)})."
             raise self.expression.error(f"{name} {mismatch}", fix) from None
-        return FUNCTIONS[name](*arguments, **keywords)
+        return self.function(name, bound.arguments)
+
+    def function(self, name: str, arguments: dict[str, Any]) -> Any:
+        return FUNCTIONS[name](**arguments)
 
     def truth(self, value: Any) -> Any:
         if isinstance(value, bool | SizeCondition) or (
@@ -157,18 +174,24 @@ class _Evaluator:
     def compare(self, a: Any, sign: ast.cmpop, b: Any) -> Any:
         if isinstance(sign, ast.NotEq):
             return _negated(self.compare(a, ast.Eq(), b))
-        if isinstance(sign, ast.Eq) and not any(isinstance(x, Tensor | Sym) for x in (a, b)):
-            return a == b
         self.compared += [x for x in (a, b) if isinstance(x, Tensor)]
-        a, b = self.promoted(*((b, a) if isinstance(sign, ast.Gt | ast.GtE) else (a, b)))
-        strict = isinstance(sign, ast.Lt | ast.Gt)
+        if isinstance(sign, ast.Eq):
+            return self.ordered(operator.eq, a, b)
+        a, b = (b, a) if isinstance(sign, ast.Gt | ast.GtE) else (a, b)
+        return self.ordered(operator.lt if isinstance(sign, ast.Lt | ast.Gt) else operator.le, a, b)
+
+    def ordered(self, sign: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
+        """`sign` is <, <= or ==."""
+        if sign is operator.eq and not any(isinstance(x, Tensor | Sym) for x in (a, b)):
+            return a == b
+        a, b = self.promoted(a, b)
         if isinstance(a, Sym) or isinstance(b, Sym):
-            return Compare(a + int(strict), "==" if isinstance(sign, ast.Eq) else "<=", b)
-        return a == b if isinstance(sign, ast.Eq) else a < b if strict else a <= b
+            return Compare(a + int(sign is operator.lt), "==" if sign is operator.eq else "<=", b)
+        return sign(a, b)
 
     def promoted(self, *operands: Any, real: bool = False) -> list[Any]:
         """Two numbers, two sizes, or two tensors of one dtype. `real` asks for floats."""
-        values = [_number(x) for x in operands]
+        values = [number(x) for x in operands]
         if not any(isinstance(x, Tensor | Sym) for x in values):
             return values
         numbers = [x for x in values if isinstance(x, int | float)]
@@ -179,10 +202,16 @@ class _Evaluator:
             dtype = DType.F64
         if dtype is DType.I64 and not any(isinstance(x, Tensor) for x in values):
             return [x if isinstance(x, Sym) else int(x) for x in values]
-        return [x.cast(dtype) if isinstance(x, Tensor) else self.scalar(0).constant(x, dtype) for x in values]
+        return [x.cast(dtype) if isinstance(x, Tensor) else self.literal(x, dtype) for x in values]
+
+    def literal(self, value: float | Sym, dtype: DType) -> Tensor:
+        if dtype.is_float and not isinstance(value, Sym):
+            with np.errstate(over="ignore"):
+                return self.scalar(0).constant(np.array(value, dtype.numpy), dtype)
+        return self.scalar(0).constant(value, dtype)
 
 
-def _number(value: Any) -> Any:
+def number(value: Any) -> Any:
     if isinstance(value, Tensor):
         return value.cast(DType.I64) if value.dtype is DType.BOOL else value
     if not isinstance(value, int | float | Sym):
@@ -200,7 +229,7 @@ def _power(base: Any, exponent: Any) -> Any:
     if isinstance(base, int | float):
         return (
             base**exponent
-            if isinstance(base, int) and 0 <= exponent * base.bit_length() <= 256
+            if isinstance(base, int) and 0 <= exponent * (base.bit_length() - 1) <= 1024 and exponent <= 1024
             else math.pow(base, exponent)
         )
     if not 1 <= exponent <= 8:
@@ -217,7 +246,7 @@ def _modest(value: Any) -> Any:
 
 def _extreme(kind: Literal["min", "max"]) -> Callable[[Any, Any], Any]:
     def function(a: Any, b: Any) -> Any:
-        a, b = sorted(map(_number, (a, b)), key=lambda x: not isinstance(x, Tensor))
+        a, b = sorted(map(number, (a, b)), key=lambda x: not isinstance(x, Tensor))
         if isinstance(a, Tensor):
             return pointwise(Prim(kind), a, b)
         if isinstance(a, Sym) or isinstance(b, Sym):
@@ -229,7 +258,7 @@ def _extreme(kind: Literal["min", "max"]) -> Callable[[Any, Any], Any]:
 
 def _reduction(apply: Callable[[Tensor, Axes], Tensor]) -> Callable[..., Tensor]:
     def function(x: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
-        result = apply(_number(x), axis)
+        result = apply(number(x), axis)
         return result if keepdims else result.squeeze(axis)
 
     return function
@@ -247,7 +276,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "norm": _reduction(lambda x, axis: (as_real(x) * as_real(x)).sum(axis).sqrt()),
     "any": _reduction(lambda x, axis: x.cast(DType.BOOL).cast(DType.I64).max(axis) > 0),
     "all": _reduction(lambda x, axis: x.cast(DType.BOOL).cast(DType.I64).min(axis) > 0),
-    "abs": lambda x: abs(_number(x)),
+    "abs": lambda x: abs(number(x)),
     "minimum": _extreme("min"),
     "maximum": _extreme("max"),
     "sqrt": _pointwise(Prim.SQRT, math.sqrt),

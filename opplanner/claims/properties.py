@@ -33,7 +33,7 @@ def property_claim(expression: Expression) -> PropertyClaim | None:
             [ast.Constant(int() | float() as bound)],
         ) if bound < 1e308:
             return PropertyClaim(
-                "error", value, math.nextafter(bound, 0) if isinstance(sign, ast.Lt) else bound
+                "error", value, math.nextafter(bound, -math.inf) if isinstance(sign, ast.Lt) else bound
             )
     calls = (node.func for node in ast.walk(expression.tree) if isinstance(node, ast.Call))
     if any(isinstance(function, ast.Name) and function.id in KINDS for function in calls):

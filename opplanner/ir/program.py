@@ -42,6 +42,7 @@ class Check:
     essential: bool = False  # sizes without which the program means nothing: tested in unchecked runs too
     settled: bool = False  # sizes: follows from the domain and from the essential checks before it
     evidence: str = "derived"  # of a FACT
+    text: str = ""  # of a CLAIM, as it was written
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +70,25 @@ class Call:
     input_scales: tuple[int, ...]
     results: tuple[Var, ...]
     scales: tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class DeferredClaim:
+    """A required claim about a value whose shape only a run can tell."""
+
+    kind: str  # that of a `Property`, or "value"
+    text: str
+    node: str
+    place: str | None
+
+
+CLAIM_CODES = {
+    "value": "value-claim",
+    "deterministic": "not-deterministic",
+    "exact": "not-exact",
+    "error": "error-bound",
+    "batch_invariant": "batch-dependence",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,6 +121,8 @@ class Program:
     # `escapes` holds what they would read.
     deferred: Mapping[str, str] = field(default_factory=dict)
     escapes: tuple[Var, ...] = ()
+    deferred_claims: tuple[DeferredClaim, ...] = ()
+    stated: tuple[str, ...] = ()  # the user's claims: each is a check, a property or deferred
 
     def sinks(self) -> list[Var]:
         """Where taint counts: outputs, indices, integer divisors, and the conditions that must hold."""

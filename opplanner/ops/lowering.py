@@ -4,14 +4,13 @@ from collections import ChainMap
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
-from opplanner.claims.evaluation import condition_of
-from opplanner.claims.properties import property_claim
+from opplanner.claims.properties import PropertyClaim, property_claim
 from opplanner.claims.spec import Spec, input_range
+from opplanner.claims.stated import stated_condition
 from opplanner.claims.syntax import Expression, parse
 from opplanner.errors import Error, did_you_mean
-from opplanner.ir import Builder, Check, Program, Resolver, Role, Var, var_of
-from opplanner.ir.program import needed_for
-from opplanner.ops.expansion import Expansion
+from opplanner.ir import Builder, Check, Program, Range, Resolver, Role, Var, var_of
+from opplanner.ir.program import DeferredClaim, needed_for
 from opplanner.ops.node_graph import NodeGraph
 from opplanner.shapes import MAX_ELEMENTS, AllOf, Bounds, Compare, Sym, symbol
 
@@ -41,15 +40,26 @@ def lower(
     scope = ChainMap[str, Any](values, dims)
     waiting = (graph.values | graph.outputs.keys()) - values.keys()
     makers = graph.makers()
+    ranges = {
+        name: input_range(name, source.dtype, spec.ranges.get(name, source.range), source.finite)
+        for name, source in graph.inputs.items()
+    }
+    deferred_claims = []
     for role, expressions in ((Role.ASSUMPTION, assumptions), (Role.CLAIM, claims)):
         for expression in expressions:
-            if not expression.names & waiting:
-                about = [graph.outputs.get(name, name) for name in sorted(expression.names) if name in scope]
-                node = next(
-                    (makers[name] for name in about if name in makers), about[0] if about else graph.name
-                )
-                with builder.at(node):
-                    _add_condition(expansion, expression, role, scope, dims)
+            about = [graph.outputs.get(x, x) for x in sorted(expression.names) if x in scope or x in waiting]
+            node = next((makers[name] for name in about if name in makers), about[0] if about else graph.name)
+            with builder.at(node):
+                claim = _property_of(expression, role, graph, dims)
+                if expression.names & waiting:
+                    if role is Role.CLAIM:
+                        place = graph.nodes[node].place if node in graph.nodes else None
+                        kind = claim.kind if claim else "value"
+                        deferred_claims.append(DeferredClaim(kind, expression.text, node, place))
+                elif claim:
+                    expansion.add_property(claim, expression.text, claim.value)
+                else:
+                    builder.checks.append(_check_of(builder, expression, role, scope, ranges))
 
     outputs = {name: var_of(values[name]) for name in graph.outputs if name in values}
     checked = [
@@ -60,10 +70,7 @@ def lower(
         vars=needed_for([*roots, *(var_of(values[name]) for name in graph.inputs)]),
         inputs={name: var_of(values[name]) for name in graph.inputs},
         outputs=outputs,
-        ranges={
-            name: input_range(name, source.dtype, spec.ranges.get(name, source.range), source.finite)
-            for name, source in graph.inputs.items()
-        },
+        ranges=ranges,
         bounds=builder.bounds,
         checks=tuple(builder.checks),
         properties=tuple(expansion.properties),
@@ -72,6 +79,8 @@ def lower(
         scales={name: x.scale for name, x in values.items() if x.scale != 1},
         deferred=expansion.deferred,
         escapes=tuple(expansion.escapes),
+        deferred_claims=tuple(deferred_claims),
+        stated=tuple(claim.text for claim in claims),
     )
 
 
@@ -87,7 +96,7 @@ def _bounds(spec: Spec, assumptions: Iterable[Expression], dims: Mapping[str, An
     """The declared sizes, narrowed by assumptions such as `seq <= 512` and `n == m`."""
     declared = Bounds({name: (lo, min(hi, MAX_ELEMENTS)) for name, (lo, hi) in spec.dims.items()})
     names = {size: name for name, size in dims.items() if isinstance(size, Sym)}
-    pending = [condition_of(expression, dims, Builder())[0] for expression in assumptions]
+    pending = [stated_condition(x, dims, Builder(), {}, is_assumed=True)[0] for x in assumptions]
     bounds = Bounds(declared.ranges)
     while pending:
         match pending.pop():
@@ -105,18 +114,26 @@ def _bounds(spec: Spec, assumptions: Iterable[Expression], dims: Mapping[str, An
     return bounds
 
 
-def _add_condition(
-    expansion: Expansion, expression: Expression, role: Role, scope: Mapping[str, Any], dims: Collection[str]
-) -> None:
-    builder = expansion.builder
+def _property_of(
+    expression: Expression, role: Role, graph: NodeGraph, dims: Collection[str]
+) -> PropertyClaim | None:
     if claim := property_claim(expression):
         if role is Role.ASSUMPTION:
             raise expression.error("a claim is assumed that no run can test", "Require it instead.")
-        _refuse_unknown([claim.value], expansion.values, "value")
+        _refuse_unknown([claim.value], graph.values | graph.outputs.keys(), "value")
         _refuse_unknown([claim.dim] if claim.dim else [], dims, "size")
-        expansion.add_property(claim, expression.text, claim.value)
-        return
-    condition, subject = condition_of(expression, scope, builder)
+    return claim
+
+
+def _check_of(
+    builder: Builder,
+    expression: Expression,
+    role: Role,
+    scope: Mapping[str, Any],
+    ranges: Mapping[str, Range],
+) -> Check:
+    is_assumed = role is Role.ASSUMPTION
+    condition, subject = stated_condition(expression, scope, builder, ranges, is_assumed=is_assumed)
     if role is Role.ASSUMPTION:
         code, fix = "outside-domain", "Pass inputs that meet the assumption, or drop it."
     else:
@@ -126,6 +143,5 @@ def _add_condition(
     )
     message = f"{expression.text} is {'assumed' if role is Role.ASSUMPTION else 'required'}"
     essential = role is Role.ASSUMPTION and not isinstance(condition, Var)
-    builder.checks.append(
-        Check(role, code, builder.node, condition, message, fix, subject, essential, settled)
-    )
+    text = "" if is_assumed else expression.text
+    return Check(role, code, builder.node, condition, message, fix, subject, essential, settled, text=text)

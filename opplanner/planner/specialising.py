@@ -5,7 +5,9 @@ from collections import deque
 from collections.abc import Iterable, Mapping
 
 from opplanner import reference
+from opplanner.claims.properties import property_claim
 from opplanner.claims.spec import Spec
+from opplanner.claims.syntax import parse
 from opplanner.errors import Error, GuardError
 from opplanner.ir import Array, Prim, Var
 from opplanner.ir.program import needed_for
@@ -21,7 +23,10 @@ _KEPT = 16
 class Specialiser:
     def __init__(self, graph: NodeGraph, spec: Spec, options: Options) -> None:
         self._graph, self._options = graph, options
-        self._spec = spec if options.checked else spec.model_copy(update={"assume": (), "require": ()})
+        unguardable = tuple(text for text in spec.require if property_claim(parse(text)))
+        self._spec = (
+            spec if options.checked else spec.model_copy(update={"assume": (), "require": unguardable})
+        )
         self._kept: deque[tuple[Mapping[str, int], dict[str, bytes], Execution]] = deque(maxlen=_KEPT)
 
     def execution(self, inputs: Mapping[str, Array], sizes: Mapping[str, int]) -> Execution:

@@ -1,9 +1,9 @@
 """Runs a whole program with its checks, and lists what fails."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from opplanner.ir import Array, Check, Program, Role, Var
+from opplanner.ir import Array, Check, Prim, Program, Role, Var
 from opplanner.reference.failures import Failure, failure_of, failure_of_sizes, failure_of_values
 from opplanner.reference.interpreter import Trace, trace
 from opplanner.reference.values import Matmul, canonical
@@ -38,6 +38,8 @@ def replay(
     roots = [*program.outputs.values(), *sinks, *_vars_of(tested), *also]
     outcome = trace(roots, inputs, sizes, watch=watch, matmul=matmul, memo=memo)
     broken = _broken(tested, outcome)
+    if outcome.fault:
+        broken[Role.ASSUMPTION] = assumption_failures(tested, inputs, sizes, matmul)
     failures += [*broken[Role.REQUIREMENT], *broken[Role.ASSUMPTION]]
     failures += map(failure_of, outcome.hazards_reaching(sinks))
     if outcome.fault:
@@ -71,6 +73,26 @@ def value_failures(
     """Tests `checks` on tensors, computing no more than they need."""
     broken = _broken(checks, trace(_vars_of(checks), inputs, sizes, watch=(), matmul=matmul))
     return [failure for failures in broken.values() for failure in failures]
+
+
+def assumption_failures(
+    checks: Iterable[Check],
+    inputs: Mapping[str, Array],
+    sizes: Mapping[str, int],
+    matmul: Matmul | None = None,
+) -> list[Failure]:
+    """The assumptions on tensors that fail. Where a fault stops one, the sides of its `and` are tried."""
+    failures = []
+    for check in checks:
+        pending = [check] if check.role is Role.ASSUMPTION else []
+        while pending and isinstance(condition := (part := pending.pop()).condition, Var):
+            outcome = trace(_vars_of([part]), inputs, sizes, watch=(), matmul=matmul)
+            if broken := _broken([part], outcome)[Role.ASSUMPTION]:
+                failures.append(replace(broken[0], about=check))
+                break
+            if outcome.fault and condition.prim in (Prim.AND, Prim.BROADCAST):
+                pending += [replace(check, condition=x, subject=None) for x in condition.operands]
+    return failures
 
 
 def evaluate(

@@ -230,7 +230,7 @@ def _part_for(program: Program, findings: Sequence[Finding]) -> Program:
     conditions = [check.condition for check in checks if isinstance(check.condition, Var)]
     outputs = {str(var.index): var for var in roots}
     cone = needed_for([*roots, *conditions, *program.inputs.values()])
-    return replace(program, vars=cone, outputs=outputs, checks=tuple(checks), properties=())
+    return replace(program, vars=cone, outputs=outputs, checks=tuple(checks), properties=(), stated=())
 
 
 def _limits(program: Program, cone: Iterable[Var]) -> Box:

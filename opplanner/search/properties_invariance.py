@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from opplanner import reference
+from opplanner.analysis.ties import row_counts
 from opplanner.ir import Array, Program, Property
 from opplanner.planner.interpreting import quick_matmul
 from opplanner.search.candidates import Candidates, Inputs, Witness
@@ -18,8 +19,9 @@ _FEWEST_BATCHES = 6
 
 def dependent_batch(program: Program, claim: Property) -> Witness | None:
     candidates = Candidates(program)
-    fewest = max(program.bounds.range_of(claim.dim)[0], 1)
-    choices = _batch_sizes(candidates.sizes, claim.dim, fewest)
+    counts = row_counts(program, claim.dim)
+    fewest = max(1, *(program.bounds.range_of(name)[0] for name in counts))
+    choices = _batch_sizes(candidates.sizes, counts, fewest)
     plain = candidates.plain_recipes()
     mixtures = itertools.islice(candidates.recipes(), len(plain), None)
     recipes = itertools.chain(itertools.islice(mixtures, 30), plain, mixtures)
@@ -32,18 +34,20 @@ def dependent_batch(program: Program, claim: Property) -> Witness | None:
         if inputs is None or (together := _result(program, claim, inputs, sizes)) is None:
             continue
         for row in (0, sizes[claim.dim] - 1):
-            single = _row_of(program, inputs, claim.dim, [row] * fewest)
-            alone = _result(program, claim, single, sizes | {claim.dim: fewest})
-            if alone is not None and (difference := _difference(claim, together, alone, row)):
+            single = _row_of(program, inputs, counts, [row] * fewest)
+            alone = _result(program, claim, single, sizes | dict.fromkeys(counts, fewest))
+            if alone is not None and (difference := _difference(claim, counts, together, alone, row)):
                 company = "alone" if fewest == 1 else f"in a batch of {fewest} copies of itself"
                 return Witness(inputs, f"row {row} along {claim.dim} {difference} when it is run {company}.")
     return None
 
 
-def _batch_sizes(space: SizeSpace, dim: str, fewest: int) -> list[Sizes]:
+def _batch_sizes(space: SizeSpace, counts: set[str], fewest: int) -> list[Sizes]:
     starts = [sizes for sizes in space.small() if all(sizes.values())]
-    choices = [start | {dim: fewest + more} for more in (1, 2, 7) for start in reversed(starts)]
-    choices += [sizes for sizes in space.notable() if sizes[dim] > fewest + 7]
+    choices = [
+        start | dict.fromkeys(counts, fewest + more) for more in (1, 2, 7) for start in reversed(starts)
+    ]
+    choices += [sizes for sizes in space.notable() if sizes[min(counts)] > fewest + 7]
     return [sizes for sizes in choices if space.fits(sizes)]
 
 
@@ -53,18 +57,18 @@ def _result(program: Program, claim: Property, inputs: Inputs, sizes: Mapping[st
     return None if replay.failures else np.asarray(replay.values[claim.var])
 
 
-def _row_of(program: Program, inputs: Inputs, dim: str, rows: list[int]) -> Inputs:
+def _row_of(program: Program, inputs: Inputs, counts: set[str], rows: list[int]) -> Inputs:
     single = dict(inputs)
     for name, var in program.inputs.items():
         for axis, size in enumerate(var.shape):
-            if size == symbol(dim):
+            if size in map(symbol, counts):
                 single[name] = np.take(single[name], rows, axis)
     return single
 
 
-def _difference(claim: Property, together: Array, alone: Array, row: int) -> str | None:
-    axes = [axis for axis, size in enumerate(claim.var.shape) if claim.dim in symbols_of(size)]
-    if len(axes) > 1 or (axes and claim.var.shape[axes[0]] != symbol(claim.dim)):
+def _difference(claim: Property, counts: set[str], together: Array, alone: Array, row: int) -> str | None:
+    axes = [axis for axis, size in enumerate(claim.var.shape) if counts & symbols_of(size)]
+    if len(axes) > 1 or (axes and claim.var.shape[axes[0]] not in map(symbol, counts)):
         # Where a row lies in such a result is unknown, but each of its values must be somewhere.
         missing = alone[~np.isin(_bits(alone), _bits(together))]
         return f"has nowhere in {claim.value} the value {missing[0]!s} that it has" if missing.size else None
