@@ -12,7 +12,7 @@ import numpy as np
 from opplanner.errors import Error
 from opplanner.ir.dtypes import Array, DType
 from opplanner.ir.folding import MAX_FOLDED, fold, is_small, sizes_in
-from opplanner.ir.hazards import Hazard, possible_faults, possible_hazards
+from opplanner.ir.hazards import Hazard, holds_nan, possible_faults, possible_hazards
 from opplanner.ir.primitives import OPERAND_DTYPES, Prim, Var
 from opplanner.ir.program import Check, Role
 from opplanner.shapes import (
@@ -93,6 +93,7 @@ class Builder:
                 "type-mismatch", f"{prim} does not take {source}.", f"Cast to one of {allowed} first."
             )
         # What can go wrong is never shared between nodes, so that each answers for its own.
+        operands = tuple(self._nan_constant(x.array, x.name) if x.holds_nan else x for x in operands)
         fallible = possible_hazards(prim, source, dtype) or possible_faults(prim, dtype)
         excused = self._excused if fallible else frozenset()
         owner = self.node if fallible or not self._folds else None
@@ -104,6 +105,8 @@ class Builder:
 
     def constant(self, array: Array) -> Var:
         dtype = DType.of(array)
+        if holds_nan(array):
+            return self._nan_constant(array, self.node)
         if array.size > MAX_FOLDED:
             return self._new(Prim.CONSTANT, (), dtype, array.shape, data=array)
         key = (dtype, array.shape, array.tobytes())
@@ -164,6 +167,13 @@ class Builder:
     def require_equal(self, a: Size, b: Size, message: str, fix: str, code: str = "shape-mismatch") -> None:
         if a != b:
             self.require(Compare(a, "==", b), code, message, fix)
+
+    def _nan_constant(self, array: Array, origin: str) -> Var:
+        key = (Prim.CONSTANT, id(array), self.node)
+        if key not in self._shared:
+            fields = {"data": array, "name": origin, "holds_nan": True}
+            self._shared[key] = self._new(Prim.CONSTANT, (), DType.of(array), array.shape, **fields)
+        return self._shared[key]
 
     def _new(self, prim: Prim, operands: tuple[Var, ...], dtype: DType, shape: Shape, **fields: Any) -> Var:
         if shape not in self._shapes:

@@ -19,6 +19,7 @@ from opplanner.claims.documents import read_document
 from opplanner.claims.validation import Locate, Model
 from opplanner.errors import Error, did_you_mean
 from opplanner.ir import Array, DType, NeedsValue, Tensor
+from opplanner.ir.conversion import dtype_for
 
 Definition: TypeAlias = Callable[..., Tensor | Sequence[Tensor]]
 ContractSource: TypeAlias = Mapping[str, Any] | os.PathLike[str]
@@ -264,17 +265,6 @@ def operator(
         return declared
 
     return declare
-
-
-def dtype_for(value: Any) -> DType:
-    """Of a constant that is given none: an array keeps its own, and Python floats become f32."""
-    array = np.asarray(value)
-    if isinstance(value, np.ndarray | np.generic):
-        return DType.of(array)
-    if array.dtype.kind not in "biuf":
-        message = f"{repr(value)[:80]} is no number or array."
-        raise Error("type-mismatch", message, "Give each input by itself, and get named sizes by shape_of.")
-    return DType.I64 if not array.size else DType.F32 if array.dtype.kind == "f" else DType.of(array)
 
 
 def find_operator(name: str) -> Operator:
