@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from support.sketch import Sketch
 
-from opplanner.analysis.ranges import analyze, constants, matmul
-from opplanner.ir import var_of
+from opplanner.analysis.ranges import analyze, matmul
+from opplanner.ir import remembered, var_of
 
 
 def _top(weights, hi=1):
@@ -48,8 +48,8 @@ def test_the_memory_dies_with_the_weights():
     weights = _frozen_ones()
     _top(weights)
     alive, key = weakref.ref(weights), id(weights)
-    assert key in constants._results
+    assert key in remembered._results
     del weights
     gc.collect()
     assert alive() is None
-    assert key not in constants._results
+    assert key not in remembered._results
