@@ -36,6 +36,7 @@ def compare(
     """Measure each node's error against f64 on one input.
 
     Shows the worst nodes, and the first one to go wrong. The figures are measured: check gives proved ones.
+    With --against, exits with 1 if an output differs from that runtime's by more than the tolerance.
     """
     with phases() as announce:
         from opplanner.search import compare as engine
@@ -53,6 +54,8 @@ def compare(
         emit(strict_json({"measured": True, "precision": graph.spec.precision, **asdict(found)}))
     else:
         emit(_text(found, top))
+    if found.disagreements:
+        raise typer.Exit(1)
 
 
 def _text(found: "Comparison", top: int) -> str:
@@ -62,8 +65,15 @@ def _text(found: "Comparison", top: int) -> str:
     screen.line(("Measured on this input against f64. These are not bounds.", "dim"))
     if wrong := found.first_wrong:
         screen.line(("First to go wrong: ", "bold red"), f"{wrong.node} ({wrong.kind}). {wrong.message}")
-    else:
+    elif not found.disagreements:
         screen.line(("No node goes wrong.", "bold green"))
+    for name, output in found.disagreements.items():
+        worse = "ONNX Runtime" if output.theirs.absolute > output.ours.absolute else "opplanner"
+        screen.line(
+            ("ONNX Runtime disagrees: ", "bold red"),
+            f"{name} differs by {output.between.relative:.3g} of its largest value, and the tolerance is "
+            f"{output.tolerance:.3g}. {worse} is further from f64.",
+        )
     screen.heading("Outputs")
     rows = ([name, *_cells(x)] for name, x in found.outputs.items())
     screen.table(["output", "dtype", "range", *_ERRORS], rows, _ERRORS)

@@ -46,6 +46,7 @@ class Builder:
         self.bounds = bounds or Bounds()
         self.checks: list[Check] = []
         self.node = ""
+        self.inliner: Callable[..., Any] | None = None  # takes the operators that a user's definition calls
         self._resolver = resolver
         self._excused: frozenset[str] = frozenset()
         self._folds = True
@@ -83,6 +84,30 @@ class Builder:
             yield
         finally:
             self._folds = outer
+
+    @contextmanager
+    def inlining(self, inliner: Callable[..., Any] | None) -> Iterator[None]:
+        outer, self.inliner = self.inliner, inliner
+        try:
+            yield
+        finally:
+            self.inliner = outer
+
+    @property
+    def last_index(self) -> int:
+        return self._count
+
+    def unshare(self, var: Var) -> bool:
+        """Make a later repeat of `var` a var of its own. False if that is so already."""
+        key = next((key for key in reversed(self._shared) if self._shared[key] is var), None)
+        return self._shared.pop(key, None) is not None
+
+    def copy(self, var: Var) -> Var:
+        """The same bits in a var that nothing shares, and that no reader can fold or merge away."""
+        always = self.constant(np.ones((1,) * len(var.shape), bool))
+        if var.shape != always.shape:
+            always = self.emit(Prim.BROADCAST, (always,), DType.BOOL, var.shape)
+        return self._new(Prim.SELECT, (always, var, var), var.dtype, var.shape)
 
     def emit(self, prim: Prim, operands: tuple[Var, ...], dtype: DType, shape: Shape, **fields: Any) -> Var:
         """One primitive, folded where it is shape arithmetic and shared where it is a repeat."""

@@ -141,3 +141,17 @@ class Var:
     def __repr__(self) -> str:
         operands = ", ".join(f"%{operand.index}" for operand in self.operands)
         return f"%{self.index}: {self.dtype}{show_shape(self.shape)} = {self.prim}({operands}) @{self.node}"
+
+
+def unviewed(var: Var) -> tuple[Var, tuple[Var, ...]]:
+    """What `var` only reshapes or transposes, and the views from `var` back to that."""
+    views = []
+    while var.prim in (Prim.RESHAPE, Prim.TRANSPOSE):
+        views.append(var)
+        var = var.operands[0]
+    return var, tuple(views)
+
+
+def only_widens(var: Var) -> bool:
+    """Whether `var` is a cast that keeps every value, so that a cast back skips it."""
+    return var.prim is Prim.CAST and var.dtype.holds(var.operands[0].dtype)

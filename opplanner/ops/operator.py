@@ -18,7 +18,7 @@ from opplanner.claims.contracts import Contract, contracts_in, shipped_contracts
 from opplanner.claims.documents import read_document
 from opplanner.claims.validation import Locate, Model
 from opplanner.errors import Error, did_you_mean
-from opplanner.ir import Array, DType, NeedsValue, Tensor
+from opplanner.ir import Array, DType, NeedsValue, Tensor, builder_of
 from opplanner.ir.conversion import dtype_for
 
 Definition: TypeAlias = Callable[..., Tensor | Sequence[Tensor]]
@@ -177,7 +177,9 @@ class Operator:
                 arguments.pop(p.name, ()) if p.kind is p.VAR_POSITIONAL else [arguments.pop(p.name, None)]
             )
         attributes = self.check_attributes(arguments)
-        if any(isinstance(x, Tensor) for x in inputs):
+        if tensors := [x for x in inputs if isinstance(x, Tensor)]:
+            if inline := builder_of(tensors[0]).inliner:
+                return inline(self, self._as_tensors(inputs), attributes)
             return self.invoke(self.define, self._as_tensors(inputs), attributes)
         graph = next((x.graph for x in inputs if hasattr(x, "graph")), None)
         if graph is None:

@@ -19,6 +19,8 @@ from opplanner.search.candidates import Candidates, Witness
 from opplanner.search.domain import suggest_domain
 from opplanner.search.keep_f32 import nodes_to_keep
 from opplanner.search.properties import refute
+from opplanner.search.properties_accuracy import AccuracySearch
+from opplanner.search.sizes import SECOND
 from opplanner.search.trials import Trials
 from opplanner.search.witnesses import find_witnesses
 
@@ -51,10 +53,16 @@ def _report(graph: NodeGraph, spec: Spec, announce: Callable[[str], None]) -> Re
         if spec.precision:
             announce("Choosing nodes to keep in f32")
             kept = nodes_to_keep(graph, spec, assessment.program)
+    obligations = tuple(_challenged(o, assessment) for o in obligations)
     announce("Bounding round-off")
     errors = error_bounds(assessment.program, assessment.ranges)
     notes = [*summary.waiver_notes(spec, assessment), *summary.precision_notes(graph, spec, assessment)]
     notes += summary.void_notes(assessment)
+    notes += [
+        f"The error bound of {name} assumes the contract of {error.assumes}. `opplanner conform` tests that."
+        for name, error in errors.items()
+        if error.assumes
+    ]
     if not _assumptions_can_hold(assessment):
         notes.append(_UNMET)
     outputs, nodes = (
@@ -72,6 +80,21 @@ def _witnesses(graph: NodeGraph, spec: Spec, assessment: Assessment) -> dict[str
         if isinstance(finding.about, Property) and (witness := refute(assessment, finding)):
             witnesses[obligation.id] = witness
     return witnesses
+
+
+def _challenged(obligation: Obligation, assessment: Assessment) -> Obligation:
+    """What rests on a user's contract is only as true as that is, so the oracle gets to contradict it."""
+    if obligation.evidence != "assumed" or obligation.id in assessment.waivers:
+        return obligation
+    finding = assessment.findings[obligation.id][0]
+    if not isinstance(finding.about, Property):
+        return obligation
+    # Short, since it is spent in full on every true contract.
+    if not (witness := AccuracySearch(assessment, finding.about, SECOND // 8).run()):
+        return obligation
+    message = f"{finding.about.text} is required, and a contract that it rests on disagrees with its oracle."
+    fix = "Correct the contract or the definition. `opplanner conform` names the claim that fails."
+    return _refuted(replace(obligation, evidence=None, message=message, fix=fix), witness)
 
 
 def _refuted(obligation: Obligation, witness: Witness) -> Obligation:

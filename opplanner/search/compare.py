@@ -54,6 +54,8 @@ class PeerOutput:
     ours: Distance  # from f64
     theirs: Distance  # from f64
     between: Distance
+    tolerance: float  # of `between`, relative
+    agrees: bool
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,10 @@ class Comparison:
     first_wrong: Mishap | None
     outputs: dict[str, Measurement]
     peer: dict[str, PeerOutput] | None
+
+    @property
+    def disagreements(self) -> dict[str, PeerOutput]:
+        return {name: output for name, output in (self.peer or {}).items() if not output.agrees}
 
 
 def compare(
@@ -94,8 +100,12 @@ def compare(
                 measured[name] = _measurement(graph, program, node_name, name, computed, real)
             for name in [name for name, output in program.outputs.items() if output is var] if theirs else []:
                 assert theirs is not None
-                pairs = (computed, real), (theirs[name], real), (computed, theirs[name])
-                peer[name] = PeerOutput(*(distance(*pair, var.dtype) for pair in pairs))
+                ours, others, between = (
+                    distance(*pair, var.dtype)
+                    for pair in ((computed, real), (theirs[name], real), (computed, theirs[name]))
+                )
+                limit = _peer_tolerance(var.dtype, graph.spec.precision) if tolerance is None else tolerance
+                peer[name] = PeerOutput(ours, others, between, limit, between.relative <= limit)
     in_order = [measured[x] for node in program.nodes.values() for x in node.outputs if x in measured]
     return Comparison(
         sorted(in_order, key=lambda found: -found.error.relative),
@@ -105,10 +115,23 @@ def compare(
     )
 
 
+def _peer_tolerance(dtype: DType, precision: str | None) -> float:
+    """Half of the digits that a float was rounded to. An index or a truth value has none to lose."""
+    if not dtype.is_float:
+        return 0.0
+    return 2 ** (-min(dtype.precision, DType(precision or dtype).precision) / 2)
+
+
 def distance(values: Array, right: Array, dtype: DType, scale: int = 1) -> Distance:
+    if values.shape != right.shape:
+        return Distance(math.inf, math.inf, math.inf)
     a, b = values.astype(np.float64), right.astype(np.float64)
     alike = (a == b) | (np.isnan(a) & np.isnan(b))
     gaps = np.where(alike, 0.0, np.nan_to_num(np.abs(a - b), nan=np.inf, posinf=np.inf))
+    if values.dtype == right.dtype and dtype.is_integer and values.dtype.kind in "iu":
+        # f64 would hide the last digits. The difference may wrap, but is right when read as unsigned.
+        apart = np.asarray(np.maximum(values, right) - np.minimum(values, right))
+        gaps = apart.astype(f"u{apart.itemsize}").astype(np.float64)
     sizes = np.where(np.isfinite(b), np.abs(b), 0.0)
     steps: Array | float = 1.0
     if dtype.is_float:

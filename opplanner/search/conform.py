@@ -7,12 +7,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from opplanner import reference
 from opplanner.claims.contracts import Provision, dtype_names
 from opplanner.claims.properties import property_claim
 from opplanner.claims.syntax import parse
 from opplanner.errors import Error, GuardError
-from opplanner.ir import Array, DType
+from opplanner.ir import Array, DType, Role, Var
 from opplanner.ops.operator import Operator
+from opplanner.planner.interpreting import quick_matmul
 from opplanner.planner.runner import Runner, runner_for
 from opplanner.search import conform_claims as claims
 from opplanner.search import sweep
@@ -144,7 +146,7 @@ class _Trial:
         if is_differentiable(case, results):
             self.outcomes.setdefault(GRADIENT, Outcome(GRADIENT))
             with self.testing(GRADIENT, case):
-                for problem in gradient_errors(case, results, self.rng):
+                for problem in gradient_errors(case, planned.program, results, self.rng):
                     self.note(GRADIENT, case, problem)
         return case
 
@@ -169,6 +171,8 @@ class _Trial:
             self.same_outcome(BACKENDS, harder, outcome, native)
             if not isinstance(outcome, str):
                 self.against_oracle(harder, outcome, scales)
+            elif (unguarded := _despite_hazards(planned, harder)) is not None:
+                self.facts(harder, unguarded[0], scales[0])
         with self.testing(AXES, case):
             for axis in claims.pointwise_axes(case, results[0]) if 0 not in case.fixed else ():
                 self.note(AXES, case, claims.mixing(case, results, axis, lambda c: _results(planned, c)))
@@ -186,11 +190,15 @@ class _Trial:
             for y, scale, true in zip(results, scales, truth, strict=True) if got == wanted else ():
                 problem = claims.inaccuracy(case, y, scale, true, provision.approximate)
                 self.note(_accuracy(provision), case, problem)
+        self.facts(case, results[0], scales[0])
+
+    def facts(self, case: Case, y: Array, scale: int) -> None:
+        assert case.provision is not None
         # A fact is about the result before it is rounded to a half type, and about finite inputs.
         if not case.dtype.is_half and all(np.isfinite(x).all() for x in case.present.values()):
-            for fact in provision.facts:
-                with self.testing(name := _of(provision, fact.that), case):
-                    self.note(name, case, claims.broken_fact(case, results[0], scales[0], fact.that))
+            for fact in case.provision.facts:
+                with self.testing(name := _of(case.provision, fact.that), case):
+                    self.note(name, case, claims.broken_fact(case, y, scale, fact.that))
 
     def elsewhere(self, case: Case, results: list[Array]) -> None:
         """Unchecked, on more threads, on the oldest CPU and from another memory order."""
@@ -234,6 +242,17 @@ def _outcome(planned: Runner, case: Case) -> list[Array] | str:
         return list(planned.run(case.inputs).values())
     except GuardError as error:
         return error.code
+
+
+def _despite_hazards(planned: Runner, case: Case) -> list[Array] | None:
+    """What an unchecked run gives, where the requirements hold: a fact makes no exception for an overflow."""
+    program = planned.program
+    required = [c for c in program.checks if c.role is Role.REQUIREMENT and isinstance(c.condition, Var)]
+    if not (case.provision and case.provision.facts) or program.deferred:
+        return None
+    if reference.value_failures(required, case.inputs, {}, quick_matmul):
+        return None
+    return _results(runner_for(case.graph(), checked=False, backend="reference"), case)
 
 
 def _results(planned: Runner, case: Case) -> list[Array] | None:

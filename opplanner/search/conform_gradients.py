@@ -1,14 +1,17 @@
-"""Holds an operator's gradient against f64 finite differences of its oracle."""
+"""Holds an operator's gradient against f64 finite differences."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from opplanner.errors import GuardError
-from opplanner.ir import Array, DType
+from opplanner.ir import Array, DType, Program
 from opplanner.planner.runner import runner_for
 from opplanner.search.conform_cases import Case
+from opplanner.search.real_values import RealEvaluator
 from opplanner.transforms.gradient import grad
+
+Truth = Callable[[Sequence[Array | None]], list[Array]]
 
 _POINTS = 12  # of each input
 _STEPS = (2.0**-20, 2.0**-18)
@@ -21,8 +24,12 @@ def is_differentiable(case: Case, results: list[Array]) -> bool:
     return all(any(x.is_float for x in side) and not any(x.is_half for x in side) for side in sides)
 
 
-def gradient_errors(case: Case, results: list[Array], rng: np.random.Generator) -> Iterator[str | None]:
+def gradient_errors(
+    case: Case, program: Program, results: list[Array], rng: np.random.Generator
+) -> Iterator[str | None]:
     """One entry for each element that could be compared: what is wrong with it, or None."""
+    if (truth := _differentiated(case, program)) is None:
+        return
     wrt = {place: x for place, x in case.present.items() if DType.of(x).is_float and place not in case.fixed}
     for result, y in enumerate(results):
         if not DType.of(y).is_float:
@@ -40,7 +47,8 @@ def gradient_errors(case: Case, results: list[Array], rng: np.random.Generator) 
             largest = abs(gradient[np.isfinite(gradient)]).max(initial=0)
             for element in rng.permutation(x.size)[:_POINTS]:
                 (slope, doubt), (wider, _) = (
-                    _slope(case, result, cotangent.astype(float), place, element, step) for step in _STEPS
+                    _slope(case, truth, result, cotangent.astype(float), place, element, step)
+                    for step in _STEPS
                 )
                 allowed = _TOLERANCE * (abs(slope) + largest / 100) + 1e-7
                 if doubt + abs(wider - slope) <= allowed:  # or else it is at a kink or a jump
@@ -49,8 +57,25 @@ def gradient_errors(case: Case, results: list[Array], rng: np.random.Generator) 
                     yield None if abs(got - slope) <= 2 * allowed else wrong
 
 
+def _differentiated(case: Case, program: Program) -> Truth | None:
+    """A user's Approximate bounds values and not slopes, so its gradient is held to its own definition."""
+    if case.operator.is_shipped or not (case.provision and case.provision.approximate):
+        return case.truth
+    if program.deferred:
+        return None
+    outputs = list(program.outputs.values())
+    evaluator = RealEvaluator(program, outputs, enclose=False, oracles=False)
+
+    def defined(arrays: Sequence[Array | None]) -> list[Array]:
+        with np.errstate(all="ignore"):
+            values = dict(evaluator.run({f"x{p}": x for p, x in enumerate(arrays) if x is not None}, {}))
+        return [values[var].center for var in outputs]
+
+    return defined
+
+
 def _slope(
-    case: Case, result: int, weights: Array, place: int, element: int, step: float
+    case: Case, truth: Truth, result: int, weights: Array, place: int, element: int, step: float
 ) -> tuple[float, float]:
     """The central difference, and how far it can be trusted."""
     x = case.present[place].astype(float)
@@ -59,7 +84,7 @@ def _slope(
     for offset in (-step, 0, step):
         moved = x.copy()
         moved.flat[element] += offset
-        values.append(case.truth([moved if p == place else a for p, a in enumerate(case.arrays)])[result])
+        values.append(truth([moved if p == place else a for p, a in enumerate(case.arrays)])[result])
     below, at, above = values
     with np.errstate(all="ignore"):
         left, right = (((b - a) * weights).sum() / step for a, b in ((below, at), (at, above)))

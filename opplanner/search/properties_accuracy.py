@@ -20,7 +20,6 @@ from opplanner.search.patterns import Slot
 from opplanner.search.real_values import JITTER, Real, RealEvaluator, pointwise
 from opplanner.search.sizes import SECOND, Sizes
 
-_BUDGET = SECOND
 _FEWEST_TRIALS = 4
 _REAL_COST = 4  # of a trial, in replays
 _LANES = 1 << 15
@@ -38,7 +37,8 @@ class _Trial(NamedTuple):
 
 
 class AccuracySearch:
-    def __init__(self, assessment: Assessment, claim: Property) -> None:
+    def __init__(self, assessment: Assessment, claim: Property, budget: int = SECOND) -> None:
+        self._budget = budget
         self._program, self._claim = assessment.program, claim
         self._candidates = Candidates(self._program)
         steps = needed_for([claim.var])
@@ -70,15 +70,17 @@ class AccuracySearch:
         small = [sizes for sizes in space.small() if not reference.size_failures(self._program, sizes)]
         if not small:
             return None
-        choices = [*(small if self._is_deep else reversed(small)), *space.large(_BUDGET // 200)]
+        choices = [*(small if self._is_deep else reversed(small)), *space.large(self._budget // 200)]
         stages = (self._sampled(small[0]), self._recipes(choices), self._bisected(), self._climbed())
         with np.errstate(all="ignore"):
             for stage, share in zip(stages, (0.2, 0.5, 0.75, 1), strict=True):
                 for inputs, sizes in stage:
                     self._try(inputs, sizes)
-                    if self._witness or (self._spent > share * _BUDGET and self._tries >= _FEWEST_TRIALS):
+                    if self._witness or (
+                        self._spent > share * self._budget and self._tries >= _FEWEST_TRIALS
+                    ):
                         break
-                if self._witness or self._spent > _BUDGET:
+                if self._witness or self._spent > self._budget:
                     break
         return self._witness
 

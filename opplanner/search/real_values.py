@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from opplanner.analysis.roundoff import intervals
 from opplanner.analysis.roundoff.intervals import Interval
-from opplanner.analysis.roundoff.meaning import Approximation, Meaning
+from opplanner.analysis.roundoff.meaning import Meaning, Result
 from opplanner.ir import Array, DType, Prim, Program, Var, faults_of
 from opplanner.ir.primitives import POINTWISE
 from opplanner.ir.program import needed_for
@@ -58,10 +58,13 @@ class Real(NamedTuple):
 
 
 class RealEvaluator:
-    def __init__(self, program: Program, roots: Sequence[Var], *, enclose: bool) -> None:
+    def __init__(
+        self, program: Program, roots: Sequence[Var], *, enclose: bool, oracles: bool = True
+    ) -> None:
+        """Without `oracles`, an operator means its primitives and not its equation."""
         self._enclose = enclose
         self._meaning = Meaning(program)
-        self._approximations = self._meaning.approximations
+        self._by_equation = {**self._meaning.assumed, **self._meaning.approximations} if oracles else {}
         self.steps = needed_for([*roots, *(x for var in needed_for(roots) for x in self._reads(var))])
         self._last_reader = {x: var for var in self.steps for x in self._reads(var)}
 
@@ -79,8 +82,9 @@ class RealEvaluator:
             value = (
                 Real.stored(inputs[var.name]) if var.prim is Prim.INPUT else self._value(var, operands, sizes)
             )
-            if var in self._approximations:
-                value = _by_oracle(self._approximations[var], value, values, sizes)
+            if found := self._by_equation.get(var):
+                judge = _by_oracle if found.call.operator.is_shipped else _by_users_oracle
+                value = judge(found, value, values, sizes)
             if var in jittered:
                 value = Real(value.center * (1 + JITTER * rng.uniform(-1, 1, value.center.shape)))
             values[var] = value if self._enclose else Real(value.center)
@@ -90,8 +94,8 @@ class RealEvaluator:
                     values.pop(x, None)
 
     def _reads(self, var: Var) -> list[Var]:
-        found = self._approximations.get(var)
-        return [*var.operands, *(filter(None, found.inputs) if found else ())]
+        found = self._by_equation.get(var)
+        return [*var.operands, *(filter(None, found.call.inputs) if found else ())]
 
     def _value(self, var: Var, operands: Sequence[Real], sizes: Mapping[str, int]) -> Real:
         if not operands:
@@ -131,33 +135,57 @@ def _whole_again(value: Real, dtype: DType) -> Real:
 
 
 def _by_oracle(
-    found: Approximation, by_primitives: Real, values: Mapping[Var, Real], sizes: Mapping[str, int]
+    found: Result, by_primitives: Real, values: Mapping[Var, Real], sizes: Mapping[str, int]
 ) -> Real:
-    if not all(x is None or x in values for x in found.inputs) or not by_primitives.center.size:
+    if not all(x is None or x in values for x in found.call.inputs) or not by_primitives.center.size:
         return Real(by_primitives.as_float().center, np.full((), np.inf))
-    given = [None if x is None else values[x] for x in found.inputs]
+    center = _ask_oracle(found, found.call.attributes, values, sizes)
+    first, *others = (values[x].as_float() for x in found.call.inputs if x)
+    finite = np.where(np.isfinite(first.center), np.abs(first.center), 0.0)
+    gain = found.gain if np.isfinite(found.gain) else np.inf if first.radius.any() else found.scale
+    moved = (first.radius + finite * _ROUNDING * 4).max(initial=0)
+    radius = (np.abs(center) + found.scale) * _ORACLE + gain * moved
+    if any(x.radius.any() for x in others):
+        radius = radius + np.inf
+    return Real(center, radius)
+
+
+def _by_users_oracle(
+    found: Result, by_primitives: Real, values: Mapping[Var, Real], sizes: Mapping[str, int]
+) -> Real:
+    """The primitives give the sharper value, and so stand wherever the oracle does not contradict them."""
+    attributes = found.call.attributes
+    if found.var.dtype.is_float and found.var.dtype is not DType.F64:
+        attributes = {k: float(np.float32(x)) if isinstance(x, float) else x for k, x in attributes.items()}
+    try:
+        center = _ask_oracle(found, attributes, values, sizes)
+    except Exception:  # a user's oracle need not take every input; `conform` reports one that fails
+        return by_primitives
+    own = by_primitives.as_float()
+    radius = 2 * own.radius + (np.abs(center) + found.scale) * _ORACLE
+    differs = np.abs(center - own.center) > radius
+    if not differs.any():
+        return by_primitives
+    return Real(np.where(differs, center, own.center), np.where(differs, radius, own.radius))
+
+
+def _ask_oracle(
+    found: Result, attributes: Mapping[str, Any], values: Mapping[Var, Real], sizes: Mapping[str, int]
+) -> Array:
+    """In stored units, and in the layout of `found.var`."""
+    operator = found.call.operator
     arguments = [
-        x and (x.center if scale == 1 else x.center / scale)
-        for x, scale in zip(given, found.input_scales, strict=True)
+        x and (values[x].center.copy() if scale == 1 else values[x].center / scale)
+        for x, scale in zip(found.call.inputs, found.call.input_scales, strict=True)
     ]
-    operator = found.node.operator
-    results = operator.invoke(operator.oracle, arguments, found.node.attributes)
+    results = operator.invoke(operator.oracle, arguments, attributes)
     center = np.asarray(results[found.place] if isinstance(results, tuple | list) else results, np.float64)
     for view in found.views:
         shape = evaluate_shape(view.operands[0].shape, sizes)
         center = (
             center.transpose(np.argsort(view.perm)) if view.prim is Prim.TRANSPOSE else center.reshape(shape)
         )
-    center = np.asarray(center.reshape(by_primitives.center.shape) * found.scale)
-    first, *others = (x.as_float() for x in given if x is not None)
-    finite = np.where(np.isfinite(first.center), np.abs(first.center), 0.0)
-    gain = found.gain if np.isfinite(found.gain) else np.inf if first.radius.any() else found.scale
-    radius = (np.abs(center) + found.scale) * _ORACLE + gain * (first.radius + finite * _ROUNDING * 4).max(
-        initial=0
-    )
-    if any(x.radius.any() for x in others):
-        radius = radius + np.inf
-    return Real(center, radius)
+    return np.asarray(center.reshape(evaluate_shape(found.var.shape, sizes)) * found.scale)
 
 
 def _moved(var: Var, operands: Sequence[Real], sizes: Mapping[str, int]) -> Real:

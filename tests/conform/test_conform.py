@@ -215,3 +215,22 @@ def test_command_line(tmp_path):
     assert (unloaded.returncode, "--operators" in unloaded.stderr) == (2, True)
     assert "'softmax'" in in_subprocess("ops", "sofmax").stderr
     assert "all-padding-row" in in_subprocess("ops", "masked_mean_pool").stdout
+
+
+def test_a_fact_is_tried_where_a_step_overflows():
+    def plain(x: Tensor) -> Tensor:
+        return (x.exp() + 1).log()
+
+    terms = {"approximate": {"ulp": 4, "absolute": 2e-7}, "facts": [{"that": "is_finite(y)"}]}
+    assert list(failures(declared(plain, lambda x: np.logaddexp(0, x), **terms))) == ["f32: is_finite(y)"]
+    assert not failures(declared(plain, lambda x: np.logaddexp(0, x), requires=[{"that": "x < 80"}], **terms))
+
+
+def test_an_approximation_claims_nothing_of_its_slope():
+    def line(x: Tensor) -> Tensor:
+        return x * 0.6
+
+    terms = {"approximate": {"absolute": 1.1}, "requires": [{"that": "1 <= x <= 2"}]}
+    outcomes = {outcome.claim: outcome for outcome in conform(declared(line, np.sin, **terms))}
+    assert outcomes["gradient"].trials
+    assert not any(outcome.failure for outcome in outcomes.values())

@@ -142,14 +142,14 @@ def own_operator(name, provision, define, oracle, requires=()):
     return op.operator(contract=contract, oracle=oracle, samples=lambda rng: [], name=name)(definition)
 
 
-def test_a_users_claim_proves_nothing_by_itself():
+def test_a_users_bound_counts_as_assumed_and_its_exact_hides_no_rounding():
     boast = own_operator("boast", {"dtypes": "f32", "exact": "axiom"}, lambda x: x * 3, lambda x: x * 3)
     assert judged(graph_of(boast, (1, 2)), "exact(y)").status == "refuted"
     assert judged(graph_of(boast, (1, 2)), "deterministic(y)").status == "proved"
     terms = {"dtypes": "i64", "approximate": {"absolute": 1, "evidence": "derived"}}
     third = own_operator("third", terms, lambda x: x // 3, lambda x: x / 3)
-    open_claim = judged(graph_of(third, (0, 99), "i64"), "error(y) <= 2")
-    assert (open_claim.status, "assumed" in open_claim.message) == ("unknown", True)
+    claim = judged(graph_of(third, (0, 99), "i64"), "error(y) <= 2")
+    assert (claim.status, claim.evidence) == ("proved", "assumed")
 
 
 def test_a_constant_that_a_definition_rounds_counts():

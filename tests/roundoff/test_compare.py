@@ -10,8 +10,9 @@ from typer.testing import CliRunner
 import opplanner as op
 from opplanner import ops
 from opplanner.cli.app import app
+from opplanner.ir import DType
 from opplanner.ops.graph import contents
-from opplanner.search.compare import compare
+from opplanner.search.compare import compare, distance
 
 NORM = """<ir_version: 10, opset_import: ["": 18]> norm (float[n] x) => (float[n] y) {
     squares = Mul(x, x)  variance = ReduceMean(squares)
@@ -85,3 +86,23 @@ def test_bad_inputs_are_refused(tmp_path):
     done = command(tmp_path, [[1, 2]])
     assert done.exit_code in (1, 2)
     assert "shape-mismatch" in done.stderr
+
+
+def test_disagreement_past_the_tolerance_exits_with_1(tmp_path):
+    flags = ("--against", "onnxruntime", "--precision", "f16")
+    assert command(tmp_path, [1, 2, 3], *flags).exit_code == 0
+    assert command(tmp_path, [1, 2, 3], *flags, "--tolerance", "1e-7").exit_code == 1
+    done = command(tmp_path, [300, -300], *flags)
+    assert (done.exit_code, "ONNX Runtime disagrees: y" in done.stdout) == (1, True)
+
+
+def test_a_peer_that_is_infinite_disagrees(tmp_path, monkeypatch):
+    monkeypatch.setattr("opplanner.search.compare._run_onnxruntime", lambda *_: {"y": np.float32([-np.inf])})
+    done = command(tmp_path, [1], "--against", "onnxruntime")
+    assert (done.exit_code, "No node goes wrong" in done.stdout) == (1, False)
+
+
+def test_integers_are_compared_to_their_last_digit():
+    a = np.int64([2**62, -(2**63)])
+    assert distance(a, a + 1, DType.I64).absolute == 1
+    assert distance(a, ~a, DType.I64).absolute == 2.0**64

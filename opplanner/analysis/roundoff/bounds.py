@@ -24,6 +24,7 @@ class ErrorBound:
     bound: float | None  # None where none is proved, or where it says less than the value's range does
     contributors: list[tuple[str, float]]  # nodes, and their parts of the bound, largest first
     local: Mapping[str, float]  # what each node of the program adds when its inputs are exact
+    assumes: str | None = None  # a user's operator on whose contract the bound rests
 
 
 def error_bounds(program: Program, ranges: Ranges) -> dict[str, ErrorBound]:
@@ -38,7 +39,9 @@ def error_bounds(program: Program, ranges: Ranges) -> dict[str, ErrorBound]:
             bounds[name] = ErrorBound(None, [], local)
         else:
             parts = contributors(forward, var, _TRACED_STEPS // len(program.outputs))
-            bounds[name] = ErrorBound(error / scale, [(node, part / scale) for node, part in parts], local)
+            assumes = forward.assumes[var].call.operator.name if var in forward.assumes else None
+            shares = [(node, part / scale) for node, part in parts]
+            bounds[name] = ErrorBound(error / scale, shares, local, assumes)
     return bounds
 
 

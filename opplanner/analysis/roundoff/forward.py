@@ -28,12 +28,12 @@ from opplanner.analysis.roundoff.drift import (
     spacing,
 )
 from opplanner.analysis.roundoff.matmul import matmul
-from opplanner.analysis.roundoff.meaning import Approximation, Meaning
+from opplanner.analysis.roundoff.meaning import Approximation, Meaning, Result
 from opplanner.analysis.roundoff.region import Region, has_slopes
 from opplanner.analysis.roundoff.rounding import rounding_of, settle_grid, unrounded_grid
 from opplanner.analysis.roundoff.subdivision import refine
 from opplanner.ir import Prim, Program, Var
-from opplanner.ir.primitives import POINTWISE, VIEWS
+from opplanner.ir.primitives import POINTWISE, VIEWS, only_widens
 from opplanner.ir.program import needed_for
 
 RULES = pointwise.RULES | elementary.RULES
@@ -49,12 +49,13 @@ class Forward:
         self.meaning = Meaning(program)
         self.values: dict[Var, Value] = {}
         self.local: dict[Var, Drift] = {}  # if the inputs of the value's own node were exact
+        self.assumes: dict[Var, Result] = {}  # a result of a user's operator that the bound rests on
         self.accounts = Accounts()
         self._bounds = program.bounds
 
         steps = needed_for(roots)
         ends = {x for var in steps if not self._is_step(var) for x in var.operands}
-        ends |= {x for found in self.meaning.approximations.values() for x in found.inputs if x}
+        ends |= {x for found in self.meaning.approximations.values() for x in found.call.inputs if x}
         waiting, for_roots, inside = len(roots), _STEPS_FOR_ROOTS, _STEPS_INSIDE
         with np.errstate(all="ignore"):
             for var in steps:
@@ -80,6 +81,9 @@ class Forward:
         specials.annotate(out, operands)
         self.local[var] = self._local(out, operands, carry)
         self.accounts.record(out, operands)
+        inherited = next((self.assumes[x] for x in var.operands if x in self.assumes), None)
+        if assumed := inherited or self.meaning.assumed.get(var):
+            self.assumes[var] = assumed
         if var in self.meaning.approximations:
             self._by_contract(out, self.meaning.approximations[var])
         elif var.prim is Prim.DIV and var.dtype.is_float and 0 < out.error < math.inf:
@@ -117,23 +121,42 @@ class Forward:
         return replace(x, drift=EXACT, overflowed=False, false_nan=False) if x.error or x.false_nan else x
 
     def _by_contract(self, out: Value, found: Approximation) -> None:
-        given = [self._input(x) for x in found.inputs if x]
+        given = [self._input(x) for x in found.call.inputs if x]
         first, *others = given
         out.rounding = found.rounding(out, given, self._bounds)
-        proved = found.terms.evidence.proves
-        if not proved or first.overflowed or any(x.error for x in others):
+        if any(x.overflowed for x in given):
             out.drift = UNBOUNDED
+        elif not any(x.error for x in given):
+            out.drift = _settled(out, out.rounding.after(EXACT))
+        elif found.gain < math.inf and not any(x.error for x in others):
+            out.drift = _settled(out, out.rounding.after(flat(first.error * found.gain).padded()))
+        elif out.var in self.meaning.assumed and self._reads_all(found):
+            # The inputs' errors pass through the primitives. In real arithmetic those are off the equation
+            # by the stated bound, plus the roundings that they no longer make.
+            apart = out.rounding.absolute + self.local[out.var].absolute
+            out.drift = _settled(out, flat(out.error + apart).padded())
         else:
-            carried = flat(first.error * found.gain).padded() if first.error else EXACT
-            out.drift = _settled(out, out.rounding.after(carried))
+            out.drift = UNBOUNDED
         out.real, out.never_negative = None, False
-        self.local[out.var] = flat(out.rounding.absolute) if proved else UNBOUNDED
+        self.local[out.var] = flat(out.rounding.absolute)
         self.accounts.record(out, given, [1.0] * len(given))
+
+    def _reads_all(self, found: Approximation) -> bool:
+        """Whether a float result is computed from every inexact input, so that its error shows theirs."""
+        inexact = {x.var for x in map(self._input, filter(None, found.call.inputs)) if x.error}
+        oldest = min(var.index for var in inexact)
+        reached: set[Var] = set()
+        pending = [found.var]
+        while pending:
+            new = {x for x in pending.pop().operands if x.index >= oldest} - reached
+            reached |= new
+            pending += new
+        return found.var.dtype.is_float and inexact <= reached
 
     def _input(self, var: Var) -> Value:
         """A contract's input, which the definition may have merged with a view of its own, or not read."""
         source = var
-        while source not in self.values and source.prim in VIEWS:
+        while source not in self.values and (source.prim in VIEWS or only_widens(source)):
             source = source.operands[0]
         if source in self.values:
             return self.values[source]

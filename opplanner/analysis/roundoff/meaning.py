@@ -13,41 +13,52 @@ from opplanner.claims.contracts import Approximate
 from opplanner.claims.evaluation import value_of
 from opplanner.claims.syntax import parse
 from opplanner.errors import Error
-from opplanner.ir import Builder, DType, NodeTrace, Prim, Program, Range, Tensor, Var, var_of
+from opplanner.ir import Builder, DType, Prim, Program, Range, Tensor, Var, var_of
 from opplanner.ir.folding import MAX_FOLDED
-from opplanner.ir.program import needed_for
+from opplanner.ir.primitives import unviewed
+from opplanner.ir.program import Call, needed_for
 from opplanner.shapes import Bounds, Sym
 
 
 @dataclass(frozen=True)
-class Approximation:
-    """A result that only its contract relates to the equation.
+class Result:
+    """One result of a call, before any rounding to half precision around the definition."""
 
-    The tensors are those that the definition sees: without the roundings to half precision around it.
-    """
+    node: str
+    call: Call
+    place: int  # among the call's results
+    var: Var
+    views: tuple[Var, ...]  # from the call's result back to `var`: a reader may merge them with its own
 
-    node: NodeTrace
-    terms: Approximate
-    place: int  # among the node's results
-    result: Var
-    views: tuple[Var, ...]  # from the node's result back to `result`: a reader may merge them with its own
-    scale: int
-    inputs: tuple[Var | None, ...]
-    input_scales: tuple[int, ...]
+    @property
+    def scale(self) -> int:
+        return self.call.scales[self.place]
 
     @property
     def gain(self) -> float:
         """The most that the result moves for a unit change of the first input, both in stored units."""
-        slope = math.inf if self.terms.slope is None else self.terms.slope
-        return slope * self.scale / self.input_scales[0]
+        terms = self.call.approximate
+        slope = terms.slope if terms and terms.slope is not None and terms.slope >= 0 else math.inf
+        return slope * self.scale / self.call.input_scales[0]
+
+
+class Approximation(Result):
+    """A result that only its contract's bound relates to the equation."""
+
+    @property
+    def terms(self) -> Approximate:
+        terms: Approximate = self.call.approximate
+        return terms
 
     def rounding(self, out: Value, given: Iterable[Value], bounds: Bounds) -> Rounding:
         """The contract's bound, for these inputs and this result."""
         dtype, ulp = out.var.dtype, self.terms.ulp
         absolute = self._absolute(
             bounds,
-            dict(zip((*filter(None, self.inputs), self.result), map(_range, (*given, out)), strict=True)),
+            dict(zip((*filter(None, self.call.inputs), self.var), map(_range, (*given, out)), strict=True)),
         )
+        if not (absolute >= 0 and ulp >= 0):
+            return Rounding(math.inf, math.inf)
         if not (ulp and dtype.is_float):
             return Rounding(absolute + ulp, absolute + ulp)
         floor, relative = absolute + 2 * ulp * underflow(dtype), 2 * ulp * unit_roundoff(dtype)
@@ -66,9 +77,10 @@ class Approximation:
             declared[name] = builder.emit(Prim.INPUT, (), var.dtype, var.shape, name=name), ranges[var]
             return Tensor(builder, declared[name][0], scale)
 
-        tensors = [x and stand_in(x, scale) for x, scale in zip(self.inputs, self.input_scales, strict=True)]
-        scope = {**self.node.operator.by_name(tensors), **self.node.attributes}
-        scope["y"] = stand_in(self.result, self.scale)
+        given = zip(self.call.inputs, self.call.input_scales, strict=True)
+        named = self.call.operator.by_name([x and stand_in(x, scale) for x, scale in given])
+        scope = {name: next(iter(x), None) if isinstance(x, list) else x for name, x in named.items()}
+        scope |= {**self.call.attributes, "y": stand_in(self.var, self.scale)}
         try:
             value = value_of(parse(self.terms.absolute), scope, builder)
         except Error:  # it needs a constant size where this graph has a named one
@@ -87,36 +99,40 @@ class Approximation:
 
 class Meaning:
     def __init__(self, program: Program) -> None:
-        self.approximations = _approximations(program)
+        results = [
+            Result(node.name, call, place, *unviewed(var))
+            for node in program.nodes.values()
+            for call in node.calls
+            for place, var in enumerate(call.results)
+        ]
+        self.approximations = {x.var: Approximation(**vars(x)) for x in results if _approximates(x)}
+        # Exact or Approximate, only a user's word ties these to their equations.
+        self.assumed = {x.var: x for x in results if not x.call.operator.is_shipped}
         self.rounded_constants = _rounded_constants(program)
-        self.truncations = _truncations(program) - self.approximations.keys()
+        self.truncations = {x.var for x in results if _truncates(x)} - self.approximations.keys()
 
     def node_of(self, var: Var) -> str:
-        return self.approximations[var].node.name if var in self.approximations else var.node
+        return self.approximations[var].node if var in self.approximations else var.node
 
 
-def _approximations(program: Program) -> dict[Var, Approximation]:
-    narrowed = {
-        (_uncast(var), var.node): var for var in program.vars if var.prim is Prim.CAST and var.dtype.is_half
-    }
-    found = {}
-    for node in program.nodes.values():
-        terms = node.provision.approximate
-        if terms is None or (terms.slope is None and node.operator.is_shipped):
-            continue
-        given = [program.values[name] if name else None for name in node.inputs]
-        inputs = tuple(var and narrowed.get((_uncast(var), node.name), var) for var in given)
-        scales = tuple(program.scales.get(name, 1) for name in node.inputs)
-        for place, name in enumerate(node.outputs):
-            if not name:
-                continue
-            result, views = _unviewed(_unrounded(program.values[name], node.name))
-            only_moved = any(result is _unviewed(var)[0] for var in given if var)
-            # Integers round nothing by themselves, so a user's Approximate on them speaks of the definition.
-            if not only_moved and not (terms.slope is None and result.dtype.is_float):
-                scale = program.scales.get(name, 1)
-                found[result] = Approximation(node, terms, place, result, views, scale, inputs, scales)
-    return found
+def _approximates(result: Result) -> bool:
+    call = result.call
+    if call.approximate is None or not call.operator.is_shipped:
+        return call.approximate is not None
+    return call.approximate.slope is not None and not _is_only_moved(result)
+
+
+def _truncates(result: Result) -> bool:
+    """Whether it drops a fraction. Plain integers do so by their equation; scaled ones stand for reals."""
+    var, call = result.var, result.call
+    if max(*call.input_scales, *call.scales, 1) == 1 or not var.dtype.is_integer or _is_only_moved(result):
+        return False
+    from_float = var.prim is Prim.CAST and var.operands[0].dtype.is_float
+    return var.node == result.node and (from_float or var.prim in (Prim.DIV, Prim.FLOOR_DIV))
+
+
+def _is_only_moved(result: Result) -> bool:
+    return any(result.var is unviewed(var)[0] for var in result.call.inputs if var)
 
 
 def _rounded_constants(program: Program) -> set[Var]:
@@ -137,44 +153,11 @@ def _rounded_constants(program: Program) -> set[Var]:
     return {var for var, long in suspects.items() if long - numbers}
 
 
-def _truncations(program: Program) -> set[Var]:
-    """Results that drop a fraction. Plain integers do so by their equation; scaled ones stand for reals."""
-    return {
-        var
-        for node in (program.nodes.values() if program.scales else ())
-        if any(name in program.scales for name in (*node.inputs, *node.outputs))
-        for var in (_unviewed(program.values[name])[0] for name in node.outputs if name)
-        if var.node == node.name and var.dtype.is_integer
-        if var.prim in (Prim.DIV, Prim.FLOOR_DIV)
-        or (var.prim is Prim.CAST and var.operands[0].dtype.is_float)
-    }
-
-
 def _range(x: Value) -> Range:
     dtype = x.var.dtype
     if dtype.is_float:
         return Range(x.lo, x.hi)
     return Range(max(int(x.lo), dtype.lowest), min(int(x.hi), dtype.highest))
-
-
-def _unviewed(var: Var) -> tuple[Var, tuple[Var, ...]]:
-    views = []
-    while var.prim in (Prim.RESHAPE, Prim.TRANSPOSE):
-        views.append(var)
-        var = var.operands[0]
-    return var, tuple(views)
-
-
-def _uncast(var: Var) -> Var:
-    while var.prim is Prim.CAST and var.operands[0].dtype.is_float and var.dtype.is_float:
-        var = var.operands[0]
-    return var
-
-
-def _unrounded(var: Var, node: str) -> Var:
-    while var.prim is Prim.CAST and var.node == node and (var.dtype.is_half or var.operands[0].dtype.is_half):
-        var = var.operands[0]
-    return var
 
 
 def _is_short(number: float, dtype: DType) -> bool:
