@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from decimal import ROUND_CEILING, Context
 from fractions import Fraction
 
@@ -70,10 +71,13 @@ def _accuracy(program: Program, forward: Forward, claim: Property) -> Finding:
         return _lost(
             program, claim, claim.node, "no error is below 0", f"Require exact({claim.value}) instead."
         )
-    if not error:
-        return _proved(claim, "nothing on the way rounds")
-    if claim.kind == "error" and error <= Fraction(claim.bound) * claim.scale:
-        return _proved(claim, f"the error is at most {_above(bound)}")
+    assumed = forward.assumes.get(claim.var)
+    if not error or (claim.kind == "error" and error <= Fraction(claim.bound) * claim.scale):
+        reason = f"the error is at most {_above(bound)}" if error else "nothing on the way rounds"
+        if assumed is None:
+            return _proved(claim, reason)
+        reason += f", if the contract of {assumed.call.operator.name} at {assumed.node} is true"
+        return replace(_proved(claim, reason), evidence="assumed")
     if claim.kind == "exact" and first:
         return _lost(program, claim, node_of(first), *_inexact(program, forward, first))
     if error < math.inf:
@@ -108,10 +112,9 @@ def _inexact(program: Program, forward: Forward, var: Var) -> tuple[str, str]:
 def _unbounded(program: Program, forward: Forward, var: Var) -> tuple[str, str]:
     name = _named(program, forward.meaning.node_of(var))
     found = forward.meaning.approximations.get(var)
-    if found and not found.terms.evidence.proves:
-        units = forward.values[var].rounding.absolute
-        reason = f"{name} is within {units:.3g} units at scale {found.scale} only as {found.terms.evidence}"
-        return reason, "Build this step from shipped operators, or waive the claim."
+    if found and found.terms.slope is None:
+        reason = f"the contract of {name} does not say how an error in its input passes through"
+        return reason, "Give the contract a slope, or build this step from shipped operators."
     reason = f"no bound is left after {name}, whose operands' errors are too large for their ranges"
     return reason, "Narrow the inputs' ranges, keep divisors away from 0, or measure with opplanner compare."
 

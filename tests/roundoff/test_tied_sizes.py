@@ -4,15 +4,18 @@ import pytest
 
 import opplanner as op
 from opplanner import ops
+from opplanner.planner.obligations import Assessment
+from opplanner.planner.programs import program_of
 
 
-def status(build, *assume):
+def status(build, *assume, search=False):
     g = op.Graph()
     x, m = (g.input(name, "f32", [size, 2], range=(1, 9)) for name, size in (("x", "batch"), ("m", "n")))
     g.input("other", "f32", ["p"], range=(0, 1))
     g.output("y", build(x, m, g.input("k", "i64", [], range=(1, 8))))
     dims = dict.fromkeys(["batch", "n", "p"], (1, 8))
-    report = op.check(g, dims=dims, assume=assume, require=["batch_invariant(y, batch)"])
+    spec = {"dims": dims, "assume": assume, "require": ["batch_invariant(y, batch)"]}
+    report = op.check(g, **spec) if search else Assessment(program_of(g, **spec), {})
     return next(o.status for o in report.obligations if o.kind == "batch-dependence")
 
 
@@ -40,12 +43,15 @@ def test_a_size_that_may_stay_is_shared(assume):
 
 
 def test_an_equal_size_counts_the_same_rows():
-    assert status(centred, "n == batch") == "refuted"
+    assert status(centred, "n == batch", search=True) == "refuted"
     assert status(lambda x, m, k: x + m, "n == batch") == "proved"
 
 
 def test_sizes_tied_by_an_operator():
-    assert status(lambda x, m, k: ops.concat(x, m - ops.reduce_mean(m, axes=[0]), axis=1)) == "refuted"
+    assert (
+        status(lambda x, m, k: ops.concat(x, m - ops.reduce_mean(m, axes=[0]), axis=1), search=True)
+        == "refuted"
+    )
 
 
 def test_an_input_tied_to_the_batch():
