@@ -34,7 +34,6 @@ _plain("float", "mean_all is_nan")
 _plain(_NUMBERS, "sign")
 _plain(_NUMBERS, "add subtract multiply divide add multiply minimum maximum remainder", 2, weight=7)
 _plain(_NUMBERS, "less less_equal greater equal", 2)
-_plain(_NUMBERS, "clip", 3)
 _plain("bool", "logical_and logical_or logical_xor", 2)
 _plain("bool", "logical_not")
 _plain("scaled", "tanh sigmoid own_false_exact", weight=3)
@@ -55,6 +54,11 @@ def cast(draft, rng, x):
 @_step("float")
 def gain(draft, rng, x):
     return draft.add("own_gain", x, factor=rng.choice(_FACTORS))
+
+
+@_step(_NUMBERS)
+def clip(draft, rng, x):
+    return draft.add("clip", x, draft.weights(x.dtype, ()), draft.weights(x.dtype, ()))
 
 
 @_step("float")
