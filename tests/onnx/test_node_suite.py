@@ -1,4 +1,4 @@
-"""ONNX's own node tests, from the installed onnx package. Run this file to list again those that pass."""
+"""The node tests of the installed onnx package. Run this file, on the newest onnx, to list what passes."""
 
 import textwrap
 import warnings
@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from onnx import TensorProto, numpy_helper
+from onnx import TensorProto, defs, numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 from onnx.reference import ReferenceEvaluator
 
@@ -92,6 +92,9 @@ def test_no_answer_is_wrong_and_what_is_listed_passes(cases):
     outcomes = {case.name: outcome(case) for case in cases}
     assert [name for name, result in outcomes.items() if result == "wrong"] == []
     version, listed = read_passing()
+    if not defs.get_schema("DepthToSpace").has_context_dependent_function:
+        # These two are read through ONNX's own definitions, which an older onnx lacks.
+        listed = {name for name in listed if not name.startswith(("test_depthtospace", "test_spacetodepth"))}
     passed = {name for name, result in outcomes.items() if result == "passed"}
     assert {name: outcomes[name] for name in (listed & outcomes.keys()) - passed} == {}
     assert len(listed & passed) > 1000
