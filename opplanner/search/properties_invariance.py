@@ -61,14 +61,14 @@ def _row_of(program: Program, inputs: Inputs, counts: set[str], rows: list[int])
     single = dict(inputs)
     for name, var in program.inputs.items():
         for axis, size in enumerate(var.shape):
-            if size in map(symbol, counts):
+            if size in [symbol(name) for name in counts]:
                 single[name] = np.take(single[name], rows, axis)
     return single
 
 
 def _difference(claim: Property, counts: set[str], together: Array, alone: Array, row: int) -> str | None:
     axes = [axis for axis, size in enumerate(claim.var.shape) if counts & symbols_of(size)]
-    if len(axes) > 1 or (axes and claim.var.shape[axes[0]] not in map(symbol, counts)):
+    if len(axes) > 1 or (axes and claim.var.shape[axes[0]] not in [symbol(name) for name in counts]):
         # Where a row lies in such a result is unknown, but each of its values must be somewhere.
         missing = alone[~np.isin(_bits(alone), _bits(together))]
         return f"has nowhere in {claim.value} the value {missing[0]!s} that it has" if missing.size else None
