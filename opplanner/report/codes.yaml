@@ -20,6 +20,11 @@ Hazards:
       Infinite operands can make a NaN. The cases are inf − inf, 0 · inf and inf / inf. An infinite constant is
       no hazard in itself; a softmax over a row that is masked to −inf throughout is.
     fix: Mask with a large finite number, assume that each row keeps an element, or select the NaN away.
+  nan-constant:
+    meaning: >-
+      A constant, such as a weight, holds NaN, and the node that reads it can let that through to an output.
+      A NaN that is always sliced off or selected away is no finding.
+    fix: Repair the constant, or select its NaN away with `where(is_nan(w), 0, w)`.
   float-overflow:
     meaning: >-
       Finite operands can give infinity. It counts even where the output stays finite: in f16, a spelled-out
