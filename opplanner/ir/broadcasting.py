@@ -22,6 +22,9 @@ def may_stretch(bounds: Bounds, size: Size, target: Size) -> bool:
     """Whether `size` can be 1 in a run where `target` is not."""
     if bounds.eq(size, 1) is False or bounds.eq(size, target):
         return False
+    # No run has a negative size, so a convolution's t − 2 is a crop's max(t − 2, 0).
+    if bounds.eq(bounds.maximum(size, 0), bounds.maximum(target, 0)):
+        return False
     names = symbols_of(size) | symbols_of(target)
     if len(names) != 1:
         return True

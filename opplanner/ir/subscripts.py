@@ -9,6 +9,7 @@ from opplanner.errors import Error
 from opplanner.ir.emission import bounds_of, builder_of
 from opplanner.ir.layout import sliced
 from opplanner.shapes import MAX_ELEMENTS, AllOf, Bounds, Compare, Size, Sym, show_shape
+from opplanner.shapes.extremes import is_clamped
 
 if TYPE_CHECKING:
     from opplanner.ir.tensor import Tensor
@@ -86,13 +87,21 @@ def clamped_slice(x: Tensor, axis: int, first: Size, last: Size, step: int) -> T
     top = size if step > 0 else size - 1
     start = bounds.minimum(_position(bounds, first, size, 0), top)
     end = bounds.minimum(_position(bounds, last, size, 0 if step > 0 else -1), top)
+    length = end - start if step > 0 else start - end
+    if step > 0 and (is_clamped(size) or not bounds.le(0, length)):
+        # Ends that cross leave nothing, so one clamp of each is enough, and a chain of crops stays short.
+        length = bounds.minimum(_from_front(bounds, last, size), size) - _position(bounds, first, size, 0)
     stride = min(abs(step), MAX_ELEMENTS)
-    count = (bounds.maximum(end - start if step > 0 else start - end, 0) + stride - 1) // stride
+    count = bounds.maximum((length + stride - 1) // stride, 0)
     signed = 1 if count in (0, 1) else stride if step > 0 else -stride
     return sliced(x, axis, start if count != 0 else 0, count, signed)
 
 
 def _position(bounds: Bounds, index: Size, size: Size, least: int) -> Size:
     """`index` counted from the front, and at least `least`."""
+    return bounds.maximum(_from_front(bounds, index, size), least)
+
+
+def _from_front(bounds: Bounds, index: Size, size: Size) -> Size:
     is_negative = bounds.minimum(1, bounds.maximum(0, -index))
-    return bounds.maximum(index + is_negative * size, least)
+    return index + is_negative * size

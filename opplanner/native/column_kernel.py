@@ -118,18 +118,17 @@ def column_launches(step: Loop, machine: Machine) -> list[Launch]:
         *(size for size in step.along[1:] if fixed(size) is None),
         *view_arguments(slots, views, vector_axis, kept + reduced),
     ]
-    weight = sum(weight_of(term.op) for term in step.terms)
+    instructions = count_of(shape) * sum(weight_of(term.op) for term in step.terms)
 
     def cut_for(sizes: Mapping[str, int]) -> _Cut:
         columns, length, results = (evaluate(size, sizes) for size in extent)
-        tasks = task_count(results * length * weight, machine.threads)
+        tasks = task_count(evaluate(instructions, sizes), machine.threads)
         return _cut(plan, results // max(columns, 1), length, max(columns, 1), tasks, machine.threads)
 
     def work(sizes: Mapping[str, int]) -> Work:
         cut = cut_for(sizes)
-        return Work(
-            [*cut, *arguments], divide_up(cut.items, cut.per_task or 1), plan.scratch_bytes(cut.strip)
-        )
+        tasks = divide_up(cut.items, cut.per_task or 1)
+        return Work([*cut, *arguments], tasks, plan.scratch_bytes(cut.strip), evaluate(instructions, sizes))
 
     def states(sizes: Mapping[str, int]) -> int:
         cut = cut_for(sizes)

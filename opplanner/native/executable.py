@@ -67,6 +67,7 @@ class BoundProgram:
                 list(map(self._word, work.arguments)),
                 work.tasks,
                 work.scratch_bytes,
+                work.instructions,
             )
             for kernel, work in works
             if work.tasks

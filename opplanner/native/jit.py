@@ -72,6 +72,7 @@ def object_code(text: str, target: Target) -> bytes:
         pipeline = passes.getModulePassManager()
         pipeline.run(module, passes)
         # llvmlite's own `close` resolves to a base class that frees nothing, and so leaks the passes.
+        # This method is private, which is why pyproject.toml has an upper bound for llvmlite.
         llvm.NewPassManager._dispose(pipeline)
         pipeline.detach()
         code = bytes(machine.emit_object(module))
@@ -127,9 +128,13 @@ def _read(path: Path) -> bytes | None:
 def _write(path: Path, code: bytes) -> None:
     with contextlib.suppress(OSError):  # a cache that cannot be written only costs time
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
-            file.write(_seal(path, code) + code)
-        os.replace(file.name, path)
+        descriptor, draft = tempfile.mkstemp(dir=path.parent)
+        try:
+            with open(descriptor, "wb") as file:
+                file.write(_seal(path, code) + code)
+            os.replace(draft, path)
+        finally:
+            Path(draft).unlink(missing_ok=True)
         if path.name.startswith("00"):  # one write in 256
             _trim(path.parent)
 

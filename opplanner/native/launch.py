@@ -12,6 +12,8 @@ from opplanner.shapes import Size
 
 _TASK_INSTRUCTIONS = 1 << 16  # counted for each element; fewer take less time than a hand-off
 _TASKS_PER_THREAD = 8
+_LONGEST_TASK = 1 << 26  # instructions: a task cannot be interrupted
+_MOST_TASKS = 1 << 24
 
 
 class Kernel(Hashable, Protocol):
@@ -27,6 +29,7 @@ class Work(NamedTuple):
     arguments: Sequence[View | Array | Size | Kernel]
     tasks: int
     scratch_bytes: int = 0
+    instructions: int = 0  # of all tasks, roughly
 
 
 @dataclass(frozen=True)
@@ -52,4 +55,5 @@ def divide_up(count: int, parts: int) -> int:
 def task_count(instructions: int, threads: int) -> int:
     """Enough for a thread that is held up to be relieved, and as many for each."""
     tasks = min(instructions // _TASK_INSTRUCTIONS, threads * _TASKS_PER_THREAD) if threads > 1 else 1
+    tasks = max(tasks, min(instructions // _LONGEST_TASK, _MOST_TASKS))
     return max(tasks - tasks % threads if tasks > threads else tasks, 1)

@@ -5,7 +5,7 @@
 ; from the front of its own lane, then from the back of the others, so a worker that is asleep or has no core
 ; holds nobody up. A step cannot end while a task is held: whoever has taken one may read the team's fields.
 
-%Step = type { ptr, i64, i64 }                  ; kernel, first argument, tasks
+%Step = type { ptr, i64, i64 }                  ; kernel, first argument, tasks: count low, first high
 %Table = type { ptr, i64, ptr, ptr, i64, i64 }  ; steps, their count, offsets, slots, their count, threads
 %Lane = type {
   i64,                                          ; tasks: next in the low half, end in the high half
@@ -162,7 +162,7 @@ awake:
 }
 
 ; Runs one step on `lanes` threads, and returns when all of its tasks are done.
-define internal void @share(ptr %team, ptr %kernel, ptr %arguments, i64 %tasks, i64 %lanes) {
+define internal void @share(ptr %team, ptr %kernel, ptr %arguments, i64 %from, i64 %tasks, i64 %lanes) {
 entry:
   %kernel.at = getelementptr %Team, ptr %team, i32 0, i32 10
   %arguments.at = getelementptr %Team, ptr %team, i32 0, i32 11
@@ -175,10 +175,11 @@ entry:
   br label %deal
 deal:
   %index = phi i64 [0, %entry], [%following, %dealt]
-  %start = phi i64 [0, %entry], [%end, %dealt]
+  %start = phi i64 [%from, %entry], [%end, %dealt]
   %following = add i64 %index, 1
   %scaled = mul i64 %tasks, %following
-  %end = udiv i64 %scaled, %lanes
+  %given = udiv i64 %scaled, %lanes
+  %end = add i64 %from, %given
   %high = shl i64 %end, 32
   %range = or i64 %high, %start
   %lane = call ptr @lane(ptr %team, i64 %index)
@@ -216,13 +217,14 @@ leave:
   ret void
 }
 
-define internal i32 @run_alone(ptr %kernel, ptr %arguments, i64 %tasks, ptr %scratch) {
+define internal i32 @run_alone(ptr %kernel, ptr %arguments, i64 %from, i64 %tasks, ptr %scratch) {
 entry:
+  %end = add i64 %from, %tasks
   br label %next
 next:
-  %task = phi i64 [0, %entry], [%following, %run]
+  %task = phi i64 [%from, %entry], [%following, %run]
   %flag = phi i32 [0, %entry], [%raised, %run]
-  %more = icmp ult i64 %task, %tasks
+  %more = icmp ult i64 %task, %end
   br i1 %more, label %run, label %done
 run:
   %result = call i32 %kernel(ptr %arguments, i64 %task, ptr %scratch)
@@ -307,17 +309,19 @@ start:
   %step = load %Step, ptr %step.at
   %kernel = extractvalue %Step %step, 0
   %first = extractvalue %Step %step, 1
-  %tasks = extractvalue %Step %step, 2
+  %range = extractvalue %Step %step, 2
+  %tasks = and i64 %range, 4294967295
+  %from = lshr i64 %range, 32
   %arguments = getelementptr i64, ptr %all, i64 %first
   %lanes = call i64 @llvm.umin.i64(i64 %tasks, i64 %threads)
   %shared = icmp ugt i64 %lanes, 1
   br i1 %shared, label %together, label %alone
 alone:
-  %result = call i32 @run_alone(ptr %kernel, ptr %arguments, i64 %tasks, ptr %scratch)
+  %result = call i32 @run_alone(ptr %kernel, ptr %arguments, i64 %from, i64 %tasks, ptr %scratch)
   %raised = or i32 %flag, %result
   br label %next
 together:
-  call void @share(ptr %team, ptr %kernel, ptr %arguments, i64 %tasks, i64 %lanes)
+  call void @share(ptr %team, ptr %kernel, ptr %arguments, i64 %from, i64 %tasks, i64 %lanes)
   br label %next
 done:
   call void @leave_float_mode(i64 %mode)

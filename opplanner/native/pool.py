@@ -24,6 +24,7 @@ from opplanner.native.target import Target, host_target
 MAX_THREADS = 256
 _ALIGNMENT = 128  # a cache line on Apple's CPUs, and the pair that x86 fetches together
 _PAGE = 4096
+_STRETCH_INSTRUCTIONS = 1 << 30  # for each thread, before Python gets to handle a signal such as Ctrl-C
 
 _X86_SUPPORT = """
 define i64 @enter_float_mode() {
@@ -89,6 +90,7 @@ class Call(NamedTuple):
     arguments: Sequence[int | Address]
     tasks: int  # under 2³²
     scratch_bytes: int = 0
+    instructions: int = 0  # of all tasks, roughly
 
 
 class Table:
@@ -111,6 +113,8 @@ class Table:
         at = [array.ctypes.data for array in self._arrays]
         self._header = np.array([at[0], len(calls), at[1], at[2], len(offsets), self._threads], np.int64)
         self._run = _runtime().run
+        self._instructions = [call.instructions for call in calls]
+        self._is_long = sum(self._instructions) > _STRETCH_INSTRUCTIONS * self._threads
 
     def run(self, *buffers: Array) -> bool:
         """Run every step, with the GIL released, and return the flag."""
@@ -125,11 +129,40 @@ class Table:
                 or team.argument_bytes < self._argument_bytes
             ):
                 team.grow(self._threads, self._scratch_bytes, self._argument_bytes)
+            if self._is_long:
+                return self._run_in_stretches(team, buffers)
             flag: int = self._run((team.fields, self._header) + buffers)  # noqa: RUF005 (quicker than *)
             return flag != 0
         finally:
             # The team that has workers is the next to be taken.
             _idle.insert(len(_idle) if team.threads > 1 else 0, team)
+
+    def _run_in_stretches(self, team: _Team, buffers: Sequence[Array]) -> bool:
+        """Between two stretches no thread holds a task, so an exception there leaves the team ready."""
+        flag, header = 0, self._header.copy()
+        for stretch in self._stretches():
+            steps = np.array(stretch, np.uint64)
+            header[:2] = steps.ctypes.data, len(steps)
+            flag |= self._run((team.fields, header, *buffers))
+        return flag != 0
+
+    def _stretches(self) -> Iterator[list[tuple[int, int, int]]]:
+        """The steps in groups of bounded work. A long step is cut into ranges of its tasks."""
+        budget = _STRETCH_INSTRUCTIONS * self._threads
+        stretch: list[tuple[int, int, int]] = []
+        spent = 0
+        steps = self._arrays[0].reshape(-1, 3).tolist()
+        for (kernel, arguments, tasks), instructions in zip(steps, self._instructions, strict=True):
+            at_once = max(budget * tasks // max(instructions, 1) // self._threads, 1) * self._threads
+            for first in range(0, tasks, at_once):
+                count = min(at_once, tasks - first)
+                cost = instructions * count // tasks
+                if stretch and spent + cost > budget:
+                    yield stretch
+                    stretch, spent = [], 0
+                stretch.append((kernel, arguments, first << 32 | count))
+                spent += cost
+        yield stretch
 
 
 @contextmanager

@@ -153,10 +153,12 @@ def _launch(
         # A reduction of nothing still has a result, but the empty end of a row needs no work.
         if not rows or (not count and (step.kind == Kind.POINTWISE or evaluate(uncut, sizes))):
             return Work((), 0)
-        tasks = min(
-            task_count(rows * count * weight, machine.threads), max(rows // streams, machine.threads), rows
+        instructions = rows * count * weight
+        most = min(max(rows // streams, machine.threads), rows, 2**63 // rows)  # the kernel has task · rows
+        tasks = min(task_count(instructions, machine.threads), most)
+        return Work(
+            [rows, tasks, *arguments], tasks, kernel.plan.scratch_bytes(count) * streams, instructions
         )
-        return Work([rows, tasks, *arguments], tasks, kernel.plan.scratch_bytes(count) * streams)
 
     return Launch(kernel, work, step.reads)
 
@@ -175,7 +177,8 @@ def _overlapping(plain: Launch, kernel: RowKernel, shape: Shape, machine: Machin
         if not rows or rows < fewest * depth * _FEWEST_ROWS_A_PASS or length > _LONGEST_OVERLAPPING:
             return Work((), 0)
         tasks = max(min(work.tasks, rows // (depth * _ROWS_A_PASS) // threads * threads), fewest)
-        return Work([rows, tasks, *work.arguments[2:]], tasks, kernel.plan.scratch_bytes(length) * depth)
+        scratch = kernel.plan.scratch_bytes(length) * depth
+        return Work([rows, tasks, *work.arguments[2:]], tasks, scratch, work.instructions)
 
     launches = [
         replace(plain, kernel=kernel, work=overlapping),

@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
+from opplanner.shapes.extremes import extreme, without_minima
 from opplanner.shapes.size import (
     Atom,
     Monomial,
     Size,
     Sym,
-    apply,
     atoms_of,
     from_atom,
     from_terms,
+    nested_atoms,
     substitute,
     terms_of,
 )
@@ -31,7 +32,8 @@ class Bounds:
     def __init__(self, ranges: Mapping[str, tuple[int, int]] | None = None) -> None:
         self.ranges = dict(ranges or {})
         self.element_counts: set[Sym] = set()
-        self._caps: dict[Monomial, int] = {}
+        self._caps: dict[Monomial, dict[Monomial, int]] = {}  # of products, by their compound factors
+        self._intervals: dict[Atom, tuple[int, int]] = {}
         self._equal: dict[Atom, Size] = {}
         self._nonnegative: dict[Size, bool] = {}
 
@@ -43,7 +45,8 @@ class Bounds:
         """The same knowledge, with some sizes in ranges that lie inside their own."""
         bounds = Bounds({**self.ranges, **ranges})
         bounds.element_counts = set(self.element_counts)
-        bounds._caps, bounds._equal = dict(self._caps), dict(self._equal)
+        bounds._caps = {compound: dict(caps) for compound, caps in self._caps.items()}
+        bounds._equal = dict(self._equal)
         return bounds
 
     def note_tensor(self, count: Size) -> None:
@@ -53,15 +56,21 @@ class Bounds:
         self.element_counts.add(count)
         (monomial, coefficient), *others = count.terms
         if not others and coefficient > 0:
-            self._caps[monomial] = min(self._caps.get(monomial, MAX_ELEMENTS), MAX_ELEMENTS // coefficient)
+            compound = _compound(monomial)
+            caps = self._caps.setdefault(compound, {})
+            caps[monomial] = min(caps.get(monomial, MAX_ELEMENTS), MAX_ELEMENTS // coefficient)
+            if not compound:  # any interval may now be tighter
+                self._intervals = {}
 
     def note_equal(self, a: Size, b: Size, *, defines_a: bool = False) -> None:
         """Record an equality that a run checks before it starts, so that its echoes need no check."""
         difference = self.simplify(a - b)
         first = atoms_of(a) if defines_a else []
-        for atom in sorted(atoms_of(difference), key=lambda atom: (atom not in first, -len(atom.key))):
+        for atom in sorted(
+            atoms_of(difference), key=lambda atom: (atom not in first, -len(atom.key), -atom.depth)
+        ):
             slope, rest = _split(difference, atom)
-            if slope in (1, -1) and not any(atom.key in other.key for other in atoms_of(rest)):
+            if slope in (1, -1) and atom not in nested_atoms(rest):
                 value = {atom: -slope * rest}
                 self._equal = {old: substitute(new, value) for old, new in self._equal.items()} | value
                 return
@@ -95,14 +104,16 @@ class Bounds:
         return False if False in sides else True if all(sides) else None
 
     def minimum(self, a: Size, b: Size) -> Size:
-        return a if self.le(a, b) else b if self.le(b, a) else apply("min", a, b)
+        return a if self.le(a, b) else b if self.le(b, a) else extreme("min", a, b)
 
     def maximum(self, a: Size, b: Size) -> Size:
-        return a if self.le(b, a) else b if self.le(a, b) else apply("max", a, b)
+        return a if self.le(b, a) else b if self.le(a, b) else extreme("max", a, b)
 
     def _proves(self, size: Size) -> bool:
         if size not in self._nonnegative:
-            self._nonnegative[size] = self._is_nonnegative(size, _SPLIT_DEPTH)
+            self._nonnegative[size] = self._is_nonnegative(size, _SPLIT_DEPTH) or (
+                (other := without_minima(size)) != size and self._is_nonnegative(other, _SPLIT_DEPTH)
+            )
         if self._nonnegative[size]:
             return True
         simpler = self.simplify(size)
@@ -117,7 +128,12 @@ class Bounds:
         compound = [atom for atom in atoms_of(size) if atom.args]
         if not compound or not depth:
             return False
-        atom = max(compound, key=lambda atom: len(atom.key))
+        atom = max(compound, key=lambda atom: (len(atom.key), atom.depth))
+        # In max(t − 3, 0) ≥ max(t − 4, 0), the case on the right decides which argument to take on the left.
+        sign = 1 if atom.kind == "min" else -1
+        if atom.kind != "floordiv" and self.interval(sign * _split(size, atom)[0])[1] < 0:
+            peers = (peer for peer in compound if peer.kind == atom.kind and peer.depth >= atom.depth)
+            atom = next((peer for peer in peers if self.interval(sign * _split(size, peer)[0])[0] > 0), atom)
         slope, rest = _split(size, atom)
         linear = atom not in atoms_of(slope)
         rising, falling = linear and self.interval(slope)[0] >= 0, linear and self.interval(slope)[1] <= 0
@@ -152,6 +168,14 @@ class Bounds:
     def _atom_interval(self, atom: Atom) -> tuple[int, int]:
         if atom.kind == "symbol":
             return self.range_of(atom.name)
+        intervals = self._intervals
+        if atom not in intervals:
+            for inner in nested_atoms(from_atom(atom), intervals):
+                if inner.args:
+                    intervals[inner] = self._compound_interval(inner)
+        return intervals[atom]
+
+    def _compound_interval(self, atom: Atom) -> tuple[int, int]:
         (a, b), (c, d) = map(self.interval, atom.args)
         if atom.kind == "min":
             return min(a, c), min(b, d)
@@ -167,13 +191,17 @@ class Bounds:
         if hi < 2**16 or lo < 0:
             return lo, hi
         factors = Counter(monomial)
-        for capped, cap in self._caps.items():
-            # Only named sizes may make up the rest: a compound one would lead back here.
+        # Only named sizes may make up the rest: a compound one would lead back here.
+        for capped, cap in self._caps.get(_compound(monomial), {}).items():
             rest = list((Counter(capped) - factors).elements())
-            if len(rest) + len(monomial) == len(capped) and not any(atom.args for atom in rest):
+            if len(rest) + len(monomial) == len(capped):
                 least = _product(map(self._atom_interval, rest))[0]
                 hi = min(hi, cap // least) if least > 0 else hi
         return lo, max(lo, hi)
+
+
+def _compound(monomial: Monomial) -> Monomial:
+    return tuple(atom for atom in monomial if atom.args)
 
 
 def _product(intervals: Iterable[tuple[int, int]]) -> tuple[int, int]:

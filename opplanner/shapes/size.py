@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
+
+# A size may use an earlier one several times, so written out it can double with each layer of a graph.
+_LONGEST_KEY = 256
+_LONGEST_TEXT = 1000
+_LARGEST_DIVISOR = 2**48
 
 
 @dataclass(frozen=True, order=True, slots=True)
@@ -14,16 +20,13 @@ class Atom:
 
     key: str
     kind: Literal["symbol", "floordiv", "min", "max"] = field(compare=False)
-    name: str = field(default="", compare=False)
-    args: tuple[Size, ...] = field(default=(), compare=False)
+    name: str = field(compare=False)  # of a symbol, or else the formula as it is shown
+    symbols: frozenset[str] = field(compare=False)
+    args: tuple[Size, ...] = field(default=(), compare=False, repr=False)
+    depth: int = field(default=0, compare=False)  # more than that of any atom inside it
 
     def __str__(self) -> str:
-        if self.kind == "symbol":
-            return self.name
-        if self.kind == "floordiv":
-            left, right = (f"({a})" if " " in str(a) or "*" in str(a) else str(a) for a in self.args)
-            return f"({left} // {right})"
-        return f"{self.kind}({self.args[0]}, {self.args[1]})"
+        return self.name
 
 
 Monomial: TypeAlias = tuple[Atom, ...]
@@ -107,7 +110,7 @@ def from_atom(atom: Atom) -> Sym:
 
 
 def symbol(name: str) -> Sym:
-    return from_atom(Atom(repr(name), "symbol", name))
+    return from_atom(Atom(repr(name), "symbol", name, frozenset([name])))
 
 
 def _key(size: Size) -> str:
@@ -117,7 +120,21 @@ def _key(size: Size) -> str:
 def apply(kind: Literal["floordiv", "min", "max"], a: Size, b: Size) -> Sym:
     """The opaque atom `kind(a, b)`."""
     args = (a, b) if kind == "floordiv" else tuple(sorted((a, b), key=_key))
-    return from_atom(Atom(f"{kind}({_key(args[0])},{_key(args[1])})", kind, args=args))
+    key = f"{kind}({_key(args[0])},{_key(args[1])})"
+    if len(key) > _LONGEST_KEY:
+        key = key[:_LONGEST_KEY] + hashlib.sha256(key.encode()).hexdigest()
+    inner = [atom for arg in args for atom in atoms_of(arg)]
+    symbols = frozenset(name for atom in inner for name in atom.symbols)
+    depth = 1 + max((atom.depth for atom in inner), default=0)
+    return from_atom(Atom(key, kind, _text(kind, args), symbols, args, depth))
+
+
+def _text(kind: str, args: Iterable[Size]) -> str:
+    texts = [text if len(text) <= _LONGEST_TEXT else "..." for text in map(str, args)]
+    if kind == "floordiv":
+        left, right = (f"({text})" if " " in text or "*" in text else text for text in texts)
+        return f"({left} // {right})"
+    return f"{kind}({texts[0]}, {texts[1]})"
 
 
 def exact_quotient(a: Size, b: Size) -> Size | None:
@@ -149,16 +166,42 @@ def _floordiv(a: Size, b: Size) -> Size:
         return -a // -b
     whole = from_terms((m, c // b) for m, c in terms_of(a) if not m or c % b == 0)
     rest = a - whole * b
-    return whole + (apply("floordiv", rest, b) if isinstance(rest, Sym) else 0)
+    if not isinstance(rest, Sym):
+        return whole
+    if (found := lone_atom(rest)) and found[0].kind == "floordiv":
+        (dividend, divisor), offset = found[0].args, found[1]
+        if isinstance(divisor, int) and 0 < divisor * b <= _LARGEST_DIVISOR:
+            return whole + (dividend + offset * divisor) // (divisor * b)  # strides multiply
+    return whole + apply("floordiv", rest, b)
+
+
+def lone_atom(size: Size) -> tuple[Atom, int] | None:
+    """`atom` and `offset` where size = atom + offset."""
+    terms = dict(terms_of(size))
+    offset = terms.pop((), 0)
+    match list(terms.items()):
+        case [((atom,), 1)]:
+            return atom, offset
+    return None
 
 
 def atoms_of(size: Size) -> list[Atom]:
     return list(dict.fromkeys(atom for monomial, _ in terms_of(size) for atom in monomial))
 
 
+def nested_atoms(size: Size, known: Container[Atom] = ()) -> list[Atom]:
+    """The atoms at every level, each once and after those inside it. The `known` ones are not opened."""
+    found: dict[Atom, None] = {}
+    waiting = atoms_of(size)
+    while waiting:
+        if (atom := waiting.pop()) not in found and atom not in known:
+            found[atom] = None
+            waiting += [inner for arg in atom.args for inner in atoms_of(arg)]
+    return sorted(found, key=lambda atom: atom.depth)
+
+
 def symbols_of(size: Size) -> set[str]:
-    names = {atom.name for atom in atoms_of(size) if atom.kind == "symbol"}
-    return names.union(*(symbols_of(arg) for atom in atoms_of(size) for arg in atom.args))
+    return {name for atom in atoms_of(size) for name in atom.symbols}
 
 
 def substitute(size: Size, values: Mapping[Atom, Size]) -> Size:
@@ -175,14 +218,21 @@ def evaluate(size: Size, values: Mapping[str, int]) -> int:
     """The value of `size`. A quotient by zero is 0: a size check refuses such a run."""
     if not isinstance(size, Sym):
         return size
+    compound: dict[Atom, int] = {}
+    if any(atom.args for monomial, _ in size.terms for atom in monomial):
+        for atom in nested_atoms(size):
+            if atom.args:
+                a, b = (_polynomial(arg, values, compound) for arg in atom.args)
+                kind = atom.kind
+                compound[atom] = min(a, b) if kind == "min" else max(a, b) if kind == "max" else b and a // b
+    return _polynomial(size, values, compound)
+
+
+def _polynomial(size: Size, values: Mapping[str, int], compound: Mapping[Atom, int]) -> int:
     total = 0
-    for monomial, product in size.terms:
+    for monomial, product in terms_of(size):
         for atom in monomial:
-            if atom.kind == "symbol":
-                product *= values[atom.name]
-                continue
-            a, b = (evaluate(arg, values) for arg in atom.args)
-            product *= min(a, b) if atom.kind == "min" else max(a, b) if atom.kind == "max" else b and a // b
+            product *= compound[atom] if atom.args else values[atom.name]
         total += product
     return total
 

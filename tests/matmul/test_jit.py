@@ -1,3 +1,4 @@
+import contextlib
 import ctypes
 import gc
 import platform
@@ -113,3 +114,15 @@ def test_a_cpu_beyond_this_machine_is_refused(monkeypatch):
     monkeypatch.setattr(target.llvm, "get_host_cpu_features", lambda: features)
     with pytest.raises(Error, match=r"lacks .*avx512vl"):
         host_target.__wrapped__("X86-64-V4")
+
+
+@pytest.mark.parametrize("failure", [OSError, KeyboardInterrupt])
+def test_a_failed_write_leaves_no_file(failure, compiled, tmp_path, monkeypatch):
+    def fail(*_):
+        raise failure
+
+    monkeypatch.setattr(jit.os, "replace", fail)
+    with contextlib.suppress(KeyboardInterrupt):
+        assert answer(1) == 1
+    assert compiled == [constant(1)]
+    assert not list((tmp_path / "code").iterdir())

@@ -40,6 +40,8 @@ CASES = [
     (10, "", "y = Pad<pads=[0,0,0,1,0,0,0,0], value=7.0>(x)", np.insert(X, 0, 7, 3)),
     (9, "", 'y = Pad<pads=[0,0,0,0,0,0,0,1], mode="edge">(x)', X[..., [0, 1, 1]]),
     (12, "", "t = Unsqueeze<axes=[0, -1]>(x)  y = Squeeze<axes=[0]>(t)", X[..., None]),
+    (11, "", "t = ReduceMax<axes=[0]>(x)  y = Squeeze<axes: ints = []>(t)", X.max(0)),
+    (13, "int64[0] a = {}", "t = ReduceMax<axes=[0]>(x)  y = Squeeze(t, a)", X.max(0, keepdims=True)),
     (11, "", "t, y = Split<axis=1, split=[1, 3]>(x)", X[:, 1:]),
     (13, "", "t, y = Split<axis=1>(x)", X[:, 2:]),
     (12, "", "y = ReduceSum<axes=[1], keepdims=0>(x)", WIDE.sum(1)),

@@ -124,6 +124,12 @@ def reduction(out: Assembly, call: Call, operator: str, inputs: list[str], attri
     _single(out, call, operator, inputs, attributes)
 
 
+def squeeze(out: Assembly, call: Call, operator: str, inputs: list[str], attributes: Attributes) -> None:
+    """An empty attribute removes every axis of size 1. An empty input removes none."""
+    is_empty = "axes" in call.attributes and not call.attributes["axes"].ints
+    _single(out, call, operator, inputs[:1] if is_empty else inputs, attributes)
+
+
 def split(out: Assembly, call: Call, operator: str, inputs: list[str], attributes: Attributes) -> None:
     parts = attributes.pop("num_outputs", None)
     if parts not in (None, len(call.outputs)):

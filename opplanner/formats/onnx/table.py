@@ -119,7 +119,7 @@ RULES: dict[str, Rule] = {
     "Slice": Rule("slice", as_inputs={"starts": 1, "ends": 2, "axes": 3}),
     "Softmax": Rule("softmax", build=rules.softmax),
     "Split": Rule("split", as_inputs={"split": 1}, build=rules.split),
-    "Squeeze": Rule("squeeze", as_inputs={"axes": 1}),
+    "Squeeze": Rule("squeeze", as_inputs={"axes": 1}, build=rules.squeeze),
     "Sum": Rule("add", build=rules.total),
     "Unsqueeze": Rule("unsqueeze", as_inputs={"axes": 1}),
 }

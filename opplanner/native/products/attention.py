@@ -31,6 +31,7 @@ from opplanner.native.sweeps import lanes_for
 from opplanner.schedule.matmul import AttentionStep
 from opplanner.shapes import MAX_ELEMENTS, evaluate_shape
 
+_LONGEST_TASK = 1 << 31  # multiply-adds
 _ROWS_TOGETHER = 2  # so that one row's reductions end while the other's work goes on
 _SCORES = 1 << 12  # at a time: with their weights they fit the first-level cache
 _FEWEST_TILES, _MOST_TILES = 4, 16  # of rows at a time
@@ -49,8 +50,9 @@ def launch(step: AttentionStep, machine: Machine) -> Launch:
 
     def work(sizes: Mapping[str, int]) -> Work:
         batch, m, k, n, width = evaluate_shape((*step.extent, step.width), sizes)
-        # Each task packs its keys and values, so an item of the batch is cut only if threads would be idle.
-        cuts = divide_up(wanted_tasks(batch * m * n * (k + width), threads), max(batch, 1))
+        # Each task packs its keys and values, so an item of the batch is cut only for idle threads or Ctrl-C.
+        item = m * n * (k + width)
+        cuts = max(divide_up(wanted_tasks(batch * item, threads), max(batch, 1)), item // _LONGEST_TASK)
         share = evenly(m, cuts, _FEWEST_TILES * tile.rows)
         rows = min(max(_SCORES // max(n, 1) // tile.rows, _FEWEST_TILES), _MOST_TILES) * tile.rows
         rows = evenly(min(m, share), divide_up(min(m, share), rows), tile.rows)
@@ -65,7 +67,7 @@ def launch(step: AttentionStep, machine: Machine) -> Launch:
         arguments.room(kernel.plan.scratch_bytes(n) * _ROWS_TOGETHER, DType.U8)
         arguments.streams(step.rows.reads, rows)
         arguments.streams(outputs, rows)
-        return arguments.work(batch * divide_up(m, share))
+        return arguments.work(batch * divide_up(m, share), batch * item)
 
     operands = (step.queries, step.keys, step.values, *step.rows.reads, *outputs)
     return Launch(

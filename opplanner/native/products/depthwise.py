@@ -60,7 +60,7 @@ def launch(step: MatmulStep, machine: Machine) -> Launch:
         for _ in range(2):
             arguments.room(_ITEMS * places)
         arguments.streams(streams, _ITEMS)
-        return arguments.work(down * divide_up(n, places))
+        return arguments.work(down * divide_up(n, places), batch * k * n)
 
     views = [matrices.view for matrices in (data, filters, *streams)]
     return Launch(Depthwise(Formula.of(step.epilogue, step.result)), work, views, helpers(DType.F32))

@@ -81,7 +81,7 @@ def launches(step: Step, machine: Machine) -> list[Launch]:
             arguments.axes(weights[1].batch, 1)
         arguments.block(blocks.rows, blocks.columns)
         arguments.streams(streams, blocks.rows)
-        return arguments.work(batch * down * across)
+        return arguments.work(batch * down * across, batch * m * k * n)
 
     views = [matrices.view for matrices in (left, *streams, *[right] * kernel.packs_right)]
     return [Launch(kernel, work, views, helpers(dtype, in_place))]

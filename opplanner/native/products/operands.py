@@ -94,8 +94,8 @@ class Arguments:
             self.axes(matrices.rows, rows)
             self.add(matrices.column_stride or 0)
 
-    def work(self, tasks: int) -> Work:
-        return Work(self._values, tasks, self._scratch_bytes)
+    def work(self, tasks: int, multiply_adds: int) -> Work:
+        return Work(self._values, tasks, self._scratch_bytes, multiply_adds)
 
 
 class Engine:
