@@ -10,8 +10,10 @@ from opplanner.analysis.findings import Finding
 from opplanner.analysis.ranges import Ranges, analyze
 from opplanner.claims.contracts import Evidence
 from opplanner.ir import Check, Program, Property, Role, Var, hazards_of
+from opplanner.ir.program import DeferredClaim
 from opplanner.ops.node_graph import run_time_shape_fix
 from opplanner.planner.fingerprints import Subject, fingerprints
+from opplanner.planner.stated_claims import deferred_obligations, require_every_claim
 from opplanner.planner.verdicts import Obligation
 from opplanner.schedule.guards import Guards
 
@@ -69,8 +71,14 @@ class Assessment:
             for node, purpose in self.program.deferred.items()
         ]
         found = [*(self._obligation(name, group) for name, group in self.findings.items()), *deferred]
+        found += deferred_obligations(self.program, self.findings)
+        require_every_claim(self.program, (group[0] for group in self.findings.values()))
         marks = fingerprints(self.program, [Subject(o.kind, o.node, self._statement(o)) for o in found])
         return tuple(self._waived(replace(o, fingerprint=mark)) for o, mark in zip(found, marks, strict=True))
+
+    def deferred_claims(self) -> list[tuple[DeferredClaim, Obligation]]:
+        claims = self.program.deferred_claims
+        return list(zip(claims, self.obligations[-len(claims) :], strict=True)) if claims else []
 
     @cached_property
     def open_findings(self) -> list[Finding]:
