@@ -1,7 +1,7 @@
 """Runs one program on a backend, and turns a raised flag into the error that names its node."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Literal, TypeAlias
 
@@ -11,9 +11,12 @@ from opplanner import reference
 from opplanner.claims.validation import Model
 from opplanner.errors import GuardError
 from opplanner.ir import Array, Check, Role, Var
+from opplanner.ir.program import needed_for
 from opplanner.planner.inputs import refuse_overflowing_shapes, values_outside
 from opplanner.planner.interpreting import ieee_mode, quick_matmul, require_room
 from opplanner.planner.obligations import Assessment
+from opplanner.planner.verdicts import Obligation
+from opplanner.reference.replay import assumption_failures
 from opplanner.reference.values import Matmul
 from opplanner.schedule.guards import Guards
 
@@ -42,9 +45,13 @@ class Execution:
     def __init__(self, assessment: Assessment, options: Options) -> None:
         self.assessment, self.program, self.options = assessment, assessment.program, options
         if self.program.properties:
-            for lost in assessment.unguardable():
-                message = f"{lost.message} No guard can test this claim."
-                raise GuardError(lost.kind, message, lost.fix or "", lost.node, lost.place)
+            _refuse(assessment.unguardable())
+        # A run plans for its own sizes alone, so it never sees another batch.
+        _refuse(
+            obligation
+            for claim, obligation in assessment.deferred_claims()
+            if claim.kind == "batch_invariant" and obligation.status == "unknown"
+        )
 
     @cached_property
     def guards(self) -> Guards:
@@ -85,6 +92,28 @@ class Execution:
         own = (f for f in failures if isinstance(f.about, Check) and f.about.role is Role.REQUIREMENT)
         return next(map(self._error, own), None)
 
+    def outside_error(self, inputs: Mapping[str, Array], sizes: Mapping[str, int]) -> GuardError | None:
+        """For values that leave their ranges or break an assumption."""
+        if (outside := values_outside(self.program, inputs)) or reference.size_failures(self.program, sizes):
+            return outside
+        failures = assumption_failures(self.program.checks, inputs, sizes, self.options.matmul)
+        return (self.own_error(inputs, sizes) or self._error(failures[0])) if failures else None
+
+    def _blamed(self, failure: reference.Failure) -> reference.Failure:
+        """What was proved impossible shows that an assumption is broken, where it kept one from its test."""
+        var = failure.about
+        if isinstance(var, Var) and not any(f.about is var for f in self.assessment.open_findings):
+            for check in self.program.checks:
+                condition = check.condition
+                if (
+                    check.role is Role.ASSUMPTION
+                    and isinstance(condition, Var)
+                    and var in needed_for([condition])
+                ):
+                    message = f"{check.message}, but cannot be met. At {failure.node}: {failure.message}"
+                    return reference.Failure(check.code, check.node, check, message, check.fix)
+        return failure
+
     def _error(self, failure: reference.Failure) -> GuardError:
         error = failure.error()
         error.place = self.assessment.place_of(failure.node)
@@ -101,9 +130,15 @@ class Execution:
                 raise self.own_error(inputs, sizes) or outside
             replay = reference.replay(self.program, inputs, sizes, matmul=self.options.matmul)
         for failure in replay.failures:
-            raise self._error(failure)
+            raise self._error(self._blamed(failure) if replay.outputs is None else failure)
         assert replay.outputs is not None
         return replay.outputs
+
+
+def _refuse(claims: Iterable[Obligation]) -> None:
+    for lost in claims:
+        message = f"{lost.message} No guard can test this claim."
+        raise GuardError(lost.kind, message, lost.fix or "", lost.node, lost.place)
 
 
 def _cores() -> int:

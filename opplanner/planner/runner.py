@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from opplanner.claims.spec import Spec
 from opplanner.errors import GuardError
 from opplanner.ir import Array, Program, Role, Var
 from opplanner.ops.node_graph import NodeGraph
 from opplanner.planner.execution import Execution, Options, Run
-from opplanner.planner.inputs import bound_sizes, plain, sizes_outside, typed_inputs, values_outside
+from opplanner.planner.inputs import bound_sizes, plain, sizes_outside, typed_inputs
 from opplanner.planner.interpreting import ieee_mode
 from opplanner.planner.obligations import Assessment
 from opplanner.planner.programs import program_for
@@ -28,11 +29,11 @@ class Runner:
     def __init__(self, graph: NodeGraph, options: Options) -> None:
         spec = graph.spec
         self.graph, self.options = graph, options
-        self._specialiser = Specialiser(self.graph, spec, options)
         self._dtypes = {name: source.dtype.numpy for name, source in graph.inputs.items()}
         self._runs: dict[tuple[tuple[int, ...], ...], Run] = {}
         with ieee_mode():
             self._execution = Execution(Assessment(program_for(graph, spec), spec.waive), options)
+            self._specialiser = Specialiser(graph, _left_to_runs(spec, self.assessment), options)
             if options.backend == "native" and not self.program.deferred:
                 _ = self._execution.executable
 
@@ -102,6 +103,16 @@ class Runner:
         return self._execution.bind(sizes)
 
 
+def _left_to_runs(spec: Spec, assessment: Assessment) -> Spec:
+    """Without the waived claims that no guard can test, which a run would meet under another id."""
+    waived = {
+        claim.text
+        for claim, obligation in assessment.deferred_claims()
+        if claim.kind != "value" and obligation.status == "waived"
+    }
+    return spec.model_copy(update={"require": tuple(text for text in spec.require if text not in waived)})
+
+
 def _run_specialised(
     specialiser: Specialiser,
     general: Execution,
@@ -112,8 +123,8 @@ def _run_specialised(
     inputs = dict(zip(general.program.inputs, arrays, strict=True))
     checked = general.options.checked
     with ieee_mode():
-        # A value outside its range must not get to decide a shape.
-        if checked and general.program.deferred and (bad := values_outside(general.program, inputs)):
+        # A value outside the domain must not get to decide a shape.
+        if checked and general.program.deferred and (bad := general.outside_error(inputs, sizes)):
             raise bad
         execution = specialiser.execution(inputs, sizes)
         if checked and outside:
