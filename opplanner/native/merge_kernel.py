@@ -65,7 +65,7 @@ def _merge_launch(step: Loop, place: int, machine: Machine, states: States | Non
         if not count or (tiles == 1 and not must_be_finite):
             return Work((), 0)
         per_task = divide_up(divide_up(count, task_count(count * tiles, machine.threads)), LANES) * LANES
-        arguments = [step.views[term.slot], tiles, count, per_task]
-        return Work(arguments, divide_up(count, per_task), instructions=count * tiles)
+        tasks = divide_up(count, per_task)
+        return Work([step.views[term.slot], tiles, count, per_task], tasks, instructions=count * tiles)
 
     return Launch(kernel, work, ())
