@@ -42,6 +42,7 @@ class Document:
     data: Any = None
     lines: dict[int, list[int]] = field(default_factory=dict)  # of each item, by the id of its container
     has_lines: bool = True  # False for text inside a file that nobody edits
+    content: bytes = b""
 
     def locate(self, keys: Sequence[str | int]) -> str:
         """File and line of the deepest item that `keys` lead to."""
@@ -95,7 +96,9 @@ def parse_document(content: bytes, path: str, code: str) -> Document:
     """JSON if the file is called so, and YAML otherwise."""
     if not content.strip():
         raise Error(code, "The file is empty.", "Write it again, or name another file.", place=path)
-    return (parse_json if is_json(path) else parse_yaml)(content, path, code)
+    document = (parse_json if is_json(path) else parse_yaml)(content, path, code)
+    document.content = content
+    return document
 
 
 def is_json(path: str | os.PathLike[str]) -> bool:

@@ -17,8 +17,9 @@ from opplanner.formats.snapshot import Snapshot
 from opplanner.formats.stored import Store
 from opplanner.formats.submodel import Submodel
 from opplanner.formats.tensors import reading, tensor_suffix
+from opplanner.formats.writing import yaml_text
 from opplanner.ir import Array
-from opplanner.ops.declared_shapes import declared_shape, refuse_joined_names
+from opplanner.ops.declared_shapes import declared_shape, lacks_a_comma, missing_comma
 from opplanner.ops.lowering import size_names
 from opplanner.ops.names import Names
 from opplanner.ops.node_graph import MAX_NODES, NodeGraph
@@ -59,10 +60,10 @@ def graph_of(document: Document, fetch: Callable[[str, str], Array], folder: Pat
     file = _validated(document)
     graph = NodeGraph(file.name or Path(document.path).stem)
     shapes = {name: tuple(x.shape) for name, x in file.inputs.items()}
+    if not is_json(document.path) and folder is not None:
+        _refuse_missing_commas(document, shapes)
     if folder is not None:  # nobody typed a saved plan, so its sizes are called as they stand
-        shapes = typed_shapes(
-            shapes, document.path, document.places("inputs"), [*file.constants, *file.nodes]
-        )
+        shapes = typed_shapes(shapes, document.places("inputs"), [*file.constants, *file.nodes])
     for (name, x), place in zip(file.inputs.items(), document.places("inputs"), strict=True):
         graph.add(Input(name, x.dtype, shapes[name], x.range, x.scale, x.finite, place))
     for (name, constant), place in zip(file.constants.items(), document.places("constants"), strict=True):
@@ -97,20 +98,28 @@ def graph_of(document: Document, fetch: Callable[[str, str], Array], folder: Pat
 
 def typed_shapes(
     shapes: Mapping[str, Sequence[int | str]],
-    path: str | os.PathLike[str],
     places: Iterable[str | None],
     taken: Iterable[str] = (),
 ) -> dict[str, tuple[int | str, ...]]:
-    """What the inputs' shapes mean in the file at `path`. No unnamed size gets a name that is `taken`."""
+    """What the inputs' shapes mean in a file. No unnamed size gets a name that is `taken`."""
     names = Names([*taken, *shapes, *(str(size) for shape in shapes.values() for size in shape)])
-    listed = {size for shape in shapes.values() if len(shape) > 1 for size in shape}
     meant = {}
     for (name, shape), place in zip(shapes.items(), places, strict=True):
         with located(place):
             meant[name] = declared_shape(name, shape, names)
-            if not is_json(path):
-                refuse_joined_names(name, shape, listed)
     return meant
+
+
+def _refuse_missing_commas(document: Document, shapes: Mapping[str, Sequence[int | str]]) -> None:
+    """A file that is just as `Graph.save` wrote it has no typos, whatever its sizes are called."""
+    listed = {size for shape in shapes.values() if len(shape) > 1 for size in shape}
+    for (name, shape), place in zip(shapes.items(), document.places("inputs"), strict=True):
+        for size in shape:
+            if lacks_a_comma(size, listed):
+                if yaml_text(document.data).encode() == document.content.replace(b"\r\n", b"\n"):
+                    return
+                with located(place):
+                    raise missing_comma(name, size)
 
 
 def _validated(document: Document) -> GraphFile:

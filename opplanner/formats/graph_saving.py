@@ -29,7 +29,7 @@ def save_graph(graph: NodeGraph, path: str | os.PathLike[str]) -> None:
     if Path(path).suffix.lower() not in GRAPH_SUFFIXES:
         raise Error("unsupported-file", f"A graph cannot be saved as {path}.", "End it in .yaml or .json.")
     shapes = {name: source.shape for name, source in graph.inputs.items()}
-    for name, shape in typed_shapes(shapes, path, [None] * len(shapes)).items():
+    for name, shape in typed_shapes(shapes, [None] * len(shapes)).items():
         if shape != shapes[name]:
             message = f"The shape of {name} would read back as {list(shape)}."
             raise Error("bad-graph", message, "Give each size a name such as batch, or save a plan.")

@@ -49,10 +49,6 @@ def declared_shape(input: str, sizes: Sequence[int | str], names: Names) -> tupl
         if size in ("...", "…"):
             message = f"The shape of {input} holds {size!r}, and the number of axes cannot vary."
             raise Error("bad-graph", message, "Give a number or a name for each axis.")
-        words = _words(size)
-        has_number = len(words) > 1 and any(map(is_placeholder, words))
-        if has_number or (words and re.search(r"[^\w\s]", str(size)) and size not in words):
-            raise _missing_comma(input, size)
     return tuple(
         name_for_axis(input, axis, names) if is_placeholder(size) else size for axis, size in enumerate(sizes)
     )
@@ -72,12 +68,14 @@ def shape_from_python(input: str, shape: object, others: Mapping[str, Input]) ->
     return declared_shape(str(input), sizes, names)
 
 
-def refuse_joined_names(input: str, sizes: Sequence[int | str], listed: Collection[int | str]) -> None:
+def lacks_a_comma(size: int | str, listed: Collection[int | str]) -> bool:
     """For YAML, where `[batch seq]` is a list of one. `listed` has the sizes that stand beside a comma."""
-    for size in sizes:
-        words = _words(size)
-        if len(words) > 1 and (size not in listed or all(word in listed for word in words)):
-            raise _missing_comma(input, size)
+    words = _words(size)
+    if words and re.search(r"[^\w\s]", str(size)) and size not in words:
+        return True
+    return len(words) > 1 and (
+        size not in listed or any(map(is_placeholder, words)) or all(word in listed for word in words)
+    )
 
 
 def _words(size: int | str) -> list[str]:
@@ -86,7 +84,7 @@ def _words(size: int | str) -> list[str]:
     return words if all(map(_WORD.fullmatch, words)) else []
 
 
-def _missing_comma(input: str, size: int | str) -> Error:
+def missing_comma(input: str, size: int | str) -> Error:
     words = _words(size)
     fix = f"Make each size an item of the list, as in [{', '.join(w for w in words if w != 'x')}]."
     message = f"The shape of {input} has one size called {size!r}, which looks like a list of sizes."

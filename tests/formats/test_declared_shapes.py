@@ -53,6 +53,15 @@ def test_the_builder_reads_shapes_in_the_same_way():
     graph.input("z", "f32", ["x_dim0"])
     x = graph.input("x", "f32", [None, "?", "None", "\xa0384", np.int64(2)])
     assert x.shape == ("x_dim0_2", "x_dim1", "x_dim2", 384, 2)
-    for shape in (["batch 384"], ["batch, seq"], ["...", 3], [-1], ["-1"], [2.5]):
+    for shape in (["...", 3], [-1], ["-1"], [2.5]):
         with pytest.raises(op.Error, match="The shape of y"):
             graph.input("y", "f32", shape)
+
+
+@pytest.mark.parametrize("suffix", ["yaml", "json"])
+@pytest.mark.parametrize("shape", [("batch size",), ("dim 0", 4)])
+def test_a_saved_graph_keeps_names_that_would_be_typos(shape, suffix, tmp_path):
+    graph = op.Graph()
+    graph.output("y", -graph.input("x", "f32", shape, range=(0, 0.5)))
+    graph.save(path := tmp_path / f"graph.{suffix}")
+    assert op.load(path).inputs["x"].shape == shape
