@@ -52,6 +52,12 @@ def draw_condition(rng, case, name):
     return f"{term} {'<' if upper else '>'}{rng.choice(['=', '=', ''])} {end!r}"
 
 
+def may_be_refused(condition):
+    """A true condition may count as not met where integers above 2**96 nearly cancel, as the manual says."""
+    bound = condition.split()[-1].lstrip("-")
+    return bound.isdigit() and int(bound) > 2**95
+
+
 def _draw_value(rng, case):
     return draw_condition(rng, case, rng.choice(["y", "y", "y", rng.choice([*case.inputs])]))
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 from fuzz import values
 from fuzz.case import Case, Input, Node
-from fuzz.claims import KINDS, draw_condition
+from fuzz.claims import KINDS, draw_condition, may_be_refused
 from fuzz.forms import fits_onnx
 from fuzz.own_operators import operator_called
 from fuzz.steps import steps_for
@@ -122,7 +122,7 @@ def _dims(rng, case):
 def _assume(rng, case):
     tie = "n == batch" if {"n", "batch"} <= {*_sizes(case)} and rng.random() < 0.7 else None
     bound = draw_condition(rng, case, rng.choice([*case.inputs])) if rng.random() < 0.15 else None
-    return [text for text in (tie, bound) if text]
+    return [text for text in (tie, bound) if text and not may_be_refused(text)]
 
 
 def _require(rng, case):

@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, replace
 
 import numpy as np
-from fuzz.claims import kind_of
+from fuzz.claims import kind_of, may_be_refused
 from fuzz.forms import FORMS
 from fuzz.oracle import Undefined, error_beyond, exactly, holds, in_domain, real_result
 from fuzz.values import FLOATS, as_list
@@ -99,7 +99,7 @@ def _error_faults(case, plan, trial, error, inside):
 
 def _conditions_hold(case, trial):
     """Whether the claims on values are true, where the oracle alone can tell."""
-    if not _is_whole(case):
+    if not _is_whole(case) or any(map(may_be_refused, _conditions(case))):
         return False
     try:
         arrays = trial | {"y": real_result(case, trial)}

@@ -1,6 +1,7 @@
 """A case in real arithmetic, by the operators' oracles: integers as Python's, and reals as long doubles."""
 
 import math
+import warnings
 
 import numpy as np
 from fuzz.own_operators import operator_called
@@ -52,7 +53,8 @@ def _apply(node, operands):
     operator = operator_called(node.op)
     if node.op in _THROUGH_F64:
         operands = [x.astype(np.float64) for x in operands]
-    return operator.invoke(operator.oracle, operands, operator.check_attributes(node.attributes))
+    with warnings.catch_warnings(action="ignore"):  # of empty means
+        return operator.invoke(operator.oracle, operands, operator.check_attributes(node.attributes))
 
 
 def real_result(case, trial, noise=None):
