@@ -12,7 +12,7 @@ from timing import header, row
 import opplanner as op
 from opplanner.claims.spec import Spec
 from opplanner.formats.plan_file import save_plan
-from opplanner.ops.graph import contents
+from opplanner.graph.builder import contents
 
 POOL = Path(__file__).parents[1] / "examples" / "pool.yaml"
 RUN = """

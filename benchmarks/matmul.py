@@ -9,12 +9,12 @@ import onnxruntime
 from timing import header, race, row
 
 import opplanner as op
+from opplanner.backends.native import jit, pool
+from opplanner.backends.native.code import KERNEL_NAME, module_of
+from opplanner.backends.native.function import Cell
+from opplanner.backends.native.target import host_target
+from opplanner.backends.native.vectors import Vector, VectorEmitter
 from opplanner.ir import DType
-from opplanner.native import jit, pool
-from opplanner.native.code import KERNEL_NAME, module_of
-from opplanner.native.function import Cell
-from opplanner.native.target import host_target
-from opplanner.native.vectors import Vector, VectorEmitter
 
 # m, k, n, and whether the right operand is a constant.
 SHAPES = [

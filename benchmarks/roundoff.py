@@ -14,7 +14,7 @@ from timing import header, row
 import opplanner as op
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from support.roundoff_formulas import FORMULAS, evaluate, graph_of, worst_seen
+from testkit.roundoff_formulas import FORMULAS, evaluate, graph_of, worst_seen
 
 SIGNS = {"Add": "+", "Sub": "-", "Mult": "*", "Div": "/"}
 

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from opplanner import ops
     from opplanner.api import Plan, check, grad, load, plan
-    from opplanner.errors import Error, GuardError
+    from opplanner.graph.builder import Graph, Value
+    from opplanner.graph.operator import Sample, operator
     from opplanner.ir import Tensor
-    from opplanner.ops.graph import Graph, Value
-    from opplanner.ops.operator import Sample, operator
     from opplanner.planner.verdicts import Obligation, Report
+    from opplanner.support.errors import Error, GuardError
 
 __all__ = [
     "Error",
@@ -33,10 +33,10 @@ __all__ = [
 # Imported on first use, so that `opplanner --help` need not wait for NumPy.
 _HOMES = {
     "api": ("Plan", "check", "grad", "load", "plan"),
-    "errors": ("Error", "GuardError"),
+    "support.errors": ("Error", "GuardError"),
     "ir": ("Tensor",),
-    "ops.graph": ("Graph", "Value"),
-    "ops.operator": ("Sample", "operator"),
+    "graph.builder": ("Graph", "Value"),
+    "graph.operator": ("Sample", "operator"),
     "planner.verdicts": ("Obligation", "Report"),
 }
 

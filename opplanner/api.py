@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from opplanner.formats import loading
+from opplanner.graph.builder import Graph, as_graph, contents
 from opplanner.ir import Array
-from opplanner.ops.graph import Graph, contents, holding
 from opplanner.planner.programs import specified
-from opplanner.planner.runner import Runner, runner_for
 from opplanner.planner.verdicts import Obligation, Report
+from opplanner.runtime.runner import Runner, runner_for
 from opplanner.transforms import gradient
 
 
@@ -40,7 +40,7 @@ class Plan:
 
 def load(path: str | os.PathLike[str]) -> Graph:
     """The graph in an ONNX, YAML or JSON file or a saved plan, with the spec that the file carries."""
-    return holding(loading.load(path))
+    return as_graph(loading.load(path))
 
 
 def check(
@@ -58,10 +58,10 @@ def check(
 
     The keys are those of a spec file, and add to the graph's own.
     """
-    from opplanner.search import checking
+    from opplanner.tasks.check import check_graph
 
     domain = {"dims": dims, "ranges": ranges, "assume": assume}
-    return checking.check(
+    return check_graph(
         specified(graph, **domain, require=require, waive=waive, precision=precision, keep_f32=keep_f32)
     )
 
@@ -97,4 +97,4 @@ def grad(graph: Graph, of: str, wrt: Sequence[str] | str) -> Graph:
     Each is the gradient of sum(OF · grad_OF). The names are those of float inputs, constants, values or
     outputs. A new name that is taken gets `_2`, `_3` and so on.
     """
-    return holding(gradient.grad(contents(graph), of, wrt))
+    return as_graph(gradient.grad(contents(graph), of, wrt))

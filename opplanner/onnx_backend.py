@@ -8,9 +8,9 @@ import onnx
 from onnx import helper
 from onnx.backend import base
 
-from opplanner.errors import Error
 from opplanner.formats.onnx.reader import read_onnx
-from opplanner.planner.runner import Runner, runner_for
+from opplanner.runtime.runner import Runner, runner_for
+from opplanner.support.errors import Error
 
 __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 

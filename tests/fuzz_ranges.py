@@ -3,7 +3,7 @@
 import argparse
 import time
 
-from support.soundness import fuzz
+from testkit.soundness import fuzz
 
 
 def main():

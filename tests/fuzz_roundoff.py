@@ -3,7 +3,7 @@
 import argparse
 import time
 
-from support.roundoff_fuzz import bound_violations, invariance_violations
+from testkit.roundoff_fuzz import bound_violations, invariance_violations
 
 
 def main():

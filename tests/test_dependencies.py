@@ -7,9 +7,9 @@ import ml_dtypes
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
-from support.command import opplanner
-from support.files import EXAMPLES
-from support.onnx_models import outputs
+from testkit.command import opplanner
+from testkit.files import EXAMPLES
+from testkit.onnx_models import outputs
 from typer.main import get_command
 
 import opplanner as op

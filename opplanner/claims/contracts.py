@@ -10,9 +10,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from opplanner.claims.documents import Document, parse_yaml
-from opplanner.claims.validation import Model
 from opplanner.ir import DType
+from opplanner.support.documents import Document, parse_yaml
+from opplanner.support.validation import Model
 
 
 class Evidence(StrEnum):

@@ -11,13 +11,13 @@ from typing import Any, Literal
 
 import numpy as np
 
-from opplanner.arithmetic.axes import axes_from, reduced_axes
 from opplanner.claims.properties import KINDS
 from opplanner.claims.syntax import MAX_LENGTH, Expression
-from opplanner.errors import Error, did_you_mean
 from opplanner.ir import Builder, DType, Hazard, Prim, Tensor, Var, as_real, pointwise, var_of
+from opplanner.numerics.axes import axes_from, reduced_axes
 from opplanner.shapes import AllOf, AnyOf, Compare, Size, SizeCondition, Sym
 from opplanner.shapes.size import apply
+from opplanner.support.errors import Error, did_you_mean
 
 Axes = int | list[int] | None
 

@@ -9,9 +9,9 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer
 
-from opplanner.claims.validation import Model
-from opplanner.errors import Error
 from opplanner.ir import DType, Range
+from opplanner.support.errors import Error
+from opplanner.support.validation import Model
 
 
 def _number(end: Any) -> Any:

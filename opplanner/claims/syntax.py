@@ -7,7 +7,7 @@ import warnings
 from dataclasses import dataclass
 from functools import lru_cache
 
-from opplanner.errors import Error
+from opplanner.support.errors import Error
 
 MAX_LENGTH = 4096
 MAX_DEPTH = 100

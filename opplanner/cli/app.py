@@ -7,7 +7,6 @@ from typing import Annotated, Any
 
 import typer
 
-from opplanner.claims.file_uses import sources_protected
 from opplanner.cli.check import check
 from opplanner.cli.compare import compare
 from opplanner.cli.conform import conform
@@ -19,6 +18,7 @@ from opplanner.cli.run import run
 from opplanner.cli.schema import schema
 from opplanner.cli.source import Source
 from opplanner.cli.streams import emit
+from opplanner.support.file_uses import sources_protected
 
 app = typer.Typer(
     no_args_is_help=True,

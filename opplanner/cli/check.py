@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from opplanner.claims.file_uses import will_write
 from opplanner.cli.flags import one_of
 from opplanner.cli.source import Source
 from opplanner.cli.streams import emit, phases
 from opplanner.cli.undo import undone_on_failure
+from opplanner.support.file_uses import will_write
 
 if TYPE_CHECKING:
     from opplanner.planner.verdicts import Report
@@ -39,10 +39,10 @@ def check(
     """
     will_write(write_spec)
     with phases() as announce:
-        from opplanner.search import checking
+        from opplanner.tasks.check import check_graph
 
         announce("Reading the graph")
-        report = checking.check(source.load(), announce)
+        report = check_graph(source.load(), announce)
     with undone_on_failure() as remember:
         if witness_dir:
             report = _with_witnesses(report, witness_dir, remember)
@@ -63,8 +63,8 @@ def _rendered(report: "Report", format: str, file: Path) -> str:
 
 
 def _with_witnesses(report: "Report", folder: Path, remember: Callable[[Path], None]) -> "Report":
-    from opplanner.claims.file_errors import file_errors
-    from opplanner.formats.tensors import write_tensors
+    from opplanner.formats.tensors.files import write_tensors
+    from opplanner.support.file_errors import file_errors
 
     witnesses = {o.id: o.inputs for o in report.obligations if o.inputs is not None}
     if not witnesses:

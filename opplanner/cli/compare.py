@@ -10,7 +10,7 @@ from opplanner.cli.source import Source
 from opplanner.cli.streams import emit, phases
 
 if TYPE_CHECKING:
-    from opplanner.search.compare import Comparison, Distance, Measurement
+    from opplanner.tasks.compare import Comparison, Distance, Measurement
 
 _ERRORS = ("absolute", "ULP", "relative")
 
@@ -39,7 +39,7 @@ def compare(
     With --against, exits with 1 if an output differs from that runtime's by more than the tolerance.
     """
     with phases() as announce:
-        from opplanner.search import compare as engine
+        from opplanner.tasks import compare as engine
 
         announce("Reading the graph")
         graph = source.load()

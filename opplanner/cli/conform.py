@@ -7,10 +7,10 @@ import typer
 from opplanner.cli.flags import Operators, load_operators
 from opplanner.cli.ops import Names, named_operators
 from opplanner.cli.streams import emit, progress_bar
-from opplanner.errors import Error
+from opplanner.support.errors import Error
 
 if TYPE_CHECKING:
-    from opplanner.search.conform import Outcome
+    from opplanner.tasks.conform.operators import Outcome
 
 
 def conform(
@@ -29,7 +29,7 @@ def conform(
     Tests each claim against the operator's oracle, and the backends against each other. With --operators
     and no NAME, tests only the operators in those files. Exits with 1 if a claim fails.
     """
-    from opplanner.search import conform as conformance
+    from opplanner.tasks.conform import operators as conformance
 
     if record and not exhaustive:
         raise Error("bad-usage", "--record goes with --exhaustive.", "Add --exhaustive.")

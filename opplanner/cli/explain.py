@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from opplanner.cli.streams import emit
-from opplanner.errors import Error, did_you_mean
+from opplanner.support.errors import Error, did_you_mean
 
 
 def _codes() -> list[str]:

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import typer
 
-from opplanner.errors import Error, GuardError
 from opplanner.report.wording import visible
+from opplanner.support.errors import Error, GuardError
 
 
 @contextmanager

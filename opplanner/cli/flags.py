@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from opplanner.claims.file_uses import note_read
-from opplanner.errors import Error, did_you_mean
+from opplanner.support.errors import Error, did_you_mean
+from opplanner.support.file_uses import note_read
 
 if TYPE_CHECKING:
+    from opplanner.graph.node_graph import NodeGraph
     from opplanner.ir import Array
-    from opplanner.ops.node_graph import NodeGraph
 
 
 def one_of(flag: str, choices: tuple[str, ...], help: str) -> Any:
@@ -77,8 +77,8 @@ def load_operators(paths: list[Path] | None) -> None:
 def read_inputs(
     graph: "NodeGraph", inputs: Path | None, input: list[str] | None, reader: Any = None
 ) -> "dict[str, Array]":
-    """What `--inputs` and `--input` name; the second wins. `reader` stands in for `formats.tensors`."""
-    from opplanner.formats import tensors
+    """What `--inputs` and `--input` name; the second wins. `reader` stands in for `formats.tensors.files`."""
+    from opplanner.formats.tensors import files as tensors
 
     if graph.inputs and not inputs and not input:
         message = f"No inputs were given, and the graph takes {', '.join(graph.inputs)}."

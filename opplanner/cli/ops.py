@@ -8,7 +8,7 @@ from opplanner.cli.flags import Operators, load_operators, one_of
 from opplanner.cli.streams import emit
 
 if TYPE_CHECKING:
-    from opplanner.ops.operator import Operator
+    from opplanner.graph.operator import Operator
 
 Names = Annotated[list[str] | None, typer.Argument(metavar="[NAME]...", help="Only these operators.")]
 
@@ -33,9 +33,9 @@ def ops(
 
 def named_operators(names: list[str] | None) -> "list[Operator]":
     """All of them, without `names`."""
-    from opplanner.ops.operator import OPERATORS, find_operator
+    from opplanner.graph.operator import find_operator, registry
 
     def known(name: str) -> str:
-        return name.lower() if name not in OPERATORS and name.lower() in OPERATORS else name
+        return name.lower() if name not in registry() and name.lower() in registry() else name
 
-    return [find_operator(name) for name in dict.fromkeys(map(known, names or sorted(OPERATORS)))]
+    return [find_operator(name) for name in dict.fromkeys(map(known, names or sorted(registry())))]

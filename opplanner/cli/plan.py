@@ -5,11 +5,11 @@ from typing import Annotated
 
 import typer
 
-from opplanner.claims.file_uses import will_write
 from opplanner.cli.source import Source
 from opplanner.cli.streams import emit, phases
 from opplanner.cli.undo import undone_on_failure
-from opplanner.errors import Error
+from opplanner.support.errors import Error
+from opplanner.support.file_uses import will_write
 
 
 def plan(
@@ -29,8 +29,8 @@ def plan(
         raise Error("bad-usage", f"{output} is not named like a plan.", "Use a name that ends in .opplan.")
     will_write(output)
     with phases() as announce:
-        from opplanner.planner.runner import runner_for
         from opplanner.report.steps import render
+        from opplanner.runtime.runner import runner_for
 
         announce("Reading the graph")
         graph = source.load()

@@ -5,11 +5,11 @@ from typing import Annotated
 
 import typer
 
-from opplanner.claims.file_uses import will_write
 from opplanner.cli.flags import Backend, Cpu, Input, Inputs, Threads, read_inputs
 from opplanner.cli.source import Source
 from opplanner.cli.split import Dim, Rows, Scheduler, run_split
 from opplanner.cli.streams import emit, phases
+from opplanner.support.file_uses import will_write
 
 
 def run(
@@ -38,8 +38,8 @@ def run(
     """
     will_write(output)
     with phases() as announce:
-        from opplanner.formats.tensors import check_writable, write_tensors
-        from opplanner.planner.runner import runner_for
+        from opplanner.formats.tensors.files import check_writable, write_tensors
+        from opplanner.runtime.runner import runner_for
 
         announce("Reading the graph")
         graph = source.load()

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from opplanner.cli.flags import Operators, load_operators, one_of, split_pair
-from opplanner.errors import Error
+from opplanner.support.errors import Error
 
 if TYPE_CHECKING:
-    from opplanner.ops.node_graph import NodeGraph
+    from opplanner.graph.node_graph import NodeGraph
 
 Several = list[str] | None
 
@@ -93,7 +93,7 @@ def _intervals(flag: str, texts: Sequence[str]) -> dict[str, str]:
 
 
 def _refuse_swapped(graph: "NodeGraph") -> None:
-    from opplanner.ops.lowering import size_names
+    from opplanner.graph.lowering import size_names
 
     sizes, inputs = set(size_names(graph)), set(graph.inputs)
     for name in sorted(graph.spec.ranges.keys() & sizes - inputs):

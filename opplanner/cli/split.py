@@ -7,10 +7,10 @@ import typer
 
 from opplanner.cli.flags import read_inputs
 from opplanner.cli.streams import progress_bar
-from opplanner.errors import Error
+from opplanner.support.errors import Error
 
 if TYPE_CHECKING:
-    from opplanner.planner.runner import Runner
+    from opplanner.runtime.runner import Runner
 
 Dim = Annotated[
     str | None,
@@ -34,9 +34,9 @@ def run_split(
     rows: int | None,
     scheduler: str | None,
 ) -> None:
-    from opplanner.claims.file_errors import file_errors
-    from opplanner.formats.stored import Store, write_stored
-    from opplanner.planner.split import Split
+    from opplanner.formats.tensors.stored import Store, write_stored
+    from opplanner.runtime.chunks import Split
+    from opplanner.support.file_errors import file_errors
 
     if dim is None:
         raise Error("bad-usage", "--chunk and --scheduler go with --split.", "Add --split DIM.")

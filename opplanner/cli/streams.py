@@ -7,8 +7,8 @@ from contextlib import contextmanager
 
 import typer
 
-from opplanner.errors import Error
 from opplanner.report.wording import visible
+from opplanner.support.errors import Error
 
 
 def emit(text: str) -> None:

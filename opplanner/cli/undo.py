@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from opplanner.errors import Error
+from opplanner.support.errors import Error
 
 
 @contextmanager
 def undone_on_failure() -> Iterator[Callable[[Path], None]]:
     """Gives a function to call with each file or folder before it is written or made."""
-    from opplanner.claims.file_errors import file_errors
+    from opplanner.support.file_errors import file_errors
 
     with ExitStack() as undo:
 
@@ -26,7 +26,7 @@ def undone_on_failure() -> Iterator[Callable[[Path], None]]:
 
 
 def _restore(path: Path, content: bytes) -> None:
-    from opplanner.formats.atomic import atomic_file
+    from opplanner.support.atomic import atomic_file
 
     with suppress(Error, OSError):
         if path.read_bytes() != content:

@@ -3,9 +3,9 @@
 import os
 from pathlib import Path
 
-from opplanner.claims.file_errors import file_errors
-from opplanner.errors import Error
-from opplanner.ops.node_graph import MAX_NODES, NodeGraph
+from opplanner.graph.node_graph import MAX_NODES, NodeGraph
+from opplanner.support.errors import Error
+from opplanner.support.file_errors import file_errors
 
 GRAPH_SUFFIXES = (".yaml", ".yml", ".json")
 PLAN_MAGIC = b"opplanner plan "
@@ -19,7 +19,7 @@ def load(path: str | os.PathLike[str]) -> NodeGraph:
         is_plan = file.seekable() and file.read(len(PLAN_MAGIC)) == PLAN_MAGIC
     match ".opplan" if is_plan else Path(path).suffix.lower():
         case suffix if suffix in GRAPH_SUFFIXES:
-            from opplanner.formats.graph_file import read_graph
+            from opplanner.formats.graph_files.reader import read_graph
 
             return read_graph(path)
         case ".opplan":

@@ -7,9 +7,9 @@ import traceback
 from pathlib import Path
 from types import ModuleType
 
-from opplanner.claims.file_errors import file_errors
-from opplanner.errors import Error
-from opplanner.ops.operator import OPERATORS, Operator
+from opplanner.graph.operator import Operator, registry
+from opplanner.support.errors import Error
+from opplanner.support.file_errors import file_errors
 
 
 def import_operators(path: str | os.PathLike[str]) -> list[Operator]:
@@ -20,7 +20,7 @@ def import_operators(path: str | os.PathLike[str]) -> list[Operator]:
     name = f"opplanner_operators_{hashlib.sha256(source).hexdigest()[:16]}"
     module = sys.modules[name] = ModuleType(name)
     module.__file__ = str(file)
-    before = set(OPERATORS.values())
+    before = set(registry().values())
     sys.path.append(str(file.parent))
     try:
         exec(compile(source, str(file), "exec"), vars(module))
@@ -34,7 +34,7 @@ def import_operators(path: str | os.PathLike[str]) -> list[Operator]:
         message = f"The file raised {type(failure).__name__}: {failure}."
         raise Error("bad-operator", message, "Mend it so that Python can run it.", place=place) from failure
     held = {value for value in vars(module).values() if isinstance(value, Operator)}
-    found = [x for x in OPERATORS.values() if not x.is_shipped and (x in held or x not in before)]
+    found = [x for x in registry().values() if not x.is_shipped and (x in held or x not in before)]
     if not found:
         message = f"{path} defines no operator."
         raise Error("bad-operator", message, "Decorate a function with @opplanner.operator(...).")

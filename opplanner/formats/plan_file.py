@@ -12,23 +12,23 @@ from typing import BinaryIO
 
 from pydantic import NonNegativeInt, ValidationError
 
-from opplanner import arithmetic
-from opplanner.claims.documents import check_size, parse_json
-from opplanner.claims.file_errors import file_errors
 from opplanner.claims.spec import Spec
-from opplanner.claims.validation import Model
-from opplanner.errors import Error
-from opplanner.formats.atomic import atomic_file
-from opplanner.formats.constants import as_safetensors, sha256_of
-from opplanner.formats.graph_file import graph_of, refuse_too_many_nodes
-from opplanner.formats.graph_saving import graph_data
+from opplanner.formats.graph_files.constants import as_safetensors, sha256_of
+from opplanner.formats.graph_files.reader import graph_of, refuse_too_many_nodes
+from opplanner.formats.graph_files.writer import graph_data
 from opplanner.formats.loading import PLAN_MAGIC
-from opplanner.formats.snapshot import Snapshot
-from opplanner.formats.stored import in_safetensors
-from opplanner.formats.tensors import reading
-from opplanner.formats.writing import json_text
+from opplanner.formats.tensors.files import reading
+from opplanner.formats.tensors.snapshot import Snapshot
+from opplanner.formats.tensors.stored import in_safetensors
+from opplanner.graph.node_graph import NodeGraph
 from opplanner.ir import Array
-from opplanner.ops.node_graph import NodeGraph
+from opplanner.numerics import ARITHMETIC_VERSION
+from opplanner.support.atomic import atomic_file
+from opplanner.support.document_writing import json_text
+from opplanner.support.documents import check_size, parse_json
+from opplanner.support.errors import Error
+from opplanner.support.file_errors import file_errors
+from opplanner.support.validation import Model
 
 FORMAT = 1
 
@@ -54,7 +54,7 @@ def save_plan(graph: NodeGraph, spec: Spec, path: str | os.PathLike[str]) -> Non
     text = json_text(data).encode()
     check_size(len(text), path)
     header = _Header(
-        arithmetic=arithmetic.VERSION,
+        arithmetic=ARITHMETIC_VERSION,
         graph=_Part(bytes=len(text), sha256=sha256_of([text])),
         weights=_Part(bytes=sum(map(len, as_safetensors(arrays))), sha256=sha256_of(as_safetensors(arrays))),
     )
@@ -112,10 +112,10 @@ def _read_header(file: BinaryIO, path: str | os.PathLike[str]) -> _Header:
         header = _Header.model_validate_json(second)
     except ValidationError:
         raise altered from None
-    if header.arithmetic != arithmetic.VERSION:
+    if header.arithmetic != ARITHMETIC_VERSION:
         message = (
             f"{path} was planned for arithmetic version {header.arithmetic}. "
-            f"This opplanner has version {arithmetic.VERSION}, and would give other bits."
+            f"This opplanner has version {ARITHMETIC_VERSION}, and would give other bits."
         )
         raise Error("other-arithmetic", message, "Use the release that wrote it, or plan the graph again.")
     return header

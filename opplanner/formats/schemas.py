@@ -7,10 +7,10 @@ from typing import Any, Literal
 import pydantic
 
 from opplanner.claims.contracts import ContractFile
-from opplanner.errors import Error, did_you_mean
-from opplanner.formats.graph_model import GraphFile
+from opplanner.formats.graph_files.model import GraphFile
 from opplanner.formats.spec_file import SpecFile
 from opplanner.planner import verdicts
+from opplanner.support.errors import Error, did_you_mean
 
 KINDS = ("graph", "spec", "contract", "report")
 

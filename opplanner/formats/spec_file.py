@@ -5,12 +5,12 @@ from typing import Any, Literal
 
 from pydantic import Field, model_validator
 
-from opplanner.claims.documents import Document, read_document
 from opplanner.claims.spec import Spec
 from opplanner.claims.syntax import parse
-from opplanner.errors import Error
-from opplanner.formats.atomic import atomic_file
-from opplanner.formats.writing import document_content
+from opplanner.support.atomic import atomic_file
+from opplanner.support.document_writing import document_content
+from opplanner.support.documents import Document, read_document
+from opplanner.support.errors import Error
 
 FORMAT = 1
 

@@ -9,7 +9,6 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from opplanner.errors import Error
 from opplanner.ir.dtypes import Array, DType
 from opplanner.ir.folding import MAX_FOLDED, fold, is_small, sizes_in
 from opplanner.ir.hazards import Hazard, holds_nan, possible_faults, possible_hazards
@@ -27,6 +26,7 @@ from opplanner.shapes import (
     element_count,
     show_shape,
 )
+from opplanner.support.errors import Error
 
 MAX_RANK = 32
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from opplanner.errors import Error
 from opplanner.ir.dtypes import Array, DType
+from opplanner.support.errors import Error
 
 
 def as_array(value: Any) -> Array:

@@ -10,7 +10,7 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from opplanner.errors import Error, did_you_mean
+from opplanner.support.errors import Error, did_you_mean
 
 Array: TypeAlias = NDArray[Any]
 

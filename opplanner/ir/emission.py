@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from opplanner.errors import Error
 from opplanner.ir.builder import Builder
 from opplanner.ir.dtypes import DType
 from opplanner.ir.primitives import Prim, Var
 from opplanner.shapes import Bounds, Shape
+from opplanner.support.errors import Error
 
 if TYPE_CHECKING:
     from opplanner.ir.tensor import Tensor

@@ -10,10 +10,10 @@ from functools import cache
 
 import numpy as np
 
+from opplanner.ir.array_cache import remembered
 from opplanner.ir.dtypes import Array, DType
 from opplanner.ir.mapped import release_pages
 from opplanner.ir.primitives import Prim, Var
-from opplanner.ir.remembered import remembered
 
 
 class Hazard(StrEnum):

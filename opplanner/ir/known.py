@@ -4,13 +4,13 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from opplanner.errors import Error
 from opplanner.ir.builder import NeedsValue
 from opplanner.ir.dtypes import Array
 from opplanner.ir.emission import builder_of, var_of
 from opplanner.ir.primitives import VIEWS, Prim
 from opplanner.ir.tensor import Tensor
 from opplanner.shapes import Size, Sym
+from opplanner.support.errors import Error
 
 
 def size_tensor(beside: Tensor, sizes: Iterable[Size]) -> Tensor:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from opplanner.errors import Error
 from opplanner.ir.broadcasting import common_shape, require_stretch
 from opplanner.ir.dtypes import DType
 from opplanner.ir.emission import beside, builder_of, emit, require_one_dtype, var_of
 from opplanner.ir.primitives import Prim
 from opplanner.shapes import Shape, Size, element_count, show_shape
+from opplanner.support.errors import Error
 
 if TYPE_CHECKING:
     from opplanner.ir.tensor import Tensor

@@ -56,7 +56,7 @@ class Prim(StrEnum):
     # Integer to integer: wraps. To bool: x != 0. A half type is only ever cast from or to f32.
     CAST = auto()
 
-    # Along `axis`, in the order that `arithmetic.order` defines. Reductions keep the axis, with size 1.
+    # Along `axis`, in the order that `numerics.order` defines. Reductions keep the axis, with size 1.
     # Of nothing they give their identity: 0, 1, or the dtype's far end (an infinity for floats).
     REDUCE_SUM = auto()
     REDUCE_PROD = auto()

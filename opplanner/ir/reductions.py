@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from opplanner.errors import Error
 from opplanner.ir.broadcasting import common_shape
 from opplanner.ir.dtypes import DType
 from opplanner.ir.emission import builder_of, emit, require_one_dtype
 from opplanner.ir.layout import sliced
 from opplanner.ir.primitives import OPERAND_DTYPES, Prim
 from opplanner.shapes import show_shape
+from opplanner.support.errors import Error
 
 if TYPE_CHECKING:
     from opplanner.ir.tensor import Tensor

@@ -5,11 +5,11 @@ from __future__ import annotations
 import operator
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from opplanner.errors import Error
 from opplanner.ir.emission import bounds_of, builder_of
 from opplanner.ir.layout import sliced
 from opplanner.shapes import MAX_ELEMENTS, AllOf, Bounds, Compare, Size, Sym, show_shape
 from opplanner.shapes.extremes import is_clamped
+from opplanner.support.errors import Error
 
 if TYPE_CHECKING:
     from opplanner.ir.tensor import Tensor

@@ -8,7 +8,6 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from opplanner.errors import Error
 from opplanner.ir import layout, reductions
 from opplanner.ir.broadcasting import common_shape
 from opplanner.ir.builder import Builder
@@ -18,6 +17,7 @@ from opplanner.ir.primitives import COMPARISONS, Prim, Var
 from opplanner.ir.reductions import accumulator, reduce_along
 from opplanner.ir.subscripts import subscripted
 from opplanner.shapes import Shape, Size, Sym, element_count, show_shape
+from opplanner.support.errors import Error
 
 Operand: TypeAlias = "Tensor | float | Sym"
 """A number or a size takes the dtype of the tensor beside it."""

@@ -6,10 +6,10 @@ from typing import Literal
 
 import numpy as np
 
+from opplanner.graph.operator import Sample, operator
+from opplanner.graph.sampling import Samples
 from opplanner.ir import Array, DType, Hazard, Tensor, accumulator, builder_of, where
-from opplanner.ops import fixed_point_steps as fixed
-from opplanner.ops.draws import Samples
-from opplanner.ops.operator import Sample, operator
+from opplanner.ops.fixed_point import functions as fixed
 
 _GELU_SLOPE = 2 * math.sqrt(2 / math.pi)
 _GELU_CUBIC = 0.044715

@@ -5,10 +5,10 @@ from typing import Annotated
 import numpy as np
 from pydantic import AfterValidator
 
-from opplanner.errors import Error
+from opplanner.graph.operator import operator
+from opplanner.graph.sampling import bad, cases, flags, good, integers, reals
 from opplanner.ir import Array, DType, Tensor
-from opplanner.ops.draws import bad, cases, flags, good, integers, reals
-from opplanner.ops.operator import operator
+from opplanner.support.errors import Error
 
 DTypeName = Annotated[str, AfterValidator(lambda name: DType.parse(name).value)]
 

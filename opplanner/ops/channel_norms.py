@@ -3,11 +3,11 @@
 import numpy as np
 from pydantic import PositiveInt
 
-from opplanner.arithmetic.axes import axes_from
+from opplanner.graph.operator import operator
+from opplanner.graph.sampling import bad, cases, good, reals
 from opplanner.ir import Array, DType, Tensor, builder_of
-from opplanner.ops.draws import bad, cases, good, reals
+from opplanner.numerics.axes import axes_from
 from opplanner.ops.normalization import Epsilon, standardized
-from opplanner.ops.operator import operator
 from opplanner.shapes import show_shape
 
 _IMAGE, _GAINS = reals(2, 6, 3, 5), reals(6, lo=0.1)

@@ -4,14 +4,14 @@ import math
 
 import numpy as np
 
-from opplanner.errors import Error
+from opplanner.graph.operator import operator
+from opplanner.graph.sampling import bad, cases, good
 from opplanner.ir import DType, Prim, Tensor, as_ints, as_sizes, bounds_of, known_value, needed_value, var_of
 from opplanner.ir.folding import sizes_in
 from opplanner.ir.known import is_stored
 from opplanner.ir.tensor import aligned, where
-from opplanner.ops.draws import bad, cases, good
-from opplanner.ops.operator import operator
 from opplanner.shapes import Size
+from opplanner.support.errors import Error
 
 
 @operator(

@@ -4,10 +4,10 @@ from functools import reduce
 
 import numpy as np
 
-from opplanner.errors import Error
+from opplanner.graph.operator import operator
+from opplanner.graph.sampling import bad, cases, good, integers, reals
 from opplanner.ir import Array, DType, Prim, Tensor, pointwise, where
-from opplanner.ops.draws import bad, cases, good, integers, reals
-from opplanner.ops.operator import operator
+from opplanner.support.errors import Error
 
 _NOT_BOOL = bad("type-mismatch", [True])
 _FLOATS = cases(

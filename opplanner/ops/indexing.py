@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from opplanner.errors import Error
+from opplanner.graph.operator import operator
+from opplanner.graph.sampling import bad, cases, flags, good, integers, reals
 from opplanner.ir import Array, DType, NeedsValue, Tensor, builder_of, gathered, where
-from opplanner.ops.draws import bad, cases, flags, good, integers, reals
-from opplanner.ops.operator import operator
 from opplanner.shapes import Compare, show_shape
+from opplanner.support.errors import Error
 
 _BOX = reals(3, 4, 5)
 

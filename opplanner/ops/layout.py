@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from opplanner.errors import Error
+from opplanner.graph.operator import operator
+from opplanner.graph.sampling import bad, cases, flags, good, integers, reals
 from opplanner.ir import (
     Array,
     DType,
@@ -18,9 +19,8 @@ from opplanner.ir import (
     size_tensor,
 )
 from opplanner.ir.broadcasting import common_shape
-from opplanner.ops.draws import bad, cases, flags, good, integers, reals
-from opplanner.ops.operator import operator
 from opplanner.shapes import Compare, element_count, show_shape
+from opplanner.support.errors import Error
 
 _CUBE = reals(2, 3, 4)
 

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from opplanner.errors import Error
+from opplanner.graph.operator import operator
+from opplanner.graph.sampling import bad, cases, good, integers, reals
 from opplanner.ir import Array, DType, Tensor, as_ints, flipped, known_value, sliced
-from opplanner.ops.draws import bad, cases, good, integers, reals
 from opplanner.ops.elementwise import product_scale
-from opplanner.ops.operator import operator
 from opplanner.ops.slicing import surrounded
 from opplanner.shapes import show_shape
+from opplanner.support.errors import Error
 
 
 @operator(

@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from opplanner import ir
+from opplanner.graph.operator import operator
+from opplanner.graph.sampling import bad, cases, flags, good, integers, reals
 from opplanner.ir import Tensor
-from opplanner.ops.draws import bad, cases, flags, good, integers, reals
-from opplanner.ops.operator import operator
 
 _COMPARED = cases(
     good(reals(3, 37), reals(37)),

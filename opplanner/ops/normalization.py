@@ -6,10 +6,10 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from pydantic import Field
 
-from opplanner.arithmetic.axes import axes_from
+from opplanner.graph.operator import FLOATS_ONLY, Sample, operator
 from opplanner.ir import Array, Tensor
-from opplanner.ops import fixed_point_steps as fixed
-from opplanner.ops.operator import FLOATS_ONLY, Sample, operator
+from opplanner.numerics.axes import axes_from
+from opplanner.ops.fixed_point import functions as fixed
 
 Epsilon = Annotated[float, Field(ge=0, le=1e38)]
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from opplanner.graph.operator import Sample, operator
 from opplanner.ir import Array, DType, Prim, Tensor, accumulator, reduce_along, sliced, where
-from opplanner.ops.operator import Sample, operator
 
 
 def _true_pool(hidden: Array, mask: Array) -> Array:

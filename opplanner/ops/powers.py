@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from opplanner.errors import Error
+from opplanner.graph.operator import operator
+from opplanner.graph.sampling import bad, cases, good, integers, reals
 from opplanner.ir import (
     Array,
     DType,
@@ -18,8 +19,7 @@ from opplanner.ir import (
 from opplanner.ir.broadcasting import common_shape
 from opplanner.ir.known import is_stored
 from opplanner.ir.primitives import VIEWS
-from opplanner.ops.draws import bad, cases, good, integers, reals
-from opplanner.ops.operator import operator
+from opplanner.support.errors import Error
 
 _MOST_FLOAT_FACTORS = 4  # more would lose accuracy against POW
 _POSITIVE = cases(good(reals(3, 37, lo=0.01)), good(reals(9, lo=1e30, hi=3e38)), bad("type-mismatch", [1]))

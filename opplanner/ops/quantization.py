@@ -5,12 +5,12 @@ from typing import Literal
 import numpy as np
 from pydantic import NonNegativeInt
 
-from opplanner.errors import Error
+from opplanner.graph.operator import operator
+from opplanner.graph.sampling import bad, cases, good, integers, reals
 from opplanner.ir import Array, DType, Hazard, Prim, Tensor, builder_of, pointwise, where
 from opplanner.ops.casts import DTypeName
-from opplanner.ops.draws import bad, cases, good, integers, reals
-from opplanner.ops.operator import operator
 from opplanner.shapes import show_shape
+from opplanner.support.errors import Error
 
 _BYTES = integers(4, 6, lo=0, hi=255, dtype=np.uint8)
 _ZERO_POINT = np.array(100, np.uint8)

@@ -6,7 +6,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from opplanner.arithmetic.axes import reduced_axes
+from opplanner.graph.operator import Operator, Sample, operator
+from opplanner.graph.sampling import Samples
 from opplanner.ir import (
     Array,
     DType,
@@ -21,8 +22,7 @@ from opplanner.ir import (
     sliced,
     where,
 )
-from opplanner.ops.draws import Samples
-from opplanner.ops.operator import Operator, Sample, operator
+from opplanner.numerics.axes import reduced_axes
 
 Axes: TypeAlias = int | list[int] | None
 Reduction: TypeAlias = Callable[[Tensor, list[int]], Tensor]

@@ -7,14 +7,14 @@ import numpy as np
 from pydantic import Field
 
 from opplanner import ir
-from opplanner.errors import Error
+from opplanner.graph.operator import operator
+from opplanner.graph.sampling import bad, cases, flags, good, integers, reals
 from opplanner.ir import Array, Tensor, as_ints, as_sizes, bounds_of, builder_of, sliced
 from opplanner.ir.layout import resized
 from opplanner.ir.subscripts import clamped_slice
-from opplanner.ops.draws import bad, cases, flags, good, integers, reals
 from opplanner.ops.elementwise import scalar
-from opplanner.ops.operator import operator
 from opplanner.shapes import AnyOf, Compare, Size, show_shape
+from opplanner.support.errors import Error
 
 MAX_PARTS = 100_000
 PadMode = Literal["constant", "edge", "reflect", "wrap"]

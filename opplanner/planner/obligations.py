@@ -9,9 +9,9 @@ from itertools import filterfalse
 from opplanner.analysis.findings import Finding
 from opplanner.analysis.ranges import Ranges, analyze
 from opplanner.claims.contracts import Evidence
+from opplanner.graph.node_graph import run_time_shape_fix
 from opplanner.ir import Check, Program, Property, Role, Var, hazards_of
 from opplanner.ir.program import DeferredClaim
-from opplanner.ops.node_graph import run_time_shape_fix
 from opplanner.planner.fingerprints import Subject, fingerprints
 from opplanner.planner.stated_claims import deferred_obligations, require_every_claim
 from opplanner.planner.verdicts import Obligation

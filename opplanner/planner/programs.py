@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
-from opplanner import reference
+from opplanner.backends import reference
 from opplanner.claims.spec import Spec
-from opplanner.errors import Error
+from opplanner.graph.builder import Graph, contents
+from opplanner.graph.lowering import lower
+from opplanner.graph.node_graph import NodeGraph
 from opplanner.ir import Array, DType, Program, Resolver, Var
-from opplanner.ops.graph import Graph, contents
-from opplanner.ops.lowering import lower
-from opplanner.ops.node_graph import NodeGraph
+from opplanner.support.errors import Error
 from opplanner.transforms.precision import with_precision
 
 

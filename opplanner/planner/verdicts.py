@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
-from opplanner import arithmetic
 from opplanner.claims.spec import Spec
 from opplanner.ir import Array
+from opplanner.numerics import ARITHMETIC_VERSION
 
 Status: TypeAlias = Literal["refuted", "unknown", "waived", "proved"]
 STATUSES: tuple[Status, ...] = ("refuted", "unknown", "waived", "proved")
@@ -72,7 +72,7 @@ class Report:
     def to_dict(self) -> dict[str, Any]:
         return {
             "schema": SCHEMA,
-            "arithmetic": arithmetic.VERSION,
+            "arithmetic": ARITHMETIC_VERSION,
             "graph": self.graph,
             "verdict": self.verdict,
             "spec": self.spec.model_dump(mode="json"),

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from opplanner import arithmetic
 from opplanner.claims.contracts import Evidence
+from opplanner.numerics import ARITHMETIC_VERSION
 from opplanner.planner.verdicts import STATUSES, Obligation, Output, Report, Status
 from opplanner.report.wording import counted, domain_flags, interval, repeated, rounded, tensor_type
 
 SCOPE = (
-    f"Verdicts are about opplanner's arithmetic (version {arithmetic.VERSION}); "
+    f"Verdicts are about opplanner's arithmetic (version {ARITHMETIC_VERSION}); "
     "another runtime's kernels may differ."
 )
 _SOURCES_SHOWN = 3

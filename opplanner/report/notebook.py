@@ -1,6 +1,6 @@
 """Graphs and reports in a notebook: HTML without scripts, whose style reaches nothing around it."""
 
-from opplanner.ops.node_graph import NodeGraph
+from opplanner.graph.node_graph import NodeGraph
 from opplanner.planner.verdicts import Report
 from opplanner.report.drawing import Box, Diagram
 from opplanner.report.html import fill, report_context

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby
 
 from opplanner.claims.contracts import GlobalAxes, Provision, dtype_names
-from opplanner.ops.operator import Operator
+from opplanner.graph.operator import Operator
 from opplanner.report.markdown import code, table
 from opplanner.report.terminal import Screen
 

@@ -8,10 +8,10 @@ from rich import filesize
 from opplanner.ir import NodeTrace, Prim, Program, Var
 from opplanner.ir.hazards import faults_of, hazards_of
 from opplanner.ir.primitives import POINTWISE, REDUCTIONS
-from opplanner.planner.runner import Runner
 from opplanner.report.operators import guarantees
 from opplanner.report.terminal import Screen
 from opplanner.report.wording import capped, counted, tensor_type
+from opplanner.runtime.runner import Runner
 from opplanner.schedule import schedule_of
 from opplanner.shapes import element_count, evaluate, symbols_of
 

@@ -12,10 +12,10 @@ import numpy as np
 from opplanner.ir import DType, Prim, Range, Var, faults_of
 from opplanner.ir.primitives import POINTWISE, REDUCTIONS, SOURCES, VIEWS
 from opplanner.ir.program import needed_for
+from opplanner.schedule.expressions import is_number
 from opplanner.schedule.guarding import Test, plan_tests
 from opplanner.schedule.guards import Guards
 from opplanner.schedule.matmul_layout import storage_order
-from opplanner.schedule.terms import is_number
 from opplanner.schedule.views import View, count_of, dense_strides
 from opplanner.shapes import Bounds, Shape, Size
 

@@ -9,13 +9,13 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
-from opplanner.arithmetic.order import TILE
 from opplanner.ir import Prim, Var
 from opplanner.ir.primitives import REDUCTIONS
+from opplanner.numerics.order import TILE
+from opplanner.schedule.expressions import is_number, weight_of
 from opplanner.schedule.flow import Flow, widens
 from opplanner.schedule.spaces import NO_CUTS, Cuts, Kind, Space, cuts_of, nested
 from opplanner.schedule.step import Step
-from opplanner.schedule.terms import is_number, weight_of
 from opplanner.schedule.views import View, count_of
 
 _MAX_WEIGHT = 384  # of a kernel, so that compile time stays linear

@@ -17,8 +17,8 @@ import numpy as np
 from opplanner.ir import Prim, Range, Var, faults_of, hazards_of
 from opplanner.ir.mapped import release_pages
 from opplanner.ir.primitives import POINTWISE
+from opplanner.schedule.expressions import Op
 from opplanner.schedule.guards import Guards
-from opplanner.schedule.terms import Op
 from opplanner.shapes import Bounds
 
 Conditions: TypeAlias = tuple[tuple[Var, bool], ...]

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
-from opplanner.arithmetic.order import LANES, MOMENT_TILE, TILE
 from opplanner.ir import DType, Prim, Var
 from opplanner.ir.primitives import REDUCTIONS
+from opplanner.numerics.order import LANES, MOMENT_TILE, TILE
+from opplanner.schedule.expressions import Op, Term, TermWriter
 from opplanner.schedule.flow import COUNTING
 from opplanner.schedule.grouping import Group, Grouping
 from opplanner.schedule.spaces import Kind
 from opplanner.schedule.step import Step
-from opplanner.schedule.terms import Op, Term, TermWriter
 from opplanner.schedule.views import View, count_of
 from opplanner.shapes import Shape, Size
 

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from opplanner.ir import DType, Prim, Var
 from opplanner.ir.primitives import POINTWISE, REDUCTIONS
+from opplanner.schedule.expressions import Chain, Op, chain_of, weight_of
 from opplanner.schedule.flow import Flow
 from opplanner.schedule.matmul_layout import Matrices, matrices_of, operand_of, storage_order
 from opplanner.schedule.step import Step
-from opplanner.schedule.terms import Chain, Op, chain_of, weight_of
 from opplanner.schedule.views import View, count_of, dense_strides
 from opplanner.shapes import Size
 

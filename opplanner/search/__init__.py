@@ -1,1 +1,1 @@
-"""Whatever runs plans to learn something about them."""
+"""Searches for witnesses, for a domain that is proved, and for nodes to keep in f32."""

@@ -9,14 +9,14 @@ import numpy as np
 from opplanner.analysis.findings import Finding
 from opplanner.claims.spec import Spec, input_range
 from opplanner.claims.syntax import quoted
+from opplanner.graph.node_graph import NodeGraph
 from opplanner.ir import Check, DType, Prim, Program, Property, Role, Var
 from opplanner.ir.primitives import VIEWS
 from opplanner.ir.program import needed_for
-from opplanner.ops.node_graph import NodeGraph
 from opplanner.planner.obligations import Assessment
 from opplanner.planner.programs import program_for
 from opplanner.search.boxes import Ends, Widening
-from opplanner.search.candidates import Candidates
+from opplanner.search.witnesses.candidates import Candidates
 from opplanner.shapes import MAX_ELEMENTS, Bounds, SizeCondition, symbols_of
 
 Key: TypeAlias = tuple[Literal["dims", "ranges"], str]

@@ -4,8 +4,8 @@ from collections import deque
 from collections.abc import Callable, Collection, Hashable
 
 from opplanner.claims.spec import Spec
+from opplanner.graph.node_graph import NodeGraph
 from opplanner.ir import Prim, Program
-from opplanner.ops.node_graph import NodeGraph
 from opplanner.planner.obligations import Assessment
 from opplanner.planner.programs import program_for
 

@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opplanner.analysis.roundoff import intervals
+from opplanner.analysis.roundoff.approximations import Meaning, Result
 from opplanner.analysis.roundoff.intervals import Interval
-from opplanner.analysis.roundoff.meaning import Meaning, Result
+from opplanner.backends.reference.hazards import fault_in, hazards_in
+from opplanner.backends.reference.values import compute
 from opplanner.ir import Array, DType, Prim, Program, Var, faults_of
 from opplanner.ir.primitives import POINTWISE
 from opplanner.ir.program import needed_for
 from opplanner.ir.views import MOVES, move
-from opplanner.reference.hazards import fault_in, hazards_in
-from opplanner.reference.values import compute
 from opplanner.shapes import evaluate_shape
 
 JITTER = 2.0**-44

@@ -5,15 +5,15 @@ from dataclasses import replace
 
 from opplanner.claims.spec import Spec
 from opplanner.claims.syntax import quoted
-from opplanner.errors import Error, did_you_mean
+from opplanner.graph.lowering import lower, size_names
+from opplanner.graph.names import Names
+from opplanner.graph.node_graph import NodeGraph
+from opplanner.graph.nodes import Input, Node
 from opplanner.ir import Var
 from opplanner.ops.differentiation import gradient, variable
-from opplanner.ops.lowering import lower, size_names
-from opplanner.ops.names import Names
-from opplanner.ops.node_graph import NodeGraph
-from opplanner.ops.nodes import Input, Node
 from opplanner.shapes import Size, symbol
 from opplanner.shapes.size import Atom, terms_of
+from opplanner.support.errors import Error, did_you_mean
 
 
 def grad(graph: NodeGraph, of: str, wrt: Sequence[str] | str) -> NodeGraph:

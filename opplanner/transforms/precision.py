@@ -3,9 +3,9 @@
 from collections.abc import Collection
 from dataclasses import replace
 
-from opplanner.errors import Error, did_you_mean
+from opplanner.graph.node_graph import NodeGraph
 from opplanner.ir import DType
-from opplanner.ops.node_graph import NodeGraph
+from opplanner.support.errors import Error, did_you_mean
 
 
 def with_precision(graph: NodeGraph, dtype: DType, keep_f32: Collection[str]) -> NodeGraph:

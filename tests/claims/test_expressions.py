@@ -3,14 +3,14 @@
 import numpy as np
 import pytest
 
-from opplanner import reference
+from opplanner.backends import reference
 from opplanner.claims.evaluation import condition_of
 from opplanner.claims.properties import PropertyClaim, property_claim
 from opplanner.claims.spec import Spec, input_range
 from opplanner.claims.syntax import parse, quoted
-from opplanner.errors import Error
 from opplanner.ir import Builder, DType, Prim, Range, Tensor, Var
 from opplanner.shapes import symbol
+from opplanner.support.errors import Error
 
 ARRAYS = {
     "x": np.float32([[0.1, -2, 3], [4, 0.1, -6]]),

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import opplanner as op
-from opplanner import ops, reference
+from opplanner import ops
+from opplanner.backends import reference
 from opplanner.planner.programs import program_of
 
 SIGNED = [-(2**63), -(2**62), -(2**53) - 1, -7, -1, 0, 1, 5, 2**32, 2**53 + 1, 2**63 - 2, 2**63 - 1]

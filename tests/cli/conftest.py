@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support.command import LOG
+from testkit.command import LOG
 
 
 @pytest.fixture(autouse=True)

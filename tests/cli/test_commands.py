@@ -4,7 +4,7 @@ import shlex
 import jsonschema
 import numpy as np
 import pytest
-from support.command import opplanner
+from testkit.command import opplanner
 
 import opplanner as op
 from opplanner import ops

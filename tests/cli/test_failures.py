@@ -6,7 +6,7 @@ import sys
 from importlib.metadata import version
 
 import pytest
-from support.command import PROGRAM, opplanner
+from testkit.command import PROGRAM, opplanner
 
 
 def contents(folder):

@@ -5,12 +5,12 @@ import os
 import numpy as np
 import onnx
 import pytest
-from support.command import in_subprocess, opplanner
-from support.files import ROOT
+from testkit.command import in_subprocess, opplanner
+from testkit.files import ROOT
 
 import opplanner as op
-from opplanner.claims.file_uses import sources_protected, will_write
-from opplanner.formats.tensors import read_tensors, write_tensors
+from opplanner.formats.tensors.files import read_tensors, write_tensors
+from opplanner.support.file_uses import sources_protected, will_write
 
 RUN = "run weighted.yaml --backend reference"
 

@@ -3,7 +3,7 @@
 import ast
 import re
 
-from support.files import ROOT
+from testkit.files import ROOT
 
 from opplanner.claims.contracts import Requirement, shipped_contracts, shipped_families
 from opplanner.report import codes

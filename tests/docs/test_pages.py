@@ -1,4 +1,4 @@
-"""Runs the blocks of the README and the docs. tests/split runs the one that needs a cluster."""
+"""Runs the blocks of the README and the docs. tests/runtime runs the one that needs a cluster."""
 
 import os
 import re
@@ -10,13 +10,13 @@ import venv
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
-from support.files import EXAMPLES, ROOT
-from support.pages import PAGES, blocks, bodies, run_console
+from testkit.files import EXAMPLES, ROOT
+from testkit.pages import PAGES, blocks, bodies, run_console
 
 import opplanner as op
 from opplanner.claims.contracts import contracts_in
-from opplanner.claims.documents import read_document
 from opplanner.formats.spec_file import read_spec
+from opplanner.support.documents import read_document
 
 KINDS = {"python", "console", "console models", "console cluster", "sh", "yaml", "text"}
 BENCHMARK_PAGES = ("native", "performance")  # their commands take hours, and need other runtimes
@@ -25,7 +25,7 @@ LOOKS_RUNNABLE = re.compile(r"^(\$|python3?|pip|pytest|opplanner|dask|import|fro
 
 def run_page(text, folder):
     """As one script, so that a block can use what those before it made."""
-    parts = ["from support.pages import run_console"]
+    parts = ["from testkit.pages import run_console"]
     for kind, body in blocks(text):
         if kind in ("python", "console"):
             parts.append(body if kind == "python" else f"if __name__ == '__main__': run_console({body!r})")

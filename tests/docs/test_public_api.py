@@ -6,8 +6,8 @@ import re
 from pathlib import Path
 
 import typer.main
-from support.files import ROOT
-from support.sketch import Sketch
+from testkit.files import ROOT
+from testkit.sketch import Sketch
 
 import opplanner
 from opplanner import onnx_backend, ops

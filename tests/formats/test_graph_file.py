@@ -3,14 +3,14 @@ import json
 import ml_dtypes
 import numpy as np
 import pytest
-from support.files import EXAMPLES, bits
+from testkit.files import EXAMPLES, bits
 
 import opplanner as op
 from opplanner import ops
 from opplanner.formats.spec_file import read_spec
-from opplanner.ops.graph import contents, holding
-from opplanner.ops.operator import OPERATORS
-from opplanner.search.conform_cases import Case
+from opplanner.graph.builder import as_graph, contents
+from opplanner.graph.operator import registry
+from opplanner.tasks.conform.cases import Case
 
 BASE = """\
 format: 1
@@ -205,10 +205,10 @@ def test_other_weights_beside_a_saved_graph_are_noticed(tmp_path):
 
 @pytest.mark.parametrize("suffix", [".yaml", ".json"])
 def test_the_attributes_of_every_operator_survive(tmp_path, suffix):
-    for operator in (x for x in OPERATORS.values() if x.is_shipped):
+    for operator in (x for x in registry().values() if x.is_shipped):
         samples = (s for s in operator.samples(np.random.default_rng(0)) if s.attributes and not s.error)
         for sample in samples:
-            graph = holding(Case.of(operator, sample, 0).graph())
+            graph = as_graph(Case.of(operator, sample, 0).graph())
             graph.save(tmp_path / f"g{suffix}")
             before, after = (contents(g).nodes["node"] for g in (graph, op.load(tmp_path / f"g{suffix}")))
             assert repr(after.attributes) == repr(before.attributes), operator

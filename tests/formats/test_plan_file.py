@@ -5,13 +5,13 @@ import shutil
 
 import numpy as np
 import pytest
-from support.files import EXAMPLES
-from support.refusals import refused
+from testkit.files import EXAMPLES
+from testkit.refusals import refused
 
 import opplanner as op
-from opplanner import arithmetic
 from opplanner.formats import plan_file
-from opplanner.ops.graph import contents
+from opplanner.graph.builder import contents
+from opplanner.numerics import ARITHMETIC_VERSION
 
 
 @pytest.fixture
@@ -38,7 +38,7 @@ def sealed(graph, weights):
     """A file with the right digests, written from the description in docs/files.md."""
     parts = {"graph": graph, "weights": weights}
     header = {k: {"bytes": len(x), "sha256": hashlib.sha256(x).hexdigest()} for k, x in parts.items()}
-    lines = f"opplanner plan 1\n{json.dumps({'arithmetic': arithmetic.VERSION, **header})}\n".encode()
+    lines = f"opplanner plan 1\n{json.dumps({'arithmetic': ARITHMETIC_VERSION, **header})}\n".encode()
     return lines + hashlib.sha256(lines).hexdigest().encode() + b"\n" + graph + weights
 
 
@@ -71,7 +71,7 @@ def test_every_changed_byte_is_noticed(path):
 def test_other_versions(path, monkeypatch):
     whole = path.read_bytes()
     assert refusal(path, b"opplanner plan 12\nwhatever comes then").code == "file-too-new"
-    monkeypatch.setattr(plan_file.arithmetic, "VERSION", arithmetic.VERSION + 1)
+    monkeypatch.setattr(plan_file, "ARITHMETIC_VERSION", ARITHMETIC_VERSION + 1)
     assert refusal(path, whole).code == "other-arithmetic"
 
 

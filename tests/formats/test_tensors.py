@@ -6,12 +6,12 @@ import ml_dtypes
 import numpy as np
 import pytest
 import safetensors.numpy
-from support.refusals import refused
+from testkit.refusals import refused
 
-from opplanner.errors import Error
-from opplanner.formats.stored import Store, write_stored
-from opplanner.formats.tensors import read_tensor, read_tensors, write_tensors
+from opplanner.formats.tensors.files import read_tensor, read_tensors, write_tensors
+from opplanner.formats.tensors.stored import Store, write_stored
 from opplanner.ir import DType
+from opplanner.support.errors import Error
 
 AWKWARD = {
     "/fc/out:0": np.arange(6, dtype=np.float32).reshape(2, 3),

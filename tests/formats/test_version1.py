@@ -4,15 +4,15 @@ from pathlib import Path
 import jsonschema
 import numpy as np
 import pytest
-from support.files import EXAMPLES, ROOT
+from testkit.files import EXAMPLES, ROOT
 
 import opplanner as op
 from opplanner.claims.contracts import contracts_in
-from opplanner.claims.documents import read_document
 from opplanner.formats.schemas import KINDS, schema
 from opplanner.formats.spec_file import read_spec, write_spec
+from opplanner.graph.builder import contents
 from opplanner.ir import DType
-from opplanner.ops.graph import contents
+from opplanner.support.documents import read_document
 
 KEPT = Path(__file__).with_name("version1")
 

@@ -7,8 +7,8 @@ import numpy as np
 import onnx
 import pytest
 from onnx import numpy_helper
-from support.onnx_models import model_of
-from support.refusals import refused
+from testkit.onnx_models import model_of
+from testkit.refusals import refused
 
 import opplanner as op
 from opplanner.formats.onnx.wire import parse_without_weights

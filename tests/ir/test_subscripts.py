@@ -5,11 +5,11 @@ import random
 
 import numpy as np
 import pytest
-from support.catalogue import refusal, run
-from support.sketch import Sketch
+from testkit.catalogue import refusal, run
+from testkit.sketch import Sketch
 
 import opplanner as op
-from opplanner import reference
+from opplanner.backends import reference
 from opplanner.ir import DType, var_of
 from opplanner.shapes import Sym, evaluate, symbol
 

@@ -6,8 +6,7 @@ import operator
 import numpy as np
 import pytest
 
-from opplanner import reference
-from opplanner.errors import Error
+from opplanner.backends import reference
 from opplanner.ir import (
     Builder,
     DType,
@@ -24,6 +23,7 @@ from opplanner.ir import (
     where,
 )
 from opplanner.shapes import Bounds, evaluate, symbol
+from opplanner.support.errors import Error
 
 n, m = symbol("n"), symbol("m")
 

@@ -5,7 +5,7 @@ import pytest
 
 import opplanner as op
 from opplanner import ops
-from opplanner.ops.operator import OPERATORS
+from opplanner.graph.operator import registry
 
 
 @pytest.mark.parametrize(
@@ -37,9 +37,9 @@ def emptied(operator, sample, axis):
     return g
 
 
-@pytest.mark.parametrize("name", sorted(name for name, x in OPERATORS.items() if x.is_shipped))
+@pytest.mark.parametrize("name", sorted(name for name, x in registry().items() if x.is_shipped))
 def test_every_operator_takes_or_refuses_an_empty_tensor(name):
-    operator = OPERATORS[name]
+    operator = registry()[name]
     sample = next(x for x in operator.samples(np.random.default_rng(0)) if not x.error)
     for axis in range(sample.inputs[0].ndim):
         try:

@@ -8,7 +8,7 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
-from support.reports import chain, named, node, sample
+from testkit.reports import chain, named, node, sample
 
 import opplanner as op
 from opplanner.claims.spec import Spec

@@ -1,6 +1,6 @@
 import pytest
-from support.browser import chromium
-from support.reports import chain, named, sample
+from testkit.browser import chromium
+from testkit.reports import chain, named, sample
 
 from opplanner.report import html, notebook
 

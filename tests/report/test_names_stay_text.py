@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from markdown_it import MarkdownIt
-from support.reports import named
+from testkit.reports import named
 
 import opplanner as op
 from opplanner.report import data, html, markdown, notebook, sarif, tensors, text

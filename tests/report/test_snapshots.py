@@ -3,7 +3,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import pytest
-from support.reports import sample
+from testkit.reports import sample
 
 from opplanner.report import data, html, markdown, sarif, text
 

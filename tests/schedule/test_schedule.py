@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from support.fusion import Sketch, all_guards
+from testkit.fusion import Sketch, all_guards
 
+from opplanner.backends.native import compile_program
 from opplanner.ir import DType, Prim, gathered, sliced, var_of
-from opplanner.native import compile_program
 from opplanner.schedule import Guards, schedule_of
 from opplanner.schedule.memory import _Heap
 

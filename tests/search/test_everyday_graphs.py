@@ -4,12 +4,12 @@ import itertools
 from pathlib import Path
 
 import pytest
-from support.text_graphs import graph_of, having
+from testkit.text_graphs import graph_of, having
 
 import opplanner as op
-from opplanner.claims.documents import read_document
 from opplanner.planner import program_of
-from opplanner.search.candidates import Candidates
+from opplanner.search.witnesses.candidates import Candidates
+from opplanner.support.documents import read_document
 
 CASES = read_document(Path(__file__).with_name("everyday_graphs.yaml"), "bad-graph").data
 CONSTANTS = """<int64[1] i0={0}, int64[1] i1={1}, int64 s0={0}, int64 s1={1}, int64 s4={4}, int64 sm1={-1},

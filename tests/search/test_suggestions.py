@@ -3,7 +3,7 @@
 import math
 
 import pytest
-from support.text_graphs import graph_of
+from testkit.text_graphs import graph_of
 
 import opplanner as op
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support.text_graphs import graph_of, having
+from testkit.text_graphs import graph_of, having
 
 import opplanner as op
 from opplanner import ops

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any
 
-from opplanner.analysis.ranges.step import Step
+from opplanner.analysis.ranges.step import Transfer
 from opplanner.analysis.ranges.value import (
     ANY_ORDER,
     EQUAL,
@@ -19,7 +19,7 @@ from opplanner.analysis.ranges.value import (
     LESS,
     NAN,
     NOTHING,
-    Value,
+    ValueSet,
     join,
     meet,
     negated,
@@ -33,7 +33,7 @@ from opplanner.analysis.ranges.value import (
 from opplanner.ir import Hazard, Prim
 
 
-def _add(step: Step, a: Value, b: Value) -> Value:
+def _add(step: Transfer, a: ValueSet, b: ValueSet) -> ValueSet:
     dtype = step.dtype
     if min(a.lo, b.lo) >= 0 or max(a.hi, b.hi) <= 0:
         zero, gap = a.zero and b.zero, min(a.gap, b.gap)
@@ -46,7 +46,7 @@ def _add(step: Step, a: Value, b: Value) -> Value:
     return span(rounded(a.lo + b.lo, dtype), rounded(a.hi + b.hi, dtype), zero, gap, a.whole and b.whole)
 
 
-def _subtract(step: Step, a: Value, b: Value) -> Value:
+def _subtract(step: Transfer, a: ValueSet, b: ValueSet) -> ValueSet:
     difference, order = _add(step, a, negated(b)), step.order
     if order == ANY_ORDER:
         return difference
@@ -56,7 +56,7 @@ def _subtract(step: Step, a: Value, b: Value) -> Value:
     return meet(difference, span(lo, hi, bool(order & EQUAL), tiny(step.dtype)))
 
 
-def _multiply(step: Step, a: Value, b: Value) -> Value:
+def _multiply(step: Transfer, a: ValueSet, b: ValueSet) -> ValueSet:
     dtype = step.dtype
     if step.order == EQUAL:
         a = b = _magnitude(step, a)
@@ -67,7 +67,7 @@ def _multiply(step: Step, a: Value, b: Value) -> Value:
     return span(lo, hi, a.zero or b.zero or underflows, gap, a.whole and b.whole)
 
 
-def _divide(step: Step, a: Value, b: Value) -> Value:
+def _divide(step: Transfer, a: ValueSet, b: ValueSet) -> ValueSet:
     dtype = step.dtype
     if not dtype.is_float:
         return _quotient(_truncated, step, a, b)
@@ -92,12 +92,12 @@ def _truncated(a: int, b: int) -> int:
     return a // b if (a < 0) == (b < 0) else -(-a // b)
 
 
-def _quotient(divide: Callable[[int, int], int], step: Step, a: Value, b: Value) -> Value:
+def _quotient(divide: Callable[[int, int], int], step: Transfer, a: ValueSet, b: ValueSet) -> ValueSet:
     ends = [divide(x, y) for x in (a.lo, a.hi) for part in signed_parts(b, step.dtype) for y in part]
     return span(min(ends), max(ends), whole=True) if ends else NOTHING
 
 
-def _remainder(step: Step, a: Value, b: Value) -> Value:
+def _remainder(step: Transfer, a: ValueSet, b: ValueSet) -> ValueSet:
     if step.dtype.is_float and b.zero:
         step.hazard(Hazard.DIVISION_BY_ZERO, only(NAN))
     if not b.largest:
@@ -109,22 +109,22 @@ def _remainder(step: Step, a: Value, b: Value) -> Value:
     return span(max(min(a.lo, nought), -top), min(max(a.hi, nought), top), whole=a.whole and b.whole)
 
 
-def _modulo(step: Step, a: Value, b: Value) -> Value:
+def _modulo(step: Transfer, a: ValueSet, b: ValueSet) -> ValueSet:
     if b.lo >= 0 <= a.lo:
         return _remainder(step, a, b)
     return span(min(b.lo + 1, 0), max(b.hi - 1, 0), whole=True) if b.largest else NOTHING
 
 
-def _magnitude(step: Step, a: Value) -> Value:
+def _magnitude(step: Transfer, a: ValueSet) -> ValueSet:
     return span(max(a.lo, -a.hi, a.lo - a.lo), max(-a.lo, a.hi), a.zero, a.gap, a.whole)
 
 
-def _extreme(pick: Callable[[Any, Any], Any], step: Step, a: Value, b: Value) -> Value:
+def _extreme(pick: Callable[[Any, Any], Any], step: Transfer, a: ValueSet, b: ValueSet) -> ValueSet:
     zero, gap = a.zero or b.zero, min(a.gap, b.gap)
     return span(pick(a.lo, b.lo), pick(a.hi, b.hi), zero, gap, a.whole and b.whole)
 
 
-def _root(step: Step, a: Value) -> Value:
+def _root(step: Transfer, a: ValueSet) -> ValueSet:
     dtype = step.dtype
     if a.lo < 0:
         step.hazard(Hazard.INVALID_DOMAIN, only(NAN) if dtype.is_float else point(0))
@@ -137,11 +137,11 @@ def _root(step: Step, a: Value) -> Value:
     return span(lo, hi, a.zero, gap)
 
 
-def _to_whole(function: Callable[[float], int], step: Step, a: Value) -> Value:
+def _to_whole(function: Callable[[float], int], step: Transfer, a: ValueSet) -> ValueSet:
     return span(float(function(a.lo)), float(function(a.hi)), a.smallest < 1, whole=True)
 
 
-def _bitwise(function: Callable[[int, int], int], step: Step, a: Value, b: Value) -> Value:
+def _bitwise(function: Callable[[int, int], int], step: Transfer, a: ValueSet, b: ValueSet) -> ValueSet:
     if (a.hi - a.lo + 1) * (b.hi - b.lo + 1) <= 4:
         xs, ys = range(a.lo, a.hi + 1), range(b.lo, b.hi + 1)
         return reduce(join, (point(function(x, y)) for x in xs for y in ys))
@@ -153,17 +153,17 @@ def _bitwise(function: Callable[[int, int], int], step: Step, a: Value, b: Value
     return span(least, top - 1, whole=True)
 
 
-def _invert(step: Step, a: Value) -> Value:
+def _invert(step: Transfer, a: ValueSet) -> ValueSet:
     ones = -1 if step.dtype.is_signed else step.dtype.highest
     return span(ones - a.hi, ones - a.lo, whole=True)
 
 
-def _shift(function: Callable[[int, int], int], step: Step, a: Value, b: Value) -> Value:
+def _shift(function: Callable[[int, int], int], step: Transfer, a: ValueSet, b: ValueSet) -> ValueSet:
     ends = [function(x, min(max(y, 0), step.dtype.bits - 1)) for x in (a.lo, a.hi) for y in (b.lo, b.hi)]
     return span(min(ends), max(ends), whole=True)
 
 
-RULES: dict[Prim, Callable[..., Value]] = {
+RULES: dict[Prim, Callable[..., ValueSet]] = {
     Prim.ADD: _add,
     Prim.SUB: _subtract,
     Prim.MUL: _multiply,
@@ -171,7 +171,7 @@ RULES: dict[Prim, Callable[..., Value]] = {
     Prim.REM: _remainder,
     Prim.FLOOR_DIV: partial(_quotient, operator.floordiv),
     Prim.FLOOR_MOD: _modulo,
-    Prim.NEG: lambda step, a: Value(-a.hi, -a.lo, a.zero, a.gap, a.whole),
+    Prim.NEG: lambda step, a: ValueSet(-a.hi, -a.lo, a.zero, a.gap, a.whole),
     Prim.ABS: _magnitude,
     Prim.MIN: partial(_extreme, min),
     Prim.MAX: partial(_extreme, max),

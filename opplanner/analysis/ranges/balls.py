@@ -6,16 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from opplanner.analysis.ranges.pointwise import corner_ends
-from opplanner.analysis.ranges.value import (
-    INFINITE,
-    Ball,
-    Ends,
-    Value,
-    fit_together,
-    tiny,
-    unit,
-    widened,
-)
+from opplanner.analysis.ranges.value import INFINITE, Ball, Ends, ValueSet, fit_together, tiny, unit, widened
 from opplanner.ir import Prim, Var
 
 
@@ -23,7 +14,7 @@ def reach(lo: Ends, hi: Ends) -> Ends:
     return np.maximum(-lo, hi)
 
 
-def mass(a: Value, axis: int, length: int) -> float:
+def mass(a: ValueSet, axis: int, length: int) -> float:
     """Bounds Σ|x| over the finite elements of a row that has at most `length` of them."""
     total, ball = float(a.largest) * length, a.ball
     if ball and axis in ball.axes:
@@ -32,7 +23,7 @@ def mass(a: Value, axis: int, length: int) -> float:
     return total * (1 + 2.0**-48)
 
 
-def carried(var: Var, operands: Sequence[Value]) -> Ball | None:
+def carried(var: Var, operands: Sequence[ValueSet]) -> Ball | None:
     """The ball of a pointwise result, where an operand has one."""
     a, b = operands[-2:] if len(operands) > 1 else (operands[0], operands[0])
     if not var.dtype.is_float or (var.prim is not Prim.SELECT and (a.flags | b.flags) & INFINITE):

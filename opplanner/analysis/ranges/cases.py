@@ -6,14 +6,13 @@ from collections.abc import Callable, Hashable, Iterator
 from opplanner.analysis.ranges import pointwise
 from opplanner.analysis.ranges.knowledge import Knowledge
 from opplanner.analysis.ranges.narrowing import Constraints
-from opplanner.analysis.ranges.step import Result, Step
-from opplanner.analysis.ranges.terms import Key, Place
+from opplanner.analysis.ranges.step import Result, Transfer
 from opplanner.analysis.ranges.value import (
     ANY_ORDER,
     ANYTHING,
     INF,
     NOTHING,
-    Value,
+    ValueSet,
     constrained,
     join,
     meet,
@@ -21,6 +20,7 @@ from opplanner.analysis.ranges.value import (
     span,
     tiny,
 )
+from opplanner.analysis.ranges.value_numbering import Key, Place
 from opplanner.ir import DType
 from opplanner.ir.primitives import POINTWISE
 
@@ -67,7 +67,7 @@ class Formula:
                         if pair
                         else ANY_ORDER
                     )
-                    again, left = pointwise.apply(Step(var, known.bounds, order), values)
+                    again, left = pointwise.apply(Transfer(var, known.bounds, order), values)
                 value = meet(value, again)
                 hazards = {kind: taint & left[kind] for kind, taint in hazards.items() if kind in left}
             results[place] = Result(
@@ -95,7 +95,9 @@ class Subdivision:
     def spent(self) -> int:
         return _STEPS_PER_PROGRAM - self._steps
 
-    def run(self, place: Place, troubles: Troubles, given: Constraints) -> tuple[Value, set[Hashable]] | None:
+    def run(
+        self, place: Place, troubles: Troubles, given: Constraints
+    ) -> tuple[ValueSet, set[Hashable]] | None:
         """A value for `place`, and the troubles that remain. None if all of them do."""
         if self._steps <= 0:
             return None
@@ -127,7 +129,7 @@ class Subdivision:
         self._steps -= len(results) + len(formula.steps) // 8
         return results
 
-    def _value(self, results: dict[Place, Result], place: Place) -> Value:
+    def _value(self, results: dict[Place, Result], place: Place) -> ValueSet:
         return results[place].value if place in results else self.known.value(place.var)
 
     def _shared_terms(self, formula: Formula) -> list[Place]:
@@ -168,7 +170,7 @@ class Subdivision:
         return Constraints(constraints.values | {key: piece}, constraints.orders)
 
 
-def _middle(a: Value, dtype: DType) -> float:
+def _middle(a: ValueSet, dtype: DType) -> float:
     """Halves a narrow range by value, and a wide one by exponent."""
     if a.lo < 0 < a.hi:
         return 0

@@ -5,14 +5,8 @@ from collections.abc import Container, Iterator
 from opplanner.analysis.ranges import members
 from opplanner.analysis.ranges.knowledge import Knowledge
 from opplanner.analysis.ranges.narrowing import Constraints, narrowed
-from opplanner.analysis.ranges.terms import Key, Place
-from opplanner.analysis.ranges.value import (
-    ANYTHING,
-    TAINTS,
-    TRUE,
-    Value,
-    meet,
-)
+from opplanner.analysis.ranges.value import ANYTHING, TAINTS, TRUE, ValueSet, meet
+from opplanner.analysis.ranges.value_numbering import Key, Place
 from opplanner.ir import Prim, Var
 
 _MAX_HOPS = 64  # through reshapes and reductions
@@ -20,12 +14,12 @@ _MAX_HOPS = 64  # through reshapes and reductions
 
 def consequences(
     known: Knowledge, condition: Var, stops: Container[Var] = (), is_assumed: bool = False
-) -> list[tuple[Var, Value]] | None:
+) -> list[tuple[Var, ValueSet]] | None:
     """Values for all elements of other tensors, if `condition` is untainted and true. None if it cannot be.
 
     The members that follow are noted in `known`, and so are the orders that follow from an assumption.
     """
-    found: list[tuple[Var, Value]] = []
+    found: list[tuple[Var, ValueSet]] = []
     wishes = [(condition, TRUE)]
     for var, wanted in wishes:
         constraints = narrowed(known, [(known.terms.own(var), wanted)], stops, is_assumed)
@@ -40,12 +34,14 @@ def consequences(
     return found
 
 
-def constrain_term(known: Knowledge, var: Var, value: Value) -> None:
+def constrain_term(known: Knowledge, var: Var, value: ValueSet) -> None:
     number = known.terms.keys[var][0]
     known.constraints[number] = meet(known.constraints.get(number, ANYTHING), value)
 
 
-def _for_all_elements(known: Knowledge, var: Var, constraints: Constraints) -> Iterator[tuple[Place, Value]]:
+def _for_all_elements(
+    known: Knowledge, var: Var, constraints: Constraints
+) -> Iterator[tuple[Place, ValueSet]]:
     def covers(*keys: Key) -> bool:
         """A condition on nothing says nothing, also of what was broadcast to it."""
         labels = {label for key in keys for label in key[1]}
@@ -60,7 +56,7 @@ def _for_all_elements(known: Knowledge, var: Var, constraints: Constraints) -> I
             yield place, constraints.values[key]
 
 
-def _upstream(known: Knowledge, var: Var, value: Value) -> list[tuple[Var, Value]]:
+def _upstream(known: Knowledge, var: Var, value: ValueSet) -> list[tuple[Var, ValueSet]]:
     """What holds of all the elements of the operand of a reshape or a reduction."""
     if not var.operands or known.values[var].flags & TAINTS:
         return []

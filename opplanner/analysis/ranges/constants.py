@@ -17,7 +17,7 @@ from opplanner.analysis.ranges.value import (
     NOTHING,
     POS_INF,
     SPECIAL,
-    Value,
+    ValueSet,
     by_channel,
     full,
     meet,
@@ -25,12 +25,12 @@ from opplanner.analysis.ranges.value import (
     point,
     span,
 )
-from opplanner.arithmetic import arrays
 from opplanner.ir import Array, Prim, Range, Var, faults_of
+from opplanner.ir.array_cache import remembered
 from opplanner.ir.hazards import holds_nan
 from opplanner.ir.primitives import ELEMENTARY, POINTWISE, VIEWS
-from opplanner.ir.remembered import remembered
 from opplanner.ir.views import MOVES, move
+from opplanner.numerics import arrays
 from opplanner.shapes import Bounds, evaluate_shape
 
 T = TypeVar("T")
@@ -45,19 +45,19 @@ def digest(array: Array) -> Hashable:
     return array.dtype, array.shape, hashlib.blake2b(array.tobytes()).digest()
 
 
-def of_input(var: Var, declared: Range) -> Value:
+def of_input(var: Var, declared: Range) -> ValueSet:
     if not var.dtype.is_float:
         return span(int(declared.lo), int(declared.hi), whole=True)
     lo, hi = max(float(declared.lo), var.dtype.lowest), min(float(declared.hi), var.dtype.highest)
     return span(lo, hi, flags=0 if declared.finite else SPECIAL)
 
 
-def of_sizes(var: Var, bounds: Bounds) -> Value:
+def of_sizes(var: Var, bounds: Bounds) -> ValueSet:
     parts = [between(size, size, bounds) for size in var.array.flat]
     return meet(joined(parts, bounds), full(var.dtype))
 
 
-def of_array(array: Array, is_float: bool) -> Value:
+def of_array(array: Array, is_float: bool) -> ValueSet:
     if array.size <= 1:
         return point((float if is_float else int)(array.item())) if array.size else NOTHING
     if not is_float:
@@ -65,7 +65,7 @@ def of_array(array: Array, is_float: bool) -> Value:
     return remembered(array, "value", lambda: _of_floats(array)) if array.size > 256 else _of_floats(array)
 
 
-def _of_floats(array: Array) -> Value:
+def _of_floats(array: Array) -> ValueSet:
     leading = next(n for n in range(array.ndim + 1) if math.prod(array.shape[n:]) <= MAX_CHANNELS)
     axes, flags = tuple(range(leading)), 0
     if array.itemsize == 2:
@@ -85,7 +85,7 @@ def _of_floats(array: Array) -> Value:
     return meet(value, span(-INF, INF, not array.all(), gap, bool((array == np.floor(array)).all()), flags))
 
 
-def leaves_nan_behind(var: Var, operands: Sequence[Value]) -> bool:
+def leaves_nan_behind(var: Var, operands: Sequence[ValueSet]) -> bool:
     """Whether `var` picks from weights, and none of what it can pick is NaN."""
     if var.prim not in (Prim.SLICE, Prim.SELECT, Prim.GATHER):
         return False

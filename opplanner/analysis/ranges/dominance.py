@@ -7,8 +7,8 @@ from opplanner.analysis.ranges.elementary import absolute_error, relative_error
 from opplanner.analysis.ranges.knowledge import Knowledge
 from opplanner.analysis.ranges.order import at_most
 from opplanner.analysis.ranges.reductions import SUM_ERROR
-from opplanner.analysis.ranges.terms import Place, matching
-from opplanner.analysis.ranges.value import INF, INFINITE, Value, tiny, unit
+from opplanner.analysis.ranges.value import INF, INFINITE, ValueSet, tiny, unit
+from opplanner.analysis.ranges.value_numbering import Place, matching
 from opplanner.ir import DType, Prim
 
 _STEPS = 160  # for all the targets of one divisor
@@ -142,7 +142,7 @@ class Dominance:
         return _Floor(floor.scale * (1 - SUM_ERROR), floor.slack * length, (norm,))
 
 
-def _product(a: _Floor | None, b: _Floor | None, x: Value, y: Value) -> _Floor | None:
+def _product(a: _Floor | None, b: _Floor | None, x: ValueSet, y: ValueSet) -> _Floor | None:
     if not (a and b):
         floor, other = (a, y) if a else (b, x)
         return floor.times(other.smallest) if floor and 0 < other.smallest < INF else None

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from opplanner.analysis.ranges.step import Step
+from opplanner.analysis.ranges.step import Transfer
 from opplanner.analysis.ranges.value import (
     INF,
     INFINITE,
@@ -14,7 +14,7 @@ from opplanner.analysis.ranges.value import (
     NEG_INF,
     NOTHING,
     Ends,
-    Value,
+    ValueSet,
     by_channel,
     join,
     meet,
@@ -27,8 +27,8 @@ from opplanner.analysis.ranges.value import (
     tiny,
     widened,
 )
-from opplanner.arithmetic.accuracy import ACCURACY
 from opplanner.ir import DType, Hazard, Prim
+from opplanner.numerics.accuracy import ACCURACY
 
 RISING: dict[Prim, Callable[[Ends], Ends]] = {
     Prim.EXP: np.exp,
@@ -73,18 +73,18 @@ def rising_ends(prim: Prim, dtype: DType, lo: Ends, hi: Ends) -> tuple[Ends, End
     return least, most
 
 
-def _rising(prim: Prim, step: Step, a: Value) -> Value:
+def _rising(prim: Prim, step: Transfer, a: ValueSet) -> ValueSet:
     return by_channel(*rising_ends(prim, step.dtype, a.lo, a.hi))
 
 
-def _log(step: Step, a: Value) -> Value:
+def _log(step: Transfer, a: ValueSet) -> ValueSet:
     if a.lo < 0 or a.zero:
         step.hazard(Hazard.INVALID_DOMAIN, only(NAN * (a.lo < 0) | NEG_INF * a.zero))
     a = meet(a, span(tiny(step.dtype), INF))
     return _rising(Prim.LOG, step, a) if a.has_finite else NOTHING
 
 
-def _wave(function: Callable[[float], float], crest: float, step: Step, a: Value) -> Value:
+def _wave(function: Callable[[float], float], crest: float, step: Transfer, a: ValueSet) -> ValueSet:
     def passes(phase: float) -> bool:
         first, last = ((x - phase) / math.tau for x in (a.lo, a.hi))
         return bool(a.largest > 1e6 or math.ceil(first - 1e-9) <= last + 1e-9)
@@ -94,7 +94,7 @@ def _wave(function: Callable[[float], float], crest: float, step: Step, a: Value
     return by_channel(*_computed(step.var.prim, step.dtype, lo, hi))
 
 
-def _power(step: Step, a: Value, b: Value) -> Value:
+def _power(step: Transfer, a: ValueSet, b: ValueSet) -> ValueSet:
     result = NOTHING
     if a.zero:
         if b.lo < 0:
@@ -116,7 +116,7 @@ def _power(step: Step, a: Value, b: Value) -> Value:
     return result
 
 
-RULES: dict[Prim, Callable[..., Value]] = {
+RULES: dict[Prim, Callable[..., ValueSet]] = {
     **{prim: partial(_rising, prim) for prim in RISING},
     Prim.LOG: _log,
     Prim.SIN: partial(_wave, math.sin, math.pi / 2),

@@ -9,7 +9,7 @@ from opplanner.analysis.ranges.elementary import LAST_FINITE_EXP
 from opplanner.analysis.ranges.knowledge import Knowledge
 from opplanner.analysis.ranges.moves import index_fits
 from opplanner.analysis.ranges.symbolic import ends_of
-from opplanner.analysis.ranges.value import INFINITE, NAN, NEG_INF, POS_INF, Value, full
+from opplanner.analysis.ranges.value import INFINITE, NAN, NEG_INF, POS_INF, ValueSet, full
 from opplanner.ir import Check, DType, Hazard, Prim, Program, Var
 from opplanner.ir.primitives import VIEWS
 from opplanner.shapes import symbols_of
@@ -321,7 +321,7 @@ class Explainer:
         return self._message(what, [index], var.node), fix
 
 
-def _size_names(value: Value) -> set[str]:
+def _size_names(value: ValueSet) -> set[str]:
     return set().union(*map(symbols_of, ends_of(value)))
 
 

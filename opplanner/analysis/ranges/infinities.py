@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from opplanner.analysis.ranges.elementary import RISING
-from opplanner.analysis.ranges.step import Step
+from opplanner.analysis.ranges.step import Transfer
 from opplanner.analysis.ranges.value import (
     EQUAL,
     GREATER,
@@ -17,7 +17,7 @@ from opplanner.analysis.ranges.value import (
     NAN,
     NEG_INF,
     POS_INF,
-    Value,
+    ValueSet,
     only,
     point,
     span,
@@ -44,7 +44,7 @@ _IEEE: dict[Prim, Callable[..., Any]] = {
 _TRANSPARENT = {Prim.MIN: (POS_INF, POS_INF), Prim.MAX: (NEG_INF, NEG_INF), Prim.REM: (0, NEG_INF | POS_INF)}
 
 
-def at_infinity(step: Step, operands: Sequence[Value]) -> None:
+def at_infinity(step: Transfer, operands: Sequence[ValueSet]) -> None:
     """Only the sign of the other operand matters, so a few of its elements stand for all."""
     prim = step.var.prim
     if prim is Prim.POW:
@@ -64,13 +64,13 @@ def at_infinity(step: Step, operands: Sequence[Value]) -> None:
                 step.hazard(Hazard.DIVISION_BY_ZERO, only(NAN))
     for flags, infinite, other in zip(_TRANSPARENT.get(prim, ()), operands, operands[::-1], strict=False):
         if infinite.flags & flags:
-            step.also(Value(*other[:5]))
+            step.also(ValueSet(*other[:5]))
 
 
 def _order(a: float, b: float) -> int:
     return LESS if a < b else GREATER if a > b else EQUAL
 
 
-def _stand_ins(a: Value) -> list[float]:
+def _stand_ins(a: ValueSet) -> list[float]:
     numbers = [a.lo, a.hi] * a.has_finite + [0.0, -0.0] * a.zero
     return numbers + [-INF] * bool(a.flags & NEG_INF) + [INF] * bool(a.flags & POS_INF)

@@ -20,9 +20,8 @@ from opplanner.analysis.ranges.cases import Subdivision, under
 from opplanner.analysis.ranges.knowledge import Knowledge
 from opplanner.analysis.ranges.narrowing import Constraints, narrowed
 from opplanner.analysis.ranges.order import order_between
-from opplanner.analysis.ranges.step import Result, Step
+from opplanner.analysis.ranges.step import Result, Transfer
 from opplanner.analysis.ranges.symbolic import between
-from opplanner.analysis.ranges.terms import Terms
 from opplanner.analysis.ranges.value import (
     ANYTHING,
     FALSE,
@@ -32,12 +31,13 @@ from opplanner.analysis.ranges.value import (
     SPECIAL,
     TAINTS,
     TRUE,
-    Value,
+    ValueSet,
     constrained,
     join,
     meet,
     only,
 )
+from opplanner.analysis.ranges.value_numbering import Terms
 from opplanner.ir import Check, Hazard, Prim, Program, Role, Var, faults_of
 from opplanner.ir.primitives import COMPARISONS, POINTWISE
 from opplanner.ir.program import needed_for
@@ -72,7 +72,7 @@ def interpret(program: Program) -> "Interpreter":
 
 
 class Interpreter:
-    def __init__(self, program: Program, assumed: Mapping[Var, Value], roles: Sequence[Role]) -> None:
+    def __init__(self, program: Program, assumed: Mapping[Var, ValueSet], roles: Sequence[Role]) -> None:
         self.program = program
         self.known = Knowledge(program.bounds, Terms(program.bounds))
         self.subdivision = Subdivision(self.known)
@@ -99,7 +99,7 @@ class Interpreter:
         operands = [known.value(operand) for operand in var.operands]
         if 0 in var.shape:
             operands = [operand.plain() for operand in operands]  # no position is left to have ends
-        step = Step(var, known.bounds)
+        step = Transfer(var, known.bounds)
         value, hazards = RULES[var.prim](self, step, operands)
         if 0 in var.shape:
             value, hazards = NOTHING, hazards if faults_of(var) else {}
@@ -131,7 +131,7 @@ class Interpreter:
                 kind: taint for kind, taint in known.hazards[var].items() if kind in found[1]
             }
 
-    def _pointwise(self, step: Step, operands: list[Value]) -> Result:
+    def _pointwise(self, step: Transfer, operands: list[ValueSet]) -> Result:
         known, var = self.known, step.var
         if var.prim in _USES_ORDER:
             step.order = order_between(known, *known.terms.operands(known.terms.own(var)))
@@ -148,7 +148,7 @@ class Interpreter:
             return Result(result.value._replace(ball=ball), result.hazards)
         return result
 
-    def _taken(self, var: Var, operands: list[Value]) -> list[Value]:
+    def _taken(self, var: Var, operands: list[ValueSet]) -> list[ValueSet]:
         """A SELECT's operands, with each branch evaluated under its condition."""
         known = self.known
         condition, *branches = known.terms.operands(known.terms.own(var))
@@ -168,7 +168,7 @@ class Interpreter:
         known.branch_flags[var] = [value.flags for value in taken]
         return [operands[0], *taken]
 
-    def _reduction(self, step: Step, operands: list[Value]) -> Result:
+    def _reduction(self, step: Transfer, operands: list[ValueSet]) -> Result:
         (a,), prim = operands, step.var.prim
         helps = prim in (Prim.REDUCE_MAX, Prim.REDUCE_MIN) or (
             prim is Prim.REDUCE_SUM and not a.lo < 0 < a.hi
@@ -179,17 +179,17 @@ class Interpreter:
         if prim is not Prim.CUMSUM and not known.is_never_empty(length):
             known.unless_empty[var] = (
                 length,
-                reductions.apply(Step(var, known.bounds), a, found, least=1).value,
+                reductions.apply(Transfer(var, known.bounds), a, found, least=1).value,
             )
         return reductions.apply(step, a, found)
 
-    def _broadcast(self, step: Step, operands: list[Value]) -> Result:
+    def _broadcast(self, step: Transfer, operands: list[ValueSet]) -> Result:
         (a,) = operands
         if self.known.unless_empty:
             a = meet(a, members.where_present(self.known, step.var))
         return moves.view(step, a)
 
-    def _slice(self, step: Step, operands: list[Value]) -> Result:
+    def _slice(self, step: Transfer, operands: list[ValueSet]) -> Result:
         """A slice of a table of indices, or of coordinates that were joined, is narrower than the whole."""
         var, known = step.var, self.known
         (a,), source = operands, var.operands[0]
@@ -252,7 +252,7 @@ class Interpreter:
                 known.values[var] = constrained(known.values[var], untainted, var.dtype)
 
 
-def _source(interpreter: Interpreter, step: Step, operands: list[Value]) -> Result:
+def _source(interpreter: Interpreter, step: Transfer, operands: list[ValueSet]) -> Result:
     var = step.var
     if var.prim is Prim.INPUT:
         return Result(constants.of_input(var, interpreter.program.ranges[var.name]), {})
@@ -267,7 +267,7 @@ def _source(interpreter: Interpreter, step: Step, operands: list[Value]) -> Resu
     return step.finish(value._replace(flags=value.flags & ~NAN), 0)
 
 
-Rule = Callable[[Interpreter, Step, list[Value]], Result]
+Rule = Callable[[Interpreter, Transfer, list[ValueSet]], Result]
 
 
 def _local(rule: Callable[..., Result]) -> Rule:

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from opplanner.analysis.ranges.terms import Key, Terms, relabelled
-from opplanner.analysis.ranges.value import ANY_ORDER, EQUAL, Value, constrained, mirrored
+from opplanner.analysis.ranges.value import ANY_ORDER, EQUAL, ValueSet, constrained, mirrored
+from opplanner.analysis.ranges.value_numbering import Key, Terms, relabelled
 from opplanner.ir import Hazard, Var
 from opplanner.shapes import Bounds, Size
 
@@ -12,19 +12,19 @@ from opplanner.shapes import Bounds, Size
 class Knowledge:
     bounds: Bounds
     terms: Terms
-    values: dict[Var, Value] = field(default_factory=dict)
+    values: dict[Var, ValueSet] = field(default_factory=dict)
     hazards: dict[Var, dict[Hazard, int]] = field(default_factory=dict)  # that can happen, and their taints
     wrapping: set[Var] = field(default_factory=set)  # integers that an excused hazard may have changed
     branch_flags: dict[Var, list[int]] = field(default_factory=dict)  # of a SELECT's branches, where taken
     # Of a reduction that may take in nothing: its length, and its value where that is not 0.
-    unless_empty: dict[Var, tuple[Size, Value]] = field(default_factory=dict)
+    unless_empty: dict[Var, tuple[Size, ValueSet]] = field(default_factory=dict)
     # By term number. These come from checks, and so describe elements whether they are tainted or not.
-    constraints: dict[int, Value] = field(default_factory=dict)
+    constraints: dict[int, ValueSet] = field(default_factory=dict)
     orders: dict[tuple[Key, ...], int] = field(default_factory=dict)
     # Each row along these axes of the term, if it has any elements, has one in the value.
-    members: dict[int, list[tuple[frozenset[int], Value]]] = field(default_factory=dict)
+    members: dict[int, list[tuple[frozenset[int], ValueSet]]] = field(default_factory=dict)
 
-    def value(self, var: Var) -> Value:
+    def value(self, var: Var) -> ValueSet:
         if self.constraints and (constraint := self.constraints.get(self.terms.keys[var][0])):
             return constrained(self.values[var], constraint, var.dtype)
         return self.values[var]

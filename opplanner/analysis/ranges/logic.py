@@ -6,7 +6,7 @@ from functools import reduce
 
 import numpy as np
 
-from opplanner.analysis.ranges.step import Result, Step
+from opplanner.analysis.ranges.step import Result, Transfer
 from opplanner.analysis.ranges.symbolic import ends_of, is_symbolic, with_hull
 from opplanner.analysis.ranges.value import (
     EITHER,
@@ -23,7 +23,7 @@ from opplanner.analysis.ranges.value import (
     TAINT,
     TAINTS,
     TRUE,
-    Value,
+    ValueSet,
     join,
     meet,
     only,
@@ -38,11 +38,11 @@ from opplanner.shapes import Bounds
 TRUE_WHEN = {Prim.EQ: EQUAL, Prim.LT: LESS, Prim.LE: LESS | EQUAL}
 
 
-def _truth(may_be_false: object, may_be_true: object) -> Value:
+def _truth(may_be_false: object, may_be_true: object) -> ValueSet:
     return (EITHER if may_be_true else FALSE) if may_be_false else TRUE if may_be_true else NOTHING
 
 
-def order_of(a: Value, b: Value, bounds: Bounds) -> int:
+def order_of(a: ValueSet, b: ValueSet, bounds: Bounds) -> int:
     if not (a.has_number and b.has_number):
         return 0
     order = (
@@ -56,26 +56,26 @@ def order_of(a: Value, b: Value, bounds: Bounds) -> int:
     return int(order)
 
 
-def _compare(step: Step, a: Value, b: Value) -> Result:
+def _compare(step: Transfer, a: ValueSet, b: ValueSet) -> Result:
     order, wanted = order_of(a, b, step.bounds) & step.order, TRUE_WHEN[step.var.prim]
     flags = a.flags | b.flags
     return step.finish(_truth(order & ~wanted or flags & NAN, order & wanted), flags)
 
 
-def _is_nan(step: Step, a: Value) -> Result:
+def _is_nan(step: Transfer, a: ValueSet) -> Result:
     # What counts as TAINT here may be the taint of a NaN that has since become a number, and is cleared.
     truth = _truth(a.has_number or a.flags & TAINT, a.flags & (NAN | NAN_TAINT | TAINT))
     return step.finish(truth, a.flags & TAINT)
 
 
-def _select(step: Step, condition: Value, a: Value, b: Value) -> Result:
+def _select(step: Transfer, condition: ValueSet, a: ValueSet, b: ValueSet) -> Result:
     taken = [a] * (condition.hi == 1) + [b] * (condition.lo == 0)
     taints = (condition.flags | a.flags | b.flags) & TAINTS if condition.flags else 0
     chosen = with_hull(reduce(join, taken, only(taints)), taken, step.bounds)
     return Result(chosen, {})
 
 
-def _cast(step: Step, a: Value) -> Result:
+def _cast(step: Transfer, a: ValueSet) -> Result:
     source, dtype = step.var.operands[0].dtype, step.dtype
     if dtype is DType.BOOL:
         return step.finish(_truth(a.zero, a.largest > 0 or a.flags & SPECIAL), a.flags)

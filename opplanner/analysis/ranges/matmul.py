@@ -11,7 +11,7 @@ import numpy as np
 from opplanner.analysis.ranges.balls import mass, reach
 from opplanner.analysis.ranges.constants import Weights, digest
 from opplanner.analysis.ranges.pointwise import corner_ends
-from opplanner.analysis.ranges.step import Result, Step, overflows
+from opplanner.analysis.ranges.step import Result, Transfer, overflows
 from opplanner.analysis.ranges.value import (
     INF,
     INFINITE,
@@ -20,7 +20,7 @@ from opplanner.analysis.ranges.value import (
     NOTHING,
     Ball,
     Ends,
-    Value,
+    ValueSet,
     by_channel,
     meet,
     only,
@@ -49,7 +49,7 @@ def chain_error(length: int) -> float:
     return share / (1 - share) if share < 0.5 else 1.0
 
 
-def apply(step: Step, a: Value, b: Value) -> Result:
+def apply(step: Transfer, a: ValueSet, b: ValueSet) -> Result:
     dtype, flags = step.dtype, a.flags | b.flags
     least, most = step.lengths(step.var.operands[0].shape[-1])
     if not least:
@@ -72,7 +72,7 @@ def apply(step: Step, a: Value, b: Value) -> Result:
     return step.finish(result, flags)
 
 
-def _of_integers(step: Step, a: Value, b: Value, least: int, most: int) -> Value:
+def _of_integers(step: Transfer, a: ValueSet, b: ValueSet, least: int, most: int) -> ValueSet:
     sums = [x * y * n for x in (a.lo, a.hi) for y in (b.lo, b.hi) for n in (least, most)]
     lo, hi = min(sums), max(sums)
     for estimate in _from_weights(step.var, a, b, (most + 8) * 2.0**-50):
@@ -80,7 +80,7 @@ def _of_integers(step: Step, a: Value, b: Value, least: int, most: int) -> Value
     return span(lo, hi, whole=True)
 
 
-def _of_floats(step: Step, a: Value, b: Value, least: int, most: int) -> tuple[Value, int]:
+def _of_floats(step: Transfer, a: ValueSet, b: ValueSet, least: int, most: int) -> tuple[ValueSet, int]:
     var, dtype, error = step.var, step.dtype, chain_error(most)
     estimates = [*_from_weights(var, a, b, error)] or [_from_boxes(a, b, least, most, error)]
     estimates = [_Estimate(*(_ranked(part, len(var.shape)) for part in one)) for one in estimates]
@@ -116,7 +116,7 @@ def _ranked(ends: Ends, rank: int) -> Array:
     return np.reshape(ends, (1,) * (rank - np.ndim(ends)) + np.shape(ends))
 
 
-def _from_boxes(a: Value, b: Value, least: int, most: int, error: float) -> _Estimate:
+def _from_boxes(a: ValueSet, b: ValueSet, least: int, most: int, error: float) -> _Estimate:
     if np.size(a.ends[0]) * np.size(b.ends[0]) > _MAX_PRODUCTS:
         shapes = (*_ranked(a.ends[0], 2).shape, 1), np.expand_dims(_ranked(b.ends[0], 2), -3).shape
         if math.prod(np.broadcast_shapes(*shapes)) > _MAX_PRODUCTS:
@@ -130,7 +130,7 @@ def _from_boxes(a: Value, b: Value, least: int, most: int, error: float) -> _Est
     return _Estimate(np.minimum(lo * least, lo * most), np.maximum(hi * least, hi * most), size * most)
 
 
-def _sides(a: Value, b: Value) -> Iterator[tuple[Value, Value, bool]]:
+def _sides(a: ValueSet, b: ValueSet) -> Iterator[tuple[ValueSet, ValueSet, bool]]:
     """Each operand with the other, and whether it is the right one."""
     yield a, b, False
     yield b, a, True
@@ -141,7 +141,7 @@ def _as_left(ends: Ends, rank: int, is_right: bool) -> Array:
     return _ranked(ends, rank).swapaxes(-1, -2) if is_right else _ranked(ends, rank)
 
 
-def _from_weights(var: Var, a: Value, b: Value, error: float) -> Iterator[_Estimate]:
+def _from_weights(var: Var, a: ValueSet, b: ValueSet, error: float) -> Iterator[_Estimate]:
     rank = len(var.shape)
     for x, other, is_right in _sides(a, b):
         source = var.operands[not is_right]
@@ -162,7 +162,7 @@ def _from_weights(var: Var, a: Value, b: Value, error: float) -> Iterator[_Estim
         return
 
 
-def _rows(x: Value, ball: Ball | None, rank: int, is_right: bool, error: float) -> Array:
+def _rows(x: ValueSet, ball: Ball | None, rank: int, is_right: bool, error: float) -> Array:
     """lo, hi and magnitude of the box, then of the ball's offset, then its squared scale: one row each."""
     parts = []
     for ends in [x.ends, *([ball[3:]] if ball else [])]:
@@ -198,7 +198,7 @@ def _against(rows: Array, weights: Array, error: float) -> list[_Estimate]:
     return [box(0, 0.0), *([box(3, np.sqrt(squares) * (1 + error))] if has_ball else [])]
 
 
-def _from_balls(var: Var, a: Value, b: Value, most: int, error: float) -> Iterator[_Estimate]:
+def _from_balls(var: Var, a: ValueSet, b: ValueSet, most: int, error: float) -> Iterator[_Estimate]:
     rank, radii = len(var.shape), []
     for x, other, is_right in _sides(a, b):
         axis = len(var.operands[is_right].shape) - 1 - is_right

@@ -10,8 +10,7 @@ from opplanner.analysis.ranges.cases import under
 from opplanner.analysis.ranges.knowledge import Knowledge
 from opplanner.analysis.ranges.narrowing import Constraints, narrowed
 from opplanner.analysis.ranges.order import row_axes
-from opplanner.analysis.ranges.step import Step
-from opplanner.analysis.ranges.terms import Key, Place, Row
+from opplanner.analysis.ranges.step import Transfer
 from opplanner.analysis.ranges.value import (
     ANYTHING,
     FALSE,
@@ -23,14 +22,15 @@ from opplanner.analysis.ranges.value import (
     TAINT,
     TAINTS,
     TRUE,
-    Value,
+    ValueSet,
     meet,
     negated,
     span,
     tiny,
 )
+from opplanner.analysis.ranges.value_numbering import Key, Place, Row
 from opplanner.ir import Array, Prim, Var
-from opplanner.ir.remembered import remembered
+from opplanner.ir.array_cache import remembered
 
 _TELLING = (Prim.REDUCE_MAX, Prim.REDUCE_MIN, Prim.REDUCE_SUM)
 _SEARCHED = 24
@@ -39,7 +39,7 @@ _MAX_MEMBERS = 3
 _AT_EXTREME = {Prim.SUB: span(0.0, 0.0, flags=NAN | TAINTS), Prim.EQ: TRUE, Prim.LE: TRUE, Prim.LT: FALSE}
 
 
-def note(known: Knowledge, key: Key, labels: list[int | None], value: Value) -> None:
+def note(known: Knowledge, key: Key, labels: list[int | None], value: ValueSet) -> None:
     """Record that each row of a term, along these of its labels, has an element in `value`."""
     if axes := frozenset(axis for axis, label in enumerate(key[1]) if label in labels):
         noted = known.members.setdefault(key[0], [])
@@ -64,14 +64,14 @@ def note_extreme(known: Knowledge, var: Var) -> None:
             note(known, terms.keys[var], labels, _AT_EXTREME[var.prim])
 
 
-def members_of(known: Knowledge, var: Var) -> list[Value]:
+def members_of(known: Knowledge, var: Var) -> list[ValueSet]:
     """For a reduction: values that each hold some element of every row that has any."""
     row = known.terms.row(known.terms.own(var))
     found = zip(range(_MAX_MEMBERS), _anchors(known, row), strict=False)
     return [under(known, Constraints({key: value}), row.member).value for _, (key, value) in found]
 
 
-def implied_by(known: Knowledge, var: Var, value: Value) -> tuple[Value, Value] | None:
+def implied_by(known: Knowledge, var: Var, value: ValueSet) -> tuple[ValueSet, ValueSet] | None:
     """Where each element of a row lies, and where some element does, if its reduction lies in `value`."""
     if (
         var.prim not in _TELLING
@@ -108,12 +108,12 @@ def constrain_reductions(known: Knowledge, given: Constraints, place: Place) -> 
         if (constraints := narrowed(known, [(member, implied[1])])) is not None:
             found = [under(known, constraints, row.member).value]
             value = reductions.apply(
-                Step(target.var, known.bounds), known.value(row.member.var).plain(), found
+                Transfer(target.var, known.bounds), known.value(row.member.var).plain(), found
             ).value
             given.values[terms.key(target)] = meet(given.values.get(terms.key(target), ANYTHING), value)
 
 
-def where_present(known: Knowledge, var: Var) -> Value:
+def where_present(known: Knowledge, var: Var) -> ValueSet:
     """Of a broadcast. It has elements only if no axis is empty, and then no reduction along one is."""
     given, place = Constraints(), known.terms.own(var.operands[0])
     for term in _formula(known, place):
@@ -134,7 +134,7 @@ def _formula(known: Knowledge, place: Place) -> list[Place]:
     return found
 
 
-def _anchors(known: Knowledge, row: Row) -> Iterator[tuple[Key, Value]]:
+def _anchors(known: Knowledge, row: Row) -> Iterator[tuple[Key, ValueSet]]:
     """Terms in the formula of the row's elements that have a known member along the row."""
     for place in _formula(known, row.member):
         var, key = place.var, known.terms.key(place)
@@ -147,12 +147,12 @@ def _anchors(known: Knowledge, row: Row) -> Iterator[tuple[Key, Value]]:
             yield from ((key, value) for value in _of_constant(var.array, axes))
 
 
-def _is_mask(a: Value) -> bool:
+def _is_mask(a: ValueSet) -> bool:
     return not a.flags & NAN and bool(a.flags or a[:2] == (0, 1))
 
 
-def _of_constant(array: Array, axes: tuple[int, ...]) -> list[Value]:
-    def compute() -> list[Value]:
+def _of_constant(array: Array, axes: tuple[int, ...]) -> list[ValueSet]:
+    def compute() -> list[ValueSet]:
         top, bottom = np.max(array, axes).min().item(), np.min(array, axes).max().item()
         return [
             span(top, INF, flags=POS_INF | NEG_INF * (top == -INF)),

@@ -7,14 +7,14 @@ from functools import reduce
 import numpy as np
 
 from opplanner.analysis.ranges.axes import reshape_groups, shared_axes
-from opplanner.analysis.ranges.step import Result, Step
+from opplanner.analysis.ranges.step import Result, Transfer
 from opplanner.analysis.ranges.symbolic import ends_of, with_hull
 from opplanner.analysis.ranges.value import (
     MAX_CHANNELS,
     NOTHING,
     Ball,
     Ends,
-    Value,
+    ValueSet,
     by_channel,
     fit_together,
     join,
@@ -24,11 +24,11 @@ from opplanner.ir import Array, Hazard, Prim, Var
 from opplanner.shapes import Bounds, Size
 
 
-def view(step: Step, a: Value) -> Result:
+def view(step: Transfer, a: ValueSet) -> Result:
     return Result(_moved(step.var, a), {})
 
 
-def gather(step: Step, data: Value, *indices: Value) -> Result:
+def gather(step: Transfer, data: ValueSet, *indices: ValueSet) -> Result:
     sizes = step.var.operands[0].shape
     if not all(index_fits(index, size, step.bounds) for index, size in zip(indices, sizes, strict=False)):
         step.fault(Hazard.INDEX_OUT_OF_RANGE)
@@ -37,7 +37,7 @@ def gather(step: Step, data: Value, *indices: Value) -> Result:
     return Result(_moved(step.var, data, trusted), step.hazards)
 
 
-def index_fits(index: Value, size: Size, bounds: Bounds) -> bool:
+def index_fits(index: ValueSet, size: Size, bounds: Bounds) -> bool:
     if not index.has_finite:
         return True
     floor, ceiling = ends_of(index)
@@ -45,7 +45,7 @@ def index_fits(index: Value, size: Size, bounds: Bounds) -> bool:
     return bool(from_front and (bounds.le(-size, index.lo) or bounds.le(-size, floor)))
 
 
-def concat(step: Step, *parts: Value) -> Result:
+def concat(step: Transfer, *parts: ValueSet) -> Result:
     var, axis = step.var, step.var.axis
     if not var.dtype.is_float:
         return Result(joined(parts, step.bounds), {})
@@ -72,7 +72,7 @@ def concat(step: Step, *parts: Value) -> Result:
     return Result(_with_channels(hull, reduce(np.minimum, los), reduce(np.maximum, his)), {})
 
 
-def joined(parts: Sequence[Value], bounds: Bounds) -> Value:
+def joined(parts: Sequence[ValueSet], bounds: Bounds) -> ValueSet:
     return with_hull(reduce(join, parts, NOTHING), parts, bounds)
 
 
@@ -92,7 +92,7 @@ def parts_within(var: Var, first: int, last: int, bounds: Bounds) -> Iterator[Va
         start = end
 
 
-def collapsed_ends(a: Value, axis: int) -> tuple[Ends, Ends]:
+def collapsed_ends(a: ValueSet, axis: int) -> tuple[Ends, Ends]:
     """Ends that no longer vary along `axis`."""
     return _collapsed(a.ends[0], np.min, axis), _collapsed(a.ends[1], np.max, axis)
 
@@ -101,11 +101,11 @@ def _collapsed(ends: Ends, pick: Callable[..., Array], axis: int) -> Array:
     return pick(ends, axis, keepdims=True) if np.ndim(ends) else np.asarray(ends)
 
 
-def _with_channels(a: Value, lo: Ends, hi: Ends) -> Value:
+def _with_channels(a: ValueSet, lo: Ends, hi: Ends) -> ValueSet:
     return meet(a._replace(channels=None), by_channel(lo, hi)._replace(flags=a.flags))
 
 
-def _moved(var: Var, a: Value, indices: Sequence[Value] = ()) -> Value:
+def _moved(var: Var, a: ValueSet, indices: Sequence[ValueSet] = ()) -> ValueSet:
     if a.ball:
         a = a._replace(ball=_moved_ball(var, a.ball))
     if not a.channels:
@@ -128,7 +128,7 @@ def _moved_ball(var: Var, ball: Ball) -> Ball | None:
     return Ball(ball.p, frozenset(axes), *(_moved_ends(var, ends, pick) for ends, pick in parts))
 
 
-def _moved_ends(var: Var, ends: Ends, pick: Callable[..., Array], indices: Sequence[Value] = ()) -> Ends:
+def _moved_ends(var: Var, ends: Ends, pick: Callable[..., Array], indices: Sequence[ValueSet] = ()) -> Ends:
     if np.ndim(ends) == 0 or var.prim is Prim.BROADCAST:
         return ends
     axis = var.axis

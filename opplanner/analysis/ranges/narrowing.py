@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 
 from opplanner.analysis.ranges.knowledge import Knowledge
 from opplanner.analysis.ranges.logic import TRUE_WHEN
-from opplanner.analysis.ranges.terms import Key, Place
 from opplanner.analysis.ranges.value import (
     ANY_ORDER,
     ANYTHING,
@@ -25,7 +24,7 @@ from opplanner.analysis.ranges.value import (
     TAINT,
     TAINTS,
     TRUE,
-    Value,
+    ValueSet,
     constrained,
     join,
     meet,
@@ -35,11 +34,12 @@ from opplanner.analysis.ranges.value import (
     only,
     span,
 )
+from opplanner.analysis.ranges.value_numbering import Key, Place
 from opplanner.ir import DType, Prim, Var
 from opplanner.ir.primitives import VIEWS
 
-_NUMBER = Value(-INF, INF, flags=INFINITE)
-_NONZERO = Value(-INF, INF, False, flags=SPECIAL)
+_NUMBER = ValueSet(-INF, INF, flags=INFINITE)
+_NONZERO = ValueSet(-INF, INF, False, flags=SPECIAL)
 _MAX_NESTED_CHOICES = 4
 
 
@@ -47,7 +47,7 @@ _MAX_NESTED_CHOICES = 4
 class Constraints:
     """What holds of some elements, whether they are tainted or not."""
 
-    values: dict[Key, Value] = field(default_factory=dict)
+    values: dict[Key, ValueSet] = field(default_factory=dict)
     orders: dict[tuple[Key, Key], int] = field(default_factory=dict)
     places: list[Place] = field(default_factory=list)  # through which `values` were found
 
@@ -57,7 +57,7 @@ class Constraints:
 
 def narrowed(
     known: Knowledge,
-    wishes: Iterable[tuple[Place, Value]],
+    wishes: Iterable[tuple[Place, ValueSet]],
     stops: Container[Var] = (),
     thorough: bool = False,
 ) -> Constraints | None:
@@ -76,7 +76,9 @@ class _Narrowing:
     stops: Container[Var]
     thorough: bool
 
-    def run(self, pending: list[tuple[Place, Value]], found: Constraints, choices: int) -> Constraints | None:
+    def run(
+        self, pending: list[tuple[Place, ValueSet]], found: Constraints, choices: int
+    ) -> Constraints | None:
         terms, reader = self.known.terms, None
         while pending and self.steps > 0:
             self.steps -= 1
@@ -116,12 +118,12 @@ class _Narrowing:
                 pending += zip(operands, _inverse(var, value, values), strict=False)
         return found
 
-    def _current(self, place: Place, found: Constraints) -> Value:
+    def _current(self, place: Place, found: Constraints) -> ValueSet:
         value = self.known.value(place.var).plain()
         earlier = found.values.get(self.known.terms.key(place))
         return value if earlier is None else constrained(value, earlier, place.var.dtype)
 
-    def _record(self, place: Place, value: Value, found: Constraints) -> None:
+    def _record(self, place: Place, value: ValueSet, found: Constraints) -> None:
         # An equal element elsewhere may be tainted, but not as a NaN unless this one can be NaN.
         value = value._replace(flags=value.flags | TAINT | (NAN_TAINT if value.flags & NAN else 0))
         key = self.known.terms.key(place)
@@ -134,7 +136,7 @@ class _Narrowing:
             found.orders[a, b] = found.orders.get((a, b), ANY_ORDER) & order
             found.orders[b, a] = mirrored(found.orders[a, b])
 
-    def _nan_test(self, operand: Place, result: Value, found: Constraints) -> list[tuple[Place, Value]]:
+    def _nan_test(self, operand: Place, result: ValueSet, found: Constraints) -> list[tuple[Place, ValueSet]]:
         """IS_NAN clears taint, so its operand may be tainted, and then says nothing of what is upstream."""
         if result.lo != result.hi:
             return []
@@ -154,11 +156,11 @@ def _common(a: Constraints, b: Constraints) -> Constraints:
     return Constraints(values, orders, list(dict.fromkeys(a.places + b.places)))
 
 
-def _order_shown(var: Var, result: Value) -> int:
+def _order_shown(var: Var, result: ValueSet) -> int:
     return TRUE_WHEN[var.prim] ^ (0 if result.lo else ANY_ORDER)
 
 
-def _inverse(var: Var, result: Value, operands: Sequence[Value]) -> list[Value]:
+def _inverse(var: Var, result: ValueSet, operands: Sequence[ValueSet]) -> list[ValueSet]:
     prim, dtype, a, b = var.prim, var.operands[-1].dtype, operands[0], operands[-1]
     if prim in VIEWS:
         return [result]
@@ -176,7 +178,7 @@ def _inverse(var: Var, result: Value, operands: Sequence[Value]) -> list[Value]:
     if prim is Prim.NEG:
         return [negated(result)]
     if prim is Prim.ABS:
-        return [join(Value(*result[:6]), negated(result))]
+        return [join(ValueSet(*result[:6]), negated(result))]
     if result.flags & NAN:
         return []
     if prim is Prim.MIN:
@@ -186,7 +188,7 @@ def _inverse(var: Var, result: Value, operands: Sequence[Value]) -> list[Value]:
     return _before_arithmetic(var, result, a, b)
 
 
-def _compared(a: Value, order: int, b: Value, dtype: DType, has_nan: bool) -> Value:
+def _compared(a: ValueSet, order: int, b: ValueSet, dtype: DType, has_nan: bool) -> ValueSet:
     """Where `a` lies if it compares to `b` in `order` or, with `has_nan`, one of them is NaN."""
     if has_nan and b.flags & NAN:
         return ANYTHING
@@ -195,7 +197,7 @@ def _compared(a: Value, order: int, b: Value, dtype: DType, has_nan: bool) -> Va
         if order & LESS and b.high > -INF:
             wanted = span(-INF, neighbour(b.high, -1, dtype), flags=NEG_INF)
         if order & EQUAL:
-            wanted = join(wanted, Value(*b[:5], b.flags & INFINITE))
+            wanted = join(wanted, ValueSet(*b[:5], b.flags & INFINITE))
         wanted = meet(wanted, a)
         if order & GREATER and b.low < INF:
             wanted = join(wanted, meet(span(neighbour(b.low, 1, dtype), INF, flags=POS_INF), a))
@@ -207,14 +209,14 @@ def _compared(a: Value, order: int, b: Value, dtype: DType, has_nan: bool) -> Va
     )
 
 
-def _unrounded(result: Value, dtype: DType) -> tuple[float, float]:
+def _unrounded(result: ValueSet, dtype: DType) -> tuple[float, float]:
     """Ends of the exact results that round into `result`."""
     if not dtype.is_float:
         return result.lo, result.hi
     return neighbour(result.low, -1, dtype), neighbour(result.high, 1, dtype)
 
 
-def _before_cast(var: Var, result: Value, a: Value) -> list[Value]:
+def _before_cast(var: Var, result: ValueSet, a: ValueSet) -> list[ValueSet]:
     source, dtype = var.operands[0].dtype, var.dtype
     if dtype is DType.BOOL:
         return [] if result.lo != result.hi else [_NONZERO if result.lo else span(0, 0)]
@@ -226,7 +228,7 @@ def _before_cast(var: Var, result: Value, a: Value) -> list[Value]:
     return [span(*_unrounded(result, dtype), result.zero, gap, flags=result.flags)]
 
 
-def _before_arithmetic(var: Var, result: Value, a: Value, b: Value) -> list[Value]:
+def _before_arithmetic(var: Var, result: ValueSet, a: ValueSet, b: ValueSet) -> list[ValueSet]:
     prim, dtype = var.prim, var.dtype
     lo, hi = _unrounded(result, dtype)
     flags = INFINITE if result.flags else 0

@@ -1,8 +1,8 @@
 """Shows that one element is at most another from how they were computed, as in x ≤ max(x)."""
 
 from opplanner.analysis.ranges.knowledge import Knowledge
-from opplanner.analysis.ranges.terms import Place, matching
 from opplanner.analysis.ranges.value import EQUAL, GREATER, LESS
+from opplanner.analysis.ranges.value_numbering import Place, matching
 from opplanner.ir import Prim
 
 _STEPS = 12

@@ -8,7 +8,7 @@ import numpy as np
 
 from opplanner.analysis.ranges import algebra, elementary, logic
 from opplanner.analysis.ranges.infinities import at_infinity
-from opplanner.analysis.ranges.step import Result, Step
+from opplanner.analysis.ranges.step import Result, Transfer
 from opplanner.analysis.ranges.symbolic import between, is_symbolic, pointwise_ends
 from opplanner.analysis.ranges.value import (
     EQUAL,
@@ -16,7 +16,7 @@ from opplanner.analysis.ranges.value import (
     NAN,
     NOTHING,
     Ends,
-    Value,
+    ValueSet,
     by_channel,
     fit_together,
     meet,
@@ -39,7 +39,7 @@ _AT_CORNERS: dict[Prim, Callable[[Ends, Ends], Ends]] = {
 }
 
 
-def apply(step: Step, operands: Sequence[Value], limit: Value | None = None) -> Result:
+def apply(step: Transfer, operands: Sequence[ValueSet], limit: ValueSet | None = None) -> Result:
     """`limit` holds the rounded results of finite operands, as a relation has shown."""
     prim, a, b = step.var.prim, operands[0], operands[-1]
     if prim in logic.RULES:
@@ -72,7 +72,7 @@ def corner_ends(
     return reduce(np.minimum, corners), reduce(np.maximum, corners)
 
 
-def _channel_ends(step: Step, a: Value, b: Value) -> tuple[Ends, Ends] | None:
+def _channel_ends(step: Transfer, a: ValueSet, b: ValueSet) -> tuple[Ends, Ends] | None:
     prim, dtype = step.var.prim, step.dtype
     lo, hi = a.ends
     if prim is Prim.NEG:

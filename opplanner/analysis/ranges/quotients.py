@@ -12,11 +12,10 @@ from opplanner.analysis.ranges.moves import collapsed_ends
 from opplanner.analysis.ranges.order import at_most
 from opplanner.analysis.ranges.reductions import SUM_ERROR, squared_spread
 from opplanner.analysis.ranges.symbolic import ends_of
-from opplanner.analysis.ranges.terms import Place
 from opplanner.analysis.ranges.value import (
     INF,
     Ball,
-    Value,
+    ValueSet,
     by_channel,
     join,
     meet,
@@ -27,6 +26,7 @@ from opplanner.analysis.ranges.value import (
     unit,
     widened,
 )
+from opplanner.analysis.ranges.value_numbering import Place
 from opplanner.ir import Prim, Var
 from opplanner.shapes import Sym
 
@@ -50,7 +50,7 @@ class _Ratio(NamedTuple):
     norm: Norm | None
 
 
-def limit_of(known: Knowledge, var: Var) -> Value | None:
+def limit_of(known: Knowledge, var: Var) -> ValueSet | None:
     """Holds the rounded result of a division or a product, for finite operands."""
     a, b = known.terms.operands(known.terms.own(var))
     if var.prim is not Prim.MUL:
@@ -85,7 +85,7 @@ def limit_of(known: Knowledge, var: Var) -> Value | None:
     return None
 
 
-def _limit(var: Var, ratio: _Ratio | None, factor: float, extra: float) -> Value | None:
+def _limit(var: Var, ratio: _Ratio | None, factor: float, extra: float) -> ValueSet | None:
     if ratio is None:
         return None
     grown, eta = 1 + unit(var.dtype), tiny(var.dtype)
@@ -191,7 +191,7 @@ def _unrounded(known: Knowledge, place: Place) -> tuple[Place, float, float]:
     return place, relative, absolute
 
 
-def _mean(known: Knowledge, var: Var, dividend: Place, divisor: Place) -> Value | None:
+def _mean(known: Knowledge, var: Var, dividend: Place, divisor: Place) -> ValueSet | None:
     """A sum over a named size, divided by it. Intervals would take the most terms over the fewest."""
     total, error, underflow = _unrounded(known, dividend)
     count, count_error, _ = _unrounded(known, divisor)

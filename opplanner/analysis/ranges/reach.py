@@ -14,8 +14,8 @@ from opplanner.analysis.ranges.knowledge import Knowledge
 from opplanner.analysis.ranges.members import constrain_reductions
 from opplanner.analysis.ranges.narrowing import Constraints, narrowed
 from opplanner.analysis.ranges.step import Result, keeps_nan
-from opplanner.analysis.ranges.terms import Place
 from opplanner.analysis.ranges.value import FALSE, NAN_TAINT, TAINT, TAINTS, TRUE
+from opplanner.analysis.ranges.value_numbering import Place
 from opplanner.ir import DType, Hazard, Prim, Program, Var, hazards_of
 from opplanner.ir.primitives import POINTWISE
 from opplanner.ir.program import needed_for

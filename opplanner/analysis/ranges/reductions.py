@@ -8,7 +8,7 @@ import numpy as np
 
 from opplanner.analysis.ranges.balls import mass
 from opplanner.analysis.ranges.moves import collapsed_ends
-from opplanner.analysis.ranges.step import Result, Step, overflows
+from opplanner.analysis.ranges.step import Result, Transfer, overflows
 from opplanner.analysis.ranges.symbolic import between, ends_of
 from opplanner.analysis.ranges.value import (
     INF,
@@ -17,7 +17,7 @@ from opplanner.analysis.ranges.value import (
     NEG_INF,
     NOTHING,
     POS_INF,
-    Value,
+    ValueSet,
     by_channel,
     meet,
     negated,
@@ -33,7 +33,7 @@ SUM_ERROR = 2.0**-44  # no term of a sum is rounded more than 300 times, however
 _EXACT = 2**53
 
 
-def apply(step: Step, a: Value, members: Sequence[Value], least: int = 0) -> Result:
+def apply(step: Transfer, a: ValueSet, members: Sequence[ValueSet], least: int = 0) -> Result:
     """For rows of at least `least` elements. Each of `members` holds some element of every such row."""
     var = step.var
     shortest, most = step.lengths(var.operands[0].shape[var.axis])
@@ -56,11 +56,11 @@ def _identity(prim: Prim, dtype: DType) -> float:
     return (float if dtype.is_float else int)(prim is Prim.REDUCE_PROD)
 
 
-def is_exact_sum(a: Value, length: int) -> bool:
+def is_exact_sum(a: ValueSet, length: int) -> bool:
     return bool(a.whole and a.largest * length < _EXACT)
 
 
-def _sum(step: Step, a: Value, least: int, most: int, members: Sequence[Value]) -> Value:
+def _sum(step: Transfer, a: ValueSet, least: int, most: int, members: Sequence[ValueSet]) -> ValueSet:
     var, lo, hi = step.var, INF, -INF
     if a.has_finite:
         lo, hi = min(a.lo * least, a.lo * most), max(a.hi * least, a.hi * most)
@@ -93,7 +93,7 @@ def _sum(step: Step, a: Value, least: int, most: int, members: Sequence[Value]) 
     return total
 
 
-def _sum_by_channel(step: Step, a: Value, least: int, most: int, error: float) -> Value:
+def _sum_by_channel(step: Transfer, a: ValueSet, least: int, most: int, error: float) -> ValueSet:
     var = step.var
     lo, hi = widened(*a.ends, error)
     if np.ndim(lo) and lo.shape[var.axis] > 1:
@@ -106,16 +106,16 @@ def _sum_by_channel(step: Step, a: Value, least: int, most: int, error: float) -
     return meet(by_channel(lo, hi), span(-top, top))
 
 
-def _clash(step: Step, overflow: int) -> None:
+def _clash(step: Transfer, overflow: int) -> None:
     """Infinite partial results meet and make NaN."""
     step.hazard(Hazard.INVALID_OPERATION, only(NAN))
     if overflow:
         step.hazard(Hazard.FLOAT_OVERFLOW, only(NAN))
 
 
-def _product(step: Step, a: Value, least: int, most: int, members: Sequence[Value]) -> Value:
+def _product(step: Transfer, a: ValueSet, least: int, most: int, members: Sequence[ValueSet]) -> ValueSet:
     if most == 1:
-        return Value(*a[:5], a.flags & INFINITE)
+        return ValueSet(*a[:5], a.flags & INFINITE)
     if not step.dtype.is_float:
         if not a.has_finite:
             return NOTHING
@@ -139,10 +139,15 @@ def _product(step: Step, a: Value, least: int, most: int, members: Sequence[Valu
 
 
 def _extreme(
-    side: Callable[[Value], Value], step: Step, a: Value, least: int, most: int, members: Sequence[Value]
-) -> Value:
+    side: Callable[[ValueSet], ValueSet],
+    step: Transfer,
+    a: ValueSet,
+    least: int,
+    most: int,
+    members: Sequence[ValueSet],
+) -> ValueSet:
     """The maximum of `side` of the elements."""
-    result = Value(*a[:5], a.flags & INFINITE, floor=a.floor, ceiling=a.ceiling)
+    result = ValueSet(*a[:5], a.flags & INFINITE, floor=a.floor, ceiling=a.ceiling)
     if a.channels:
         result = meet(result, by_channel(*collapsed_ends(a, step.var.axis))._replace(flags=INFINITE))
     for member in members:
@@ -152,13 +157,15 @@ def _extreme(
     return result
 
 
-def squared_spread(a: Value) -> float:
+def squared_spread(a: ValueSet) -> float:
     """Bounds what one element adds to REDUCE_M2."""
     distance = (a.hi / 2 - a.lo / 2) + a.largest * 2.0**-40
     return float(distance * distance * (1 + 2.0**-40) + 64 * tiny(DType.F64))
 
 
-def _squared_deviations(step: Step, a: Value, least: int, most: int, members: Sequence[Value]) -> Value:
+def _squared_deviations(
+    step: Transfer, a: ValueSet, least: int, most: int, members: Sequence[ValueSet]
+) -> ValueSet:
     result = span(0.0, most * squared_spread(a)) if a.has_finite else NOTHING
     overflow = overflows(result.lo, result.hi)
     if overflow or a.flags & INFINITE:
@@ -168,7 +175,7 @@ def _squared_deviations(step: Step, a: Value, least: int, most: int, members: Se
     return result
 
 
-RULES: dict[Prim, Callable[[Step, Value, int, int, Sequence[Value]], Value]] = {
+RULES: dict[Prim, Callable[[Transfer, ValueSet, int, int, Sequence[ValueSet]], ValueSet]] = {
     Prim.REDUCE_SUM: _sum,
     Prim.CUMSUM: _sum,
     Prim.REDUCE_PROD: _product,

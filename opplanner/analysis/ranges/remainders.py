@@ -4,15 +4,15 @@ from dataclasses import replace
 
 from opplanner.analysis.ranges import pointwise
 from opplanner.analysis.ranges.knowledge import Knowledge
-from opplanner.analysis.ranges.step import Step
-from opplanner.analysis.ranges.value import Value, span
+from opplanner.analysis.ranges.step import Transfer
+from opplanner.analysis.ranges.value import ValueSet, span
 from opplanner.ir import Prim, Var
 
 _FRACTIONS = {Prim.FLOOR: span(0.0, 1.0), Prim.CEIL: span(-1.0, 0.0), Prim.ROUND: span(-0.5, 0.5)}
 _REMAINDERS = {Prim.DIV: Prim.REM, Prim.FLOOR_DIV: Prim.FLOOR_MOD}
 
 
-def limit_of(known: Knowledge, var: Var) -> Value | None:
+def limit_of(known: Knowledge, var: Var) -> ValueSet | None:
     """Holds the result of a SUB, for finite operands."""
     terms = known.terms
     x, taken = terms.operands(terms.own(var))
@@ -38,5 +38,5 @@ def limit_of(known: Knowledge, var: Var) -> Value | None:
         if list(map(terms.key, terms.operands(quotient))) == [terms.key(x), terms.key(divisor)]:
             remainder = replace(quotient.var, prim=_REMAINDERS[quotient.var.prim])
             values = [known.value(operand) for operand in remainder.operands]
-            return pointwise.apply(Step(remainder, known.bounds), values).value
+            return pointwise.apply(Transfer(remainder, known.bounds), values).value
     return None

@@ -10,7 +10,7 @@ from opplanner.analysis.ranges.balls import mass
 from opplanner.analysis.ranges.explain import Explainer
 from opplanner.analysis.ranges.interpreter import interpret
 from opplanner.analysis.ranges.reach import harmful_hazards
-from opplanner.analysis.ranges.value import INFINITE, NAN, TAINTS, Value
+from opplanner.analysis.ranges.value import INFINITE, NAN, TAINTS, ValueSet
 from opplanner.ir import Array, Check, Program, Role, Var, faults_of, hazards_of
 
 _SUBDIVISION_STEPS = 8  # cost about as much as one primitive
@@ -44,7 +44,7 @@ class Ranges:
         """So far, in primitives analysed. In a small program it can outweigh all else."""
         return self._interpreter.subdivision.spent // _SUBDIVISION_STEPS
 
-    def value(self, var: Var) -> Value:
+    def value(self, var: Var) -> ValueSet:
         return self._known.values[var]
 
     def interval(self, var: Var) -> tuple[int | float, int | float] | None:

@@ -1,4 +1,4 @@
-"""One application of a rule: collects what can go wrong, and turns an unbounded result into a `Value`."""
+"""One application of a rule: collects what can go wrong, and turns an unbounded result into a `ValueSet`."""
 
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from opplanner.analysis.ranges.value import (
     POS_INF,
     TAINT,
     TAINTS,
-    Value,
+    ValueSet,
     full,
     join,
     meet,
@@ -24,7 +24,7 @@ from opplanner.shapes import MAX_ELEMENTS, Bounds, Size
 
 
 class Result(NamedTuple):
-    value: Value
+    value: ValueSet
     hazards: dict[Hazard, int]  # that can happen, with the taint bits of each; a fault has none
 
 
@@ -38,7 +38,7 @@ def inherited_taint(var: Var, flags: int) -> int:
     return flags if not flags or keeps_nan(var) else TAINT
 
 
-class Step:
+class Transfer:
     __slots__ = ("besides", "bounds", "dtype", "hazards", "order", "var", "was_excused")
 
     def __init__(self, var: Var, bounds: Bounds, order: int = ANY_ORDER) -> None:
@@ -53,11 +53,11 @@ class Step:
         lo, hi = self.bounds.interval(size)
         return max(lo, 0), max(min(hi, MAX_ELEMENTS), 0)
 
-    def also(self, value: Value) -> None:
+    def also(self, value: ValueSet) -> None:
         """Add results that are no hazard, and that no limit on the finite operands' result applies to."""
         self.besides = join(self.besides, value)
 
-    def hazard(self, kind: Hazard, made: Value) -> None:
+    def hazard(self, kind: Hazard, made: ValueSet) -> None:
         if kind in self.var.excused:
             self.also(made)
             self.was_excused = True
@@ -69,7 +69,7 @@ class Step:
     def fault(self, kind: Hazard) -> None:
         self.hazards[kind] = 0
 
-    def finish(self, result: Value, operand_flags: int) -> Result:
+    def finish(self, result: ValueSet, operand_flags: int) -> Result:
         """`result` is rounded or exact, and may reach past the dtype: there it overflows."""
         dtype = self.dtype
         if result.lo <= result.hi and (result.lo < dtype.lowest or result.hi > dtype.highest):
@@ -79,7 +79,7 @@ class Step:
             self.also(only(taint))
         return Result(result if self.besides is NOTHING else join(result, self.besides), self.hazards)
 
-    def _overflow(self, result: Value) -> None:
+    def _overflow(self, result: ValueSet) -> None:
         dtype = self.dtype
         below, above = result.lo < dtype.lowest, result.hi > dtype.highest
         if dtype.is_float:

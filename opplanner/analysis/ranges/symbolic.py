@@ -3,23 +3,23 @@
 from collections.abc import Sequence
 from functools import reduce
 
-from opplanner.analysis.ranges.value import INF, Value, meet, span
+from opplanner.analysis.ranges.value import INF, ValueSet, meet, span
 from opplanner.ir import Prim
 from opplanner.shapes import Bounds, Size, Sym
 
 _MAX_TEXT = 160  # of an end's atoms: longer ones are dropped, which keeps each step quick
 
 
-def is_symbolic(a: Value) -> bool:
+def is_symbolic(a: ValueSet) -> bool:
     return a.floor is not None or a.ceiling is not None
 
 
-def ends_of(a: Value) -> tuple[Size, Size]:
+def ends_of(a: ValueSet) -> tuple[Size, Size]:
     """Of a value that has finite elements."""
     return a.lo if a.floor is None else a.floor, a.hi if a.ceiling is None else a.ceiling
 
 
-def between(floor: Size | None, ceiling: Size | None, bounds: Bounds) -> Value:
+def between(floor: Size | None, ceiling: Size | None, bounds: Bounds) -> ValueSet:
     lo = -INF if floor is None else bounds.interval(floor)[0]
     hi = INF if ceiling is None else bounds.interval(ceiling)[1]
     return span(lo, hi, whole=True)._replace(floor=_kept(floor), ceiling=_kept(ceiling))
@@ -33,7 +33,7 @@ def _kept(size: Size | None) -> Size | None:
     )
 
 
-def with_hull(joined: Value, parts: Sequence[Value], bounds: Bounds) -> Value:
+def with_hull(joined: ValueSet, parts: Sequence[ValueSet], bounds: Bounds) -> ValueSet:
     """`joined`, with the symbolic ends of a tensor whose elements come from `parts`."""
     parts = [part for part in parts if part.has_finite]
     if not any(map(is_symbolic, parts)):
@@ -43,7 +43,9 @@ def with_hull(joined: Value, parts: Sequence[Value], bounds: Bounds) -> Value:
     return meet(joined, hull._replace(flags=joined.flags))
 
 
-def pointwise_ends(prim: Prim, operands: Sequence[Value], bounds: Bounds) -> tuple[Size | None, Size | None]:
+def pointwise_ends(
+    prim: Prim, operands: Sequence[ValueSet], bounds: Bounds
+) -> tuple[Size | None, Size | None]:
     """Of the exact result."""
     x, y = operands[0], operands[-1]
     (a, b), (c, d) = ends_of(x), ends_of(y)

@@ -17,7 +17,7 @@ Ends: TypeAlias = Any
 INF = math.inf
 MAX_CHANNELS = 16384
 
-# Bits of `Value.flags`. The first three describe untainted elements.
+# Bits of `ValueSet.flags`. The first three describe untainted elements.
 NAN, NEG_INF, POS_INF = 1, 2, 4
 NAN_TAINT = 8  # some element may be a NaN whose taint IS_NAN clears
 TAINT = 16  # some element may be tainted in any other way, and may then hold anything
@@ -40,7 +40,7 @@ class Ball(NamedTuple):
     hi: Ends
 
 
-class Value(NamedTuple):
+class ValueSet(NamedTuple):
     lo: Any  # of the finite elements, of which there are none if lo > hi; Python integers for integers
     hi: Any
     zero: bool = True  # whether an element may be 0
@@ -90,22 +90,26 @@ class Value(NamedTuple):
     def is_only(self, number: float) -> bool:
         return bool(self.lo == self.hi == number and not self.flags)
 
-    def plain(self) -> Value:
+    def plain(self) -> ValueSet:
         """Without what depends on an element's position."""
         return self._replace(channels=None, ball=None) if self.channels or self.ball else self
 
 
-NOTHING = Value(INF, -INF, False, INF, True)
-ANYTHING = Value(-INF, INF, flags=SPECIAL | TAINTS)
-FALSE, TRUE, EITHER = Value(0, 0, True, 1, True), Value(1, 1, False, 1, True), Value(0, 1, True, 1, True)
+NOTHING = ValueSet(INF, -INF, False, INF, True)
+ANYTHING = ValueSet(-INF, INF, flags=SPECIAL | TAINTS)
+FALSE, TRUE, EITHER = (
+    ValueSet(0, 0, True, 1, True),
+    ValueSet(1, 1, False, 1, True),
+    ValueSet(0, 1, True, 1, True),
+)
 
 
-def only(flags: int) -> Value:
+def only(flags: int) -> ValueSet:
     """No finite element."""
-    return Value(INF, -INF, False, INF, True, flags)
+    return ValueSet(INF, -INF, False, INF, True, flags)
 
 
-def span(lo: Any, hi: Any, zero: bool = True, gap: Any = 0, whole: bool = False, flags: int = 0) -> Value:
+def span(lo: Any, hi: Any, zero: bool = True, gap: Any = 0, whole: bool = False, flags: int = 0) -> ValueSet:
     """A value whose fields have been made to agree."""
     if whole and gap < 1:
         gap = 1
@@ -117,22 +121,22 @@ def span(lo: Any, hi: Any, zero: bool = True, gap: Any = 0, whole: bool = False,
         hi = type(hi)(0) if zero else min(-gap, hi)
     if lo > hi or (lo == hi == 0 and not zero):
         return only(flags)
-    return Value(lo, hi, zero, gap, whole, flags)
+    return ValueSet(lo, hi, zero, gap, whole, flags)
 
 
-def point(number: Any) -> Value:
+def point(number: Any) -> ValueSet:
     if isinstance(number, float) and not math.isfinite(number):
         return only(NAN if number != number else POS_INF if number > 0 else NEG_INF)
-    return Value(number, number, number == 0, abs(number) or INF, number % 1 == 0)
+    return ValueSet(number, number, number == 0, abs(number) or INF, number % 1 == 0)
 
 
 @cache
-def full(dtype: DType) -> Value:
+def full(dtype: DType) -> ValueSet:
     """Every finite value of a dtype."""
     return span(dtype.lowest, dtype.highest, whole=not dtype.is_float)
 
 
-def join(a: Value, b: Value) -> Value:
+def join(a: ValueSet, b: ValueSet) -> ValueSet:
     """Holds the elements of both."""
     flags = a.flags | b.flags
     if a.lo > a.hi or b.lo > b.hi:
@@ -142,10 +146,10 @@ def join(a: Value, b: Value) -> Value:
     if (a.channels or b.channels) and fit_together(a.ends[0], b.ends[0]):
         channels = np.minimum(a.ends[0], b.ends[0]), np.maximum(a.ends[1], b.ends[1])
     lo, hi = min(a.lo, b.lo), max(a.hi, b.hi)
-    return Value(lo, hi, a.zero or b.zero, min(a.gap, b.gap), a.whole and b.whole, flags, channels)
+    return ValueSet(lo, hi, a.zero or b.zero, min(a.gap, b.gap), a.whole and b.whole, flags, channels)
 
 
-def meet(a: Value, b: Value) -> Value:
+def meet(a: ValueSet, b: ValueSet) -> ValueSet:
     """Holds the elements that are in both."""
     lo, hi, gap = max(a.lo, b.lo), min(a.hi, b.hi), max(a.gap, b.gap)
     both = span(lo, hi, a.zero and b.zero, gap, a.whole or b.whole, a.flags & b.flags)
@@ -155,7 +159,7 @@ def meet(a: Value, b: Value) -> Value:
     if channels:
         channels = np.clip(channels[0], both.lo, both.hi), np.clip(channels[1], both.lo, both.hi)
     floor, ceiling = _tighter(a.floor, b.floor, 1), _tighter(a.ceiling, b.ceiling, -1)
-    return Value(*both[:6], channels, floor, ceiling, a.ball or b.ball)
+    return ValueSet(*both[:6], channels, floor, ceiling, a.ball or b.ball)
 
 
 def _tighter(a: Size | None, b: Size | None, inwards: int) -> Size | None:
@@ -165,7 +169,7 @@ def _tighter(a: Size | None, b: Size | None, inwards: int) -> Size | None:
     return a if isinstance(lead := a - b, int) and lead * inwards > 0 else b
 
 
-def constrained(value: Value, constraint: Value, dtype: DType) -> Value:
+def constrained(value: ValueSet, constraint: ValueSet, dtype: DType) -> ValueSet:
     """`meet`, for a constraint that may come from a tensor of another dtype with the same elements."""
     both = meet(value, constraint)
     if both.lo > both.hi:
@@ -178,12 +182,12 @@ def constrained(value: Value, constraint: Value, dtype: DType) -> Value:
     return both._replace(lo=lo, hi=hi, gap=gap, channels=None, ball=None) if lo <= hi else only(both.flags)
 
 
-def negated(a: Value) -> Value:
+def negated(a: ValueSet) -> ValueSet:
     flags = a.flags & ~INFINITE | (a.flags & NEG_INF) << 1 | (a.flags & POS_INF) >> 1
-    return Value(-a.hi, -a.lo, a.zero, a.gap, a.whole, flags)
+    return ValueSet(-a.hi, -a.lo, a.zero, a.gap, a.whole, flags)
 
 
-def signed_parts(a: Value, dtype: DType) -> list[tuple[Any, Any]]:
+def signed_parts(a: ValueSet, dtype: DType) -> list[tuple[Any, Any]]:
     """The ends of the negative and of the positive finite elements, where there are any."""
     least = max(a.gap, tiny(dtype))
     parts = (a.lo, min(a.hi, -least)), (max(a.lo, least), a.hi)
@@ -195,7 +199,7 @@ def fit_together(*arrays: Ends) -> bool:
     return math.prod(np.broadcast_shapes(*map(np.shape, arrays))) <= MAX_CHANNELS
 
 
-def by_channel(lo: Ends, hi: Ends) -> Value:
+def by_channel(lo: Ends, hi: Ends) -> ValueSet:
     """The value with these ends, which may be infinite."""
     if np.size(lo) == np.size(hi) == 1:
         return span(float(np.ravel(lo)[0]), float(np.ravel(hi)[0]))

@@ -7,9 +7,9 @@ import math
 from collections.abc import Callable, Mapping
 from typing import NamedTuple, TypeAlias
 
-from opplanner.analysis.roundoff.drift import SLACK, Value, compounded, unit_roundoff
-from opplanner.arithmetic import order
+from opplanner.analysis.roundoff.drift import SLACK, ErrorState, compounded, unit_roundoff
 from opplanner.ir import DType, Prim, Var
+from opplanner.numerics import order
 from opplanner.shapes import Bounds, Size
 
 Labels: TypeAlias = tuple[int | None, ...]
@@ -25,7 +25,7 @@ class Average(NamedTuple):
     relative: float  # what their roundings and the sum's add, against the term's size
     floor: float  # and what they add to the dividend by underflow
 
-    def bounds(self, term: Value, divisor: Value) -> tuple[float, float]:
+    def bounds(self, term: ErrorState, divisor: ErrorState) -> tuple[float, float]:
         """The size of the unrounded quotient, and its error beyond that of the term."""
         shift = divisor.relative_error
         if shift > 0.5 or not term.finite:
@@ -41,7 +41,7 @@ class _Source(NamedTuple):
     passed: tuple[Var, ...]  # the casts on the way
 
 
-def average_of(quotient: Var, values: Mapping[Var, Value], bounds: Bounds) -> Average | None:
+def average_of(quotient: Var, values: Mapping[Var, ErrorState], bounds: Bounds) -> Average | None:
     labels = tuple(None if size == 1 else axis for axis, size in enumerate(quotient.shape))
     total = _source(quotient.operands[0], labels)
     if total.var.prim is not Prim.REDUCE_SUM or not total.var.dtype.is_float:
@@ -61,7 +61,9 @@ def average_of(quotient: Var, values: Mapping[Var, Value], bounds: Bounds) -> Av
     return None
 
 
-def _average(term: Var, passed: tuple[Var, ...], count: int, values: Mapping[Var, Value]) -> Average | None:
+def _average(
+    term: Var, passed: tuple[Var, ...], count: int, values: Mapping[Var, ErrorState]
+) -> Average | None:
     growth = 1 + 2 * compounded(order.chain_depth(count) + 1, DType.F64)
     floor = 0.0
     for var in passed:
@@ -73,7 +75,7 @@ def _average(term: Var, passed: tuple[Var, ...], count: int, values: Mapping[Var
     return Average(term, passed, (growth - 1) * SLACK + 2**-50, floor * growth)
 
 
-def _weighted(var: Var, value: Callable[[Var], Value]) -> list[tuple[Var, Var]]:
+def _weighted(var: Var, value: Callable[[Var], ErrorState]) -> list[tuple[Var, Var]]:
     """The ways to read `var` as an exact weight of at least 0, times a term."""
     pairs = []
     if var.prim is Prim.MUL:
@@ -85,7 +87,7 @@ def _weighted(var: Var, value: Callable[[Var], Value]) -> list[tuple[Var, Var]]:
     return [(w, term) for w, term in pairs if not value(w).error and value(w).lo >= 0 and value(w).finite]
 
 
-def _lower_bounds(divisor: _Source, values: Mapping[Var, Value]) -> list[_Source]:
+def _lower_bounds(divisor: _Source, values: Mapping[Var, ErrorState]) -> list[_Source]:
     """What the real divisor is at least: itself, or what it floors or pads."""
     if divisor.var.prim not in (Prim.MAX, Prim.ADD):
         return [divisor]

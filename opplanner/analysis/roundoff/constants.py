@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable, Sequence
 from fractions import Fraction
 
-from opplanner.analysis.roundoff.drift import DUST, EXACT, SLACK, Value, flat
+from opplanner.analysis.roundoff.drift import DUST, EXACT, SLACK, ErrorState, flat
 from opplanner.ir import Prim
 from opplanner.ir.primitives import VIEWS
 
@@ -19,7 +19,7 @@ _OPERATIONS: dict[Prim, Callable[..., Fraction]] = {
 }
 
 
-def settle_constant(out: Value, operands: Sequence[Value]) -> None:
+def settle_constant(out: ErrorState, operands: Sequence[ErrorState]) -> None:
     """Where all of `out` is one computed number and one real number, its error is their distance."""
     if not (out.error and out.var.dtype.is_float and out.var.prim in _OPERATIONS):
         return
@@ -40,5 +40,5 @@ def settle_constant(out: Value, operands: Sequence[Value]) -> None:
         out.real, out.drift = real, flat(float(error) * SLACK + DUST) if error else EXACT
 
 
-def _real(x: Value) -> Fraction | None:
+def _real(x: ErrorState) -> Fraction | None:
     return Fraction(x.hi) if x.lo == x.hi and not x.error else x.real

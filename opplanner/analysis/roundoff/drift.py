@@ -83,7 +83,7 @@ class Rounding(NamedTuple):
 NO_ROUNDING = Rounding(0.0)
 
 
-class Step(NamedTuple):
+class Propagation(NamedTuple):
     """A primitive's own rounding, and how its operands' errors pass through it."""
 
     rounding: Rounding
@@ -91,7 +91,7 @@ class Step(NamedTuple):
 
 
 @dataclass(slots=True)
-class Value:
+class ErrorState:
     """A tensor as the rules see it. The range and the grid are those of its finite, untainted elements."""
 
     var: Var

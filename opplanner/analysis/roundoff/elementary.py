@@ -4,14 +4,14 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from opplanner.analysis.roundoff.drift import UNBOUNDED, Drift, Value, flat
+from opplanner.analysis.roundoff.drift import UNBOUNDED, Drift, ErrorState, flat
 from opplanner.analysis.roundoff.pointwise import Rule, root, square, unrounded_size
 from opplanner.ir import Prim
 
 _EXP_OF_ANYTHING_FINITE = 700.0
 
 
-def _exp(out: Value, x: Value) -> Drift:
+def _exp(out: ErrorState, x: ErrorState) -> Drift:
     """The error is at most exp(x)·expm1(error of x)."""
     floor, relative = x.drift.floor_up_to(x.size), x.drift.relative
     # Below −reach the result underflows, and a large error in x no longer matters.
@@ -28,7 +28,7 @@ def _exp(out: Value, x: Value) -> Drift:
     return Drift(absolute, tail, 0.0, math.expm1(shift))
 
 
-def _log_shift(x: Value) -> float:
+def _log_shift(x: ErrorState) -> float:
     """Bounds |log|computed| − log|real||."""
     return -math.log1p(-x.relative_error) if x.relative_error <= 0.9 else math.inf
 
@@ -51,7 +51,7 @@ _CURVES = {
 }
 
 
-def _saturating(out: Value, x: Value) -> Drift:
+def _saturating(out: ErrorState, x: ErrorState) -> Drift:
     curve = _CURVES[out.var.prim]
     floor, relative = x.drift.floor_up_to(x.size), x.drift.relative
     absolute = curve.slope(min(max(x.least * (1 - 2**-40) - x.error, 0.0), 20.0)) * x.error * (1 + 2**-40)
@@ -64,7 +64,7 @@ def _saturating(out: Value, x: Value) -> Drift:
     return Drift(absolute, 0.0, 0.0, math.expm1(x.error)) if x.error < 1e-2 else flat(absolute)
 
 
-def _power(out: Value, base: Value, exponent: Value) -> Drift:
+def _power(out: ErrorState, base: ErrorState, exponent: ErrorState) -> Drift:
     if not (base.finite and exponent.finite):
         return UNBOUNDED
     fixed = not exponent.error and exponent.lo == exponent.hi
@@ -80,7 +80,7 @@ def _power(out: Value, base: Value, exponent: Value) -> Drift:
     return Drift(unrounded_size(out) * math.expm1(shift), 0.0, 0.0, math.expm1(shift))
 
 
-def _rising_power(base: Value, power: float) -> Drift:
+def _rising_power(base: ErrorState, power: float) -> Drift:
     slope = power * math.pow((base.size + base.error) * (1 + 2**-50), power - 1)
     if base.drift.relative * power > 0.5:
         return flat(slope * base.error)

@@ -10,7 +10,8 @@ import numpy as np
 
 from opplanner.analysis.ranges import Ranges
 from opplanner.analysis.roundoff import elementary, pointwise, specials, sums
-from opplanner.analysis.roundoff.accounts import Accounts
+from opplanner.analysis.roundoff.approximations import Approximation, Meaning, Result
+from opplanner.analysis.roundoff.attribution import Accounts
 from opplanner.analysis.roundoff.averages import average_of
 from opplanner.analysis.roundoff.constants import settle_constant
 from opplanner.analysis.roundoff.drift import (
@@ -20,15 +21,14 @@ from opplanner.analysis.roundoff.drift import (
     SLACK,
     UNBOUNDED,
     Drift,
+    ErrorState,
+    Propagation,
     Rounding,
-    Step,
-    Value,
     flat,
     half_ulp,
     spacing,
 )
 from opplanner.analysis.roundoff.matmul import matmul
-from opplanner.analysis.roundoff.meaning import Approximation, Meaning, Result
 from opplanner.analysis.roundoff.region import Region, has_slopes
 from opplanner.analysis.roundoff.rounding import rounding_of, settle_grid, unrounded_grid
 from opplanner.analysis.roundoff.subdivision import refine
@@ -47,7 +47,7 @@ _FEWEST_STEPS = 200
 class Forward:
     def __init__(self, program: Program, ranges: Ranges, roots: Collection[Var]) -> None:
         self.meaning = Meaning(program)
-        self.values: dict[Var, Value] = {}
+        self.values: dict[Var, ErrorState] = {}
         self.local: dict[Var, Drift] = {}  # if the inputs of the value's own node were exact
         self.assumes: dict[Var, Result] = {}  # a result of a user's operator that the bound rests on
         self.accounts = Accounts()
@@ -89,11 +89,13 @@ class Forward:
         elif var.prim is Prim.DIV and var.dtype.is_float and 0 < out.error < math.inf:
             self._as_average(out, operands[1])
 
-    def _step(self, out: Value, operands: Sequence[Value], grid: tuple[float, float], ranges: Ranges) -> Step:
+    def _step(
+        self, out: ErrorState, operands: Sequence[ErrorState], grid: tuple[float, float], ranges: Ranges
+    ) -> Propagation:
         var = out.var
         if not operands:
             unsure = spacing(out.size, var.dtype) / 2 if var in self.meaning.rounded_constants else 0.0
-            return Step(Rounding(unsure, unsure), lambda: EXACT)
+            return Propagation(Rounding(unsure, unsure), lambda: EXACT)
         if var.prim in sums.REDUCTIONS:
             fewest, most = self._bounds.interval(var.operands[0].shape[var.axis])
             return sums.REDUCTIONS[var.prim](out, operands[0], max(fewest, 0), max(most, 0))
@@ -101,12 +103,12 @@ class Forward:
             length = max(self._bounds.interval(var.operands[0].shape[-1])[1], 0)
             return matmul(out, operands[0], operands[1], length, ranges)
         if var in self.meaning.truncations:
-            return Step(Rounding(1.0, 1.0), lambda *given: pointwise.untruncated(out, *given))
+            return Propagation(Rounding(1.0, 1.0), lambda *given: pointwise.untruncated(out, *given))
         rule = RULES[var.prim]
         rounding = rounding_of(out, operands, *grid) if var.prim in POINTWISE else NO_ROUNDING
-        return Step(rounding, lambda *given: rule(out, *given))
+        return Propagation(rounding, lambda *given: rule(out, *given))
 
-    def _local(self, out: Value, operands: Sequence[Value], carry: Callable[..., Drift]) -> Drift:
+    def _local(self, out: ErrorState, operands: Sequence[ErrorState], carry: Callable[..., Drift]) -> Drift:
         node = out.var.node
         if not any(x.var.node == node and x.error for x in operands):
             return _settled(out, out.rounding.after(EXACT))
@@ -114,13 +116,13 @@ class Forward:
         unchanged = all(a is b for a, b in zip(alone, operands, strict=True))
         return out.drift if unchanged else _drift(out, alone, carry)
 
-    def _within(self, node: str, x: Value) -> Value:
+    def _within(self, node: str, x: ErrorState) -> ErrorState:
         """`x` as `node` would see it if that node's inputs were exact."""
         if x.var.node == node:
             return x if self.local[x.var] is x.drift else replace(x, drift=self.local[x.var])
         return replace(x, drift=EXACT, overflowed=False, false_nan=False) if x.error or x.false_nan else x
 
-    def _by_contract(self, out: Value, found: Approximation) -> None:
+    def _by_contract(self, out: ErrorState, found: Approximation) -> None:
         given = [self._input(x) for x in found.call.inputs if x]
         first, *others = given
         out.rounding = found.rounding(out, given, self._bounds)
@@ -153,7 +155,7 @@ class Forward:
             pending += new
         return found.var.dtype.is_float and inexact <= reached
 
-    def _input(self, var: Var) -> Value:
+    def _input(self, var: Var) -> ErrorState:
         """A contract's input, which the definition may have merged with a view of its own, or not read."""
         source = var
         while source not in self.values and (source.prim in VIEWS or only_widens(source)):
@@ -161,9 +163,9 @@ class Forward:
         if source in self.values:
             return self.values[source]
         drift = UNBOUNDED if source.operands else EXACT
-        return Value(source, var.dtype.lowest, var.dtype.highest, True, False, drift=drift)
+        return ErrorState(source, var.dtype.lowest, var.dtype.highest, True, False, drift=drift)
 
-    def _as_average(self, out: Value, divisor: Value) -> None:
+    def _as_average(self, out: ErrorState, divisor: ErrorState) -> None:
         average = average_of(out.var, self.values, self._bounds)
         if average is None or any(var in self.meaning.approximations for var in average.passed):
             return
@@ -199,15 +201,15 @@ class Forward:
         return found.rounds * size
 
 
-def _value(var: Var, ranges: Ranges) -> Value:
+def _value(var: Var, ranges: Ranges) -> ErrorState:
     lo, hi = ranges.interval(var) or (0, 0)
     finite = not (ranges.may_be_nan(var) or ranges.may_be_infinite(var))
     below = float(lo) if float(lo) <= lo else math.nextafter(lo, -math.inf)
     above = float(hi) if float(hi) >= hi else math.nextafter(hi, math.inf)
-    return Value(var, below, above, finite, ranges.may_be_tainted(var))
+    return ErrorState(var, below, above, finite, ranges.may_be_tainted(var))
 
 
-def _drift(out: Value, operands: Sequence[Value], carry: Callable[..., Drift]) -> Drift:
+def _drift(out: ErrorState, operands: Sequence[ErrorState], carry: Callable[..., Drift]) -> Drift:
     worst = max([x.error for x in operands], default=0.0)
     if worst == math.inf or not specials.can_follow(out, operands):
         return UNBOUNDED
@@ -224,7 +226,7 @@ def _drift(out: Value, operands: Sequence[Value], carry: Callable[..., Drift]) -
     return _settled(out, out.rounding.after(specials.with_overflow(out, operands, carried)))
 
 
-def _settled(out: Value, drift: Drift) -> Drift:
+def _settled(out: ErrorState, drift: Drift) -> Drift:
     """Lets the two bounds of a drift tighten each other, and drops what has overflowed."""
     absolute, floor, root, relative = drift
     if not absolute:

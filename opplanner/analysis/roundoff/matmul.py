@@ -12,9 +12,9 @@ from opplanner.analysis.roundoff.drift import (
     SLACK,
     UNBOUNDED,
     Drift,
+    ErrorState,
+    Propagation,
     Rounding,
-    Step,
-    Value,
     compounded,
     flat,
     half_ulps,
@@ -25,10 +25,10 @@ from opplanner.ir import Array, DType, Prim
 _BLOCKS = 32  # a chain is bounded in this many stretches, each by the partial sum at its end
 
 
-def matmul(out: Value, a: Value, b: Value, length: int, ranges: Ranges) -> Step:
+def matmul(out: ErrorState, a: ErrorState, b: ErrorState, length: int, ranges: Ranges) -> Propagation:
     """For chains of up to `length` terms."""
     if not length:
-        return Step(NO_ROUNDING, lambda a, b: EXACT)
+        return Propagation(NO_ROUNDING, lambda a, b: EXACT)
     left, right = _sizes(a, ranges), _sizes(b, ranges)
     edges = sorted({length * block // _BLOCKS for block in range(_BLOCKS + 1)})
     slack = SLACK + compounded(length, DType.F64)
@@ -38,7 +38,7 @@ def matmul(out: Value, a: Value, b: Value, length: int, ranges: Ranges) -> Step:
     partial = np.minimum(_partial_sums(left, right, edges) * slack, rows * b.size * slack)
     size = float(partial[-1].max())
 
-    def carry(a: Value, b: Value) -> Drift:
+    def carry(a: ErrorState, b: ErrorState) -> Drift:
         if not ((a.finite or b.keeps_sign) and (b.finite or a.keeps_sign)):
             return UNBOUNDED
         floor_a, floor_b = a.drift.floor_up_to(a.size), b.drift.floor_up_to(b.size)
@@ -49,14 +49,14 @@ def matmul(out: Value, a: Value, b: Value, length: int, ranges: Ranges) -> Step:
 
     dtype, quantum = out.var.dtype, a.quantum * b.quantum
     if not dtype.is_float:
-        return Step(NO_ROUNDING, carry)
+        return Propagation(NO_ROUNDING, carry)
     single = length == 1 and a.span * b.span < 2**dtype.precision
     if quantum >= dtype.smallest_subnormal and (single or size <= quantum * 2**dtype.precision):
-        return Step(NO_ROUNDING, carry)
+        return Propagation(NO_ROUNDING, carry)
     relative, floor = compounded(length, dtype), length * underflow(dtype)
     steps = half_ulps((partial + floor) * (1 + relative), dtype)
     absolute = float((np.diff(edges).astype(np.float64) @ steps).max()) * SLACK
-    return Step(Rounding(absolute, absolute), carry)
+    return Propagation(Rounding(absolute, absolute), carry)
 
 
 def _row_sum(sizes: Array, length: int) -> float:
@@ -75,7 +75,7 @@ def _partial_sums(left: Array, right: Array, edges: list[int]) -> Array:
     return np.cumsum([weights[start:end] @ right[start:end] for start, end in pairwise(edges)], 0)
 
 
-def _sizes(x: Value, ranges: Ranges) -> Array:
+def _sizes(x: ErrorState, ranges: Ranges) -> Array:
     """Bounds |x| by position in its last two axes: a matrix that broadcasts against them."""
     weights = Weights.of(x.var.operands[0] if x.var.prim is Prim.BROADCAST else x.var)
     if weights and x.var.dtype.is_float:

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable
 from typing import TypeAlias
 
-from opplanner.analysis.roundoff.drift import EXACT, FLIP, UNBOUNDED, Drift, Value, flat, unit_roundoff
+from opplanner.analysis.roundoff.drift import EXACT, FLIP, UNBOUNDED, Drift, ErrorState, flat, unit_roundoff
 from opplanner.ir import DType, Prim
 from opplanner.ir.primitives import COMPARISONS
 
@@ -20,20 +20,20 @@ JUMPING = COMPARISONS | {Prim.FLOOR, Prim.CEIL, Prim.ROUND, Prim.CAST}
 _STEPS: dict[Prim, Callable[[float], int]] = {Prim.FLOOR: math.floor, Prim.CEIL: math.ceil, Prim.ROUND: round}
 
 
-def unrounded_size(out: Value) -> float:
+def unrounded_size(out: ErrorState) -> float:
     return out.size + out.rounding.absolute
 
 
-def same(out: Value, x: Value) -> Drift:
+def same(out: ErrorState, x: ErrorState) -> Drift:
     return x.drift
 
 
-def any_of(out: Value, *parts: Value) -> Drift:
+def any_of(out: ErrorState, *parts: ErrorState) -> Drift:
     """Each element of the result is an element of one of the parts."""
     return Drift(*map(max, EXACT, *(x.drift for x in parts)))
 
 
-def extreme(out: Value, *parts: Value) -> Drift:
+def extreme(out: ErrorState, *parts: ErrorState) -> Drift:
     """The real winner may be another element. Its bound holds for ours if x ± bound(x) grows with x."""
     drift = any_of(out, *parts)
     if drift.relative > 1:
@@ -43,7 +43,7 @@ def extreme(out: Value, *parts: Value) -> Drift:
     return Drift(drift.absolute, max(x.drift.floor_up_to(x.size) for x in parts), 0.0, drift.relative)
 
 
-def _add(out: Value, a: Value, b: Value) -> Drift:
+def _add(out: ErrorState, a: ErrorState, b: ErrorState) -> Drift:
     absolute = a.error + b.error
     lo, hi = (b.lo, b.hi) if out.var.prim is Prim.ADD else (-b.hi, -b.lo)
     x, y = a.drift, b.drift
@@ -56,13 +56,13 @@ def _add(out: Value, a: Value, b: Value) -> Drift:
     return Drift(absolute, floor, root, relative) if 4 * floor <= absolute else flat(absolute)
 
 
-def square(out: Value, x: Value) -> Drift:
+def square(out: ErrorState, x: ErrorState) -> Drift:
     floor, relative = x.drift.floor_up_to(x.size), x.drift.relative
     absolute = x.error * (2 * x.size + x.error)
     return Drift(absolute, floor * floor, 2 * floor * (1 + relative), relative * (2 + relative))
 
 
-def _multiply(out: Value, a: Value, b: Value) -> Drift:
+def _multiply(out: ErrorState, a: ErrorState, b: ErrorState) -> Drift:
     if a.var is b.var:
         return square(out, a)
     if not ((a.finite or b.keeps_sign) and (b.finite or a.keeps_sign)):
@@ -78,7 +78,7 @@ def _multiply(out: Value, a: Value, b: Value) -> Drift:
     )
 
 
-def _quotient(a: Value, b: Value, size: float) -> Drift:
+def _quotient(a: ErrorState, b: ErrorState, size: float) -> Drift:
     """With p = a / b as computed, the error is (error of a − p·error of b) / the real b."""
     shift, least = b.relative_error, b.least_nonzero
     if shift > 0.9 or not (a.finite or b.keeps_sign):
@@ -88,18 +88,18 @@ def _quotient(a: Value, b: Value, size: float) -> Drift:
     return carried.scaled(1 / (1 - shift))
 
 
-def _divide(out: Value, a: Value, b: Value) -> Drift:
+def _divide(out: ErrorState, a: ErrorState, b: ErrorState) -> Drift:
     if out.var.dtype.is_float:
         return _quotient(a, b, unrounded_size(out))
     return _stepped(untruncated(out, a, b).absolute)
 
 
-def untruncated(out: Value, x: Value, divisor: Value | None = None) -> Drift:
+def untruncated(out: ErrorState, x: ErrorState, divisor: ErrorState | None = None) -> Drift:
     """An integer quotient, or a float that is cast to an integer, before its fraction is dropped."""
     return x.drift if divisor is None else flat(_quotient(x, divisor, out.size + 1).absolute)
 
 
-def root(out: Value, x: Value) -> Drift:
+def root(out: ErrorState, x: ErrorState) -> Drift:
     if not x.real_is_nonnegative:
         return UNBOUNDED
     # The error is e / (√computed + √real), and also at most √e.
@@ -116,13 +116,13 @@ def _stepped(error: float) -> Drift:
     return flat(math.floor(error * (1 + 2**-40)) + 1.0) if error < math.inf else UNBOUNDED
 
 
-def _to_whole(out: Value, x: Value) -> Drift:
+def _to_whole(out: ErrorState, x: ErrorState) -> Drift:
     step = _STEPS.get(out.var.prim, math.trunc)
     lo, hi = real_range(x)
     return EXACT if hi - lo < 2 and step(lo) == step(hi) else _stepped(x.error)
 
 
-def _cast(out: Value, x: Value) -> Drift:
+def _cast(out: ErrorState, x: ErrorState) -> Drift:
     if out.var.dtype is DType.BOOL:
         return EXACT if x.keeps_sign else FLIP
     if out.var.dtype.is_float or not (x.var.dtype.is_float or out.var.excused):
@@ -130,12 +130,12 @@ def _cast(out: Value, x: Value) -> Drift:
     return _to_whole(out, x) if x.var.dtype.is_float else UNBOUNDED
 
 
-def _compare(out: Value, a: Value, b: Value) -> Drift:
+def _compare(out: ErrorState, a: ErrorState, b: ErrorState) -> Drift:
     (a_lo, a_hi), (b_lo, b_hi) = real_range(a), real_range(b)
     return EXACT if a_hi < b_lo or b_hi < a_lo else FLIP
 
 
-def _select(out: Value, condition: Value, a: Value, b: Value) -> Drift:
+def _select(out: ErrorState, condition: ErrorState, a: ErrorState, b: ErrorState) -> Drift:
     if not condition.error:
         return a.drift if condition.lo else any_of(out, a, b) if condition.hi else b.drift
     if not (a.finite and b.finite):
@@ -143,16 +143,16 @@ def _select(out: Value, condition: Value, a: Value, b: Value) -> Drift:
     return flat(max(a.hi - b.lo, b.hi - a.lo) + max(a.error, b.error))
 
 
-def _remainder(out: Value, a: Value, b: Value) -> Drift:
+def _remainder(out: ErrorState, a: ErrorState, b: ErrorState) -> Drift:
     """Both remainders are smaller than their divisors."""
     return flat(2 * b.size + b.error) if b.keeps_sign and b.finite else UNBOUNDED
 
 
-def _logic(out: Value, *operands: Value) -> Drift:
+def _logic(out: ErrorState, *operands: ErrorState) -> Drift:
     return FLIP if out.var.dtype is DType.BOOL else UNBOUNDED
 
 
-def _shift(out: Value, x: Value, amount: Value) -> Drift:
+def _shift(out: ErrorState, x: ErrorState, amount: ErrorState) -> Drift:
     if amount.error:
         return UNBOUNDED
     bits = out.var.dtype.bits - 1
@@ -161,12 +161,12 @@ def _shift(out: Value, x: Value, amount: Value) -> Drift:
     return _stepped(x.error / 2.0 ** min(max(amount.lo, 0), bits))
 
 
-def _gather(out: Value, data: Value, *indices: Value) -> Drift:
+def _gather(out: ErrorState, data: ErrorState, *indices: ErrorState) -> Drift:
     """A real index may be no index at all."""
     return UNBOUNDED if any(index.error for index in indices) else data.drift
 
 
-def real_range(x: Value) -> tuple[float, float]:
+def real_range(x: ErrorState) -> tuple[float, float]:
     """Encloses the computed and the real values."""
     if not x.error:
         return x.lo, x.hi

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opplanner.analysis.roundoff.drift import DUST, SLACK, Value, half_ulps, unit_roundoff
+from opplanner.analysis.roundoff.drift import DUST, SLACK, ErrorState, half_ulps, unit_roundoff
 from opplanner.analysis.roundoff.intervals import ONE, SLOPES, VALUES, ZERO, Interval, choose
 from opplanner.analysis.roundoff.pointwise import real_range
 from opplanner.ir import Array, DType, Prim, Var
@@ -42,10 +42,10 @@ class _Boxed(NamedTuple):
 
 
 class Region:
-    def __init__(self, root: Var, values: Mapping[Var, Value], is_step: Callable[[Var], bool]) -> None:
+    def __init__(self, root: Var, values: Mapping[Var, ErrorState], is_step: Callable[[Var], bool]) -> None:
         steps, leaves = _cone(root, is_step)
         self.leaves = [values[var] for var in leaves]
-        self.steps: list[tuple[Value, tuple[int, ...]]] = []  # each with its operands' places
+        self.steps: list[tuple[ErrorState, tuple[int, ...]]] = []  # each with its operands' places
         # Two nodes that compute the same thing round alike, and their errors may cancel.
         places = {var: place for place, var in enumerate(leaves)}
         known: dict[Hashable, int] = {}
@@ -122,14 +122,14 @@ def _chained(slope: Interval, factor: Interval) -> Interval:
     return choose(cut, ZERO, slope * factor) if cut.any() else slope * factor
 
 
-def _leaf(value: Value, computed: Interval) -> _Boxed:
+def _leaf(value: ErrorState, computed: Interval) -> _Boxed:
     absolute, floor, root, relative = value.drift
     error = np.minimum(absolute, (floor + root * np.sqrt(computed.size) + relative * computed.size) * SLACK)
     values = computed + Interval(-error, error) if absolute else computed
     return _Boxed(values, error, error != 0, _coarsest(value, computed, value.quantum))
 
 
-def _step(value: Value, operands: list[_Boxed]) -> _Boxed:
+def _step(value: ErrorState, operands: list[_Boxed]) -> _Boxed:
     prim, dtype = value.var.prim, value.var.dtype
     values = VALUES[prim](*(x.values for x in operands))
     inexact = operands[0].inexact
@@ -163,7 +163,7 @@ def _step(value: Value, operands: list[_Boxed]) -> _Boxed:
     return _Boxed(values, own, inexact | (own != 0), _coarsest(value, values, quantum))
 
 
-def _elementary_error(value: Value, size: Array) -> Array:
+def _elementary_error(value: ErrorState, size: Array) -> Array:
     binade = np.ldexp(0.5, np.frexp(size)[1])
     return np.asarray(np.maximum(value.rounding.relative * binade, value.rounding.floor))
 
@@ -176,7 +176,7 @@ def _rounded(values: Interval, dtype: DType) -> Interval:
     return Interval(lo, hi)
 
 
-def _coarsest(value: Value, values: Interval, quantum: Array | float) -> Array:
+def _coarsest(value: ErrorState, values: Interval, quantum: Array | float) -> Array:
     dtype, least = value.var.dtype, values.least
     if not dtype.is_float or value.lo == value.hi:
         return np.asarray(value.quantum)

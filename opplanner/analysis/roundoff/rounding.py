@@ -12,17 +12,17 @@ import numpy as np
 from opplanner.analysis.roundoff.drift import (
     NO_ROUNDING,
     SLACK,
+    ErrorState,
     Rounding,
-    Value,
     half_ulp,
     spacing,
     underflow,
     unit_roundoff,
 )
-from opplanner.arithmetic.accuracy import ACCURACY
 from opplanner.ir import Array, Prim
 from opplanner.ir.primitives import ELEMENTARY
 from opplanner.ir.views import MOVES
+from opplanner.numerics.accuracy import ACCURACY
 
 _ZERO_QUANTUM = 2.0**1023
 _MAX_INSPECTED = 2**16
@@ -33,12 +33,12 @@ _ADDING = (Prim.ADD, Prim.SUB, Prim.REM, Prim.REDUCE_SUM, Prim.CUMSUM)
 _TO_WHOLE = (Prim.FLOOR, Prim.CEIL, Prim.ROUND)
 
 
-def data_operands(prim: Prim, operands: Sequence[Value]) -> Sequence[Value]:
+def data_operands(prim: Prim, operands: Sequence[ErrorState]) -> Sequence[ErrorState]:
     """The operands whose values make up the result: not a condition, and not indices."""
     return operands[1:] if prim is Prim.SELECT else operands[:1] if prim is Prim.GATHER else operands
 
 
-def unrounded_grid(out: Value, operands: Sequence[Value]) -> tuple[float, float]:
+def unrounded_grid(out: ErrorState, operands: Sequence[ErrorState]) -> tuple[float, float]:
     """The quantum and the span of the result before it is rounded; 0 and infinity where nothing is known."""
     var = out.var
     if not var.dtype.is_float or var.prim in _TO_WHOLE:
@@ -60,7 +60,7 @@ def unrounded_grid(out: Value, operands: Sequence[Value]) -> tuple[float, float]
     return 0.0, math.inf
 
 
-def settle_grid(out: Value, quantum: float, span: float) -> None:
+def settle_grid(out: ErrorState, quantum: float, span: float) -> None:
     """Rounding keeps a value on its grid. The dtype and the range may show a coarser one."""
     dtype = out.var.dtype
     if out.lo == out.hi and abs(out.hi) < 2**53:
@@ -75,7 +75,7 @@ def settle_grid(out: Value, quantum: float, span: float) -> None:
     out.span = max((int(span) - 1) | 1, 0) if span < 2**53 else span  # the largest odd number within it
 
 
-def rounding_of(out: Value, operands: Sequence[Value], quantum: float, span: float) -> Rounding:
+def rounding_of(out: ErrorState, operands: Sequence[ErrorState], quantum: float, span: float) -> Rounding:
     """For a pointwise primitive whose unrounded result has this grid."""
     prim, dtype = out.var.prim, out.var.dtype
     if not dtype.is_float:
@@ -99,7 +99,7 @@ def rounding_of(out: Value, operands: Sequence[Value], quantum: float, span: flo
     return Rounding(absolute, floor, unit_roundoff(dtype))
 
 
-def _unrounded_size(prim: Prim, operands: Sequence[Value]) -> float:
+def _unrounded_size(prim: Prim, operands: Sequence[ErrorState]) -> float:
     """Tells whether a result that is at most a power of two can have been rounded down to it."""
     if prim is Prim.CAST:
         return operands[0].size

@@ -6,7 +6,7 @@ unless it comes from an overflow that its operator excuses.
 
 from collections.abc import Sequence
 
-from opplanner.analysis.roundoff.drift import UNBOUNDED, Drift, Value
+from opplanner.analysis.roundoff.drift import UNBOUNDED, Drift, ErrorState
 from opplanner.analysis.roundoff.rounding import data_operands
 from opplanner.ir import DType, Hazard, Prim
 from opplanner.ir.views import MOVES
@@ -21,7 +21,7 @@ _SIGN_KEEPING = MOVES | {
 }
 
 
-def can_follow(out: Value, operands: Sequence[Value]) -> bool:
+def can_follow(out: ErrorState, operands: Sequence[ErrorState]) -> bool:
     """Whether the rules' bound for finite operands covers the whole of `out`."""
     prim = out.var.prim
     if any(x.overflowed for x in operands) and prim not in _HANDING_ON and prim not in _SATURATING:
@@ -38,7 +38,7 @@ def can_follow(out: Value, operands: Sequence[Value]) -> bool:
     )
 
 
-def with_overflow(out: Value, operands: Sequence[Value], carried: Drift) -> Drift:
+def with_overflow(out: ErrorState, operands: Sequence[ErrorState], carried: Drift) -> Drift:
     """After an excused overflow the real sum must be huge too, and the result is never exact."""
     if not _overflows(out, operands):
         return carried
@@ -46,7 +46,7 @@ def with_overflow(out: Value, operands: Sequence[Value], carried: Drift) -> Drif
     return carried.padded() if simple else UNBOUNDED
 
 
-def annotate(out: Value, operands: Sequence[Value]) -> None:
+def annotate(out: ErrorState, operands: Sequence[ErrorState]) -> None:
     prim = out.var.prim
     out.overflowed = _overflows(out, operands) or (
         prim not in _SATURATING and any(x.overflowed for x in operands)
@@ -62,14 +62,14 @@ def annotate(out: Value, operands: Sequence[Value]) -> None:
         out.never_negative = all(x.real_is_nonnegative for x in data_operands(prim, operands))
 
 
-def _overflows(out: Value, operands: Sequence[Value]) -> bool:
+def _overflows(out: ErrorState, operands: Sequence[ErrorState]) -> bool:
     if Hazard.FLOAT_OVERFLOW not in out.var.excused or out.finite:
         return False
     adding = out.var.prim in (Prim.ADD, Prim.SUB)
     return not adding or operands[0].size + operands[1].size >= out.var.dtype.highest
 
 
-def _near_singularity(prim: Prim, operands: Sequence[Value]) -> bool:
+def _near_singularity(prim: Prim, operands: Sequence[ErrorState]) -> bool:
     """Whether rounding can move an operand across the edge of the function's domain."""
     if prim in (Prim.DIV, Prim.REM):
         return not operands[1].keeps_sign
@@ -78,7 +78,7 @@ def _near_singularity(prim: Prim, operands: Sequence[Value]) -> bool:
     return prim is Prim.POW and any(x.error for x in operands) and operands[0].lo <= 0
 
 
-def _is_square(out: Value, operands: Sequence[Value]) -> bool:
+def _is_square(out: ErrorState, operands: Sequence[ErrorState]) -> bool:
     if out.var.prim is Prim.POW:
         return not operands[1].error and operands[1].quantum >= 2
     return out.var.prim is Prim.MUL and operands[0].var is operands[1].var

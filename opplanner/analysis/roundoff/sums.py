@@ -1,4 +1,4 @@
-"""Sums, products and squared deviations, in the order of `arithmetic.order`."""
+"""Sums, products and squared deviations, in the order of `numerics.order`."""
 
 import math
 from collections.abc import Callable
@@ -8,25 +8,25 @@ from opplanner.analysis.roundoff.drift import (
     SLACK,
     UNBOUNDED,
     Drift,
+    ErrorState,
+    Propagation,
     Rounding,
-    Step,
-    Value,
     compounded,
     flat,
     underflow,
     unit_roundoff,
 )
-from opplanner.arithmetic import order
 from opplanner.ir import DType, Prim
+from opplanner.numerics import order
 
 _U64 = unit_roundoff(DType.F64)
 
 
-def total(out: Value, x: Value, fewest: int, most: int) -> Step:
+def total(out: ErrorState, x: ErrorState, fewest: int, most: int) -> Propagation:
     """REDUCE_SUM or CUMSUM of `fewest` to `most` terms."""
     one_sign = x.lo >= 0 or x.hi <= 0
 
-    def carry(x: Value) -> Drift:
+    def carry(x: ErrorState) -> Drift:
         absolute, floor, root, relative = x.drift
         if one_sign:
             return Drift(most * absolute, most * floor, math.sqrt(most) * root, relative)
@@ -35,31 +35,31 @@ def total(out: Value, x: Value, fewest: int, most: int) -> Step:
     size = most * x.size * SLACK
     depth = order.chain_depth(most) if out.var.prim is Prim.REDUCE_SUM else max(most - 1, 0)
     if not out.var.dtype.is_float or not depth or size <= x.quantum * 2**DType.F64.precision:
-        return Step(NO_ROUNDING, carry)
+        return Propagation(NO_ROUNDING, carry)
     relative = compounded(depth, DType.F64)
     absolute = relative * size + underflow(DType.F64)
-    return Step(Rounding(absolute, 0.0, relative) if one_sign else Rounding(absolute, absolute), carry)
+    return Propagation(Rounding(absolute, 0.0, relative) if one_sign else Rounding(absolute, absolute), carry)
 
 
-def product(out: Value, x: Value, fewest: int, most: int) -> Step:
+def product(out: ErrorState, x: ErrorState, fewest: int, most: int) -> Propagation:
     def largest(size: float, missing: int) -> float:
         return math.pow(size * SLACK, max((most if size * SLACK > 1 else fewest) - missing, 0))
 
-    def carry(x: Value) -> Drift:
+    def carry(x: ErrorState) -> Drift:
         return flat(most * x.error * largest(x.size + x.error, 1)) if x.finite else UNBOUNDED
 
     if not out.var.dtype.is_float or most < 2:
-        return Step(NO_ROUNDING, carry)
+        return Propagation(NO_ROUNDING, carry)
     fits = math.log2(max(x.span, 1)) * most < DType.F64.precision - 1
     if fits and math.log2(min(x.quantum, 1)) * most >= math.log2(DType.F64.smallest_subnormal):
-        return Step(NO_ROUNDING, carry)
+        return Propagation(NO_ROUNDING, carry)
     # A partial product that underflows is then multiplied by the other factors.
     relative = compounded(most, DType.F64)
     floor = most * underflow(DType.F64) * largest(max(x.size, 1.0), 0) * (1 + relative) * 2
-    return Step(Rounding(relative * largest(x.size, 0) + floor, floor, relative), carry)
+    return Propagation(Rounding(relative * largest(x.size, 0) + floor, floor, relative), carry)
 
 
-def squared_deviations(out: Value, x: Value, fewest: int, most: int) -> Step:
+def squared_deviations(out: ErrorState, x: ErrorState, fewest: int, most: int) -> Propagation:
     """The result is the squared length of a vector: of the distances within tiles, and between their means.
 
     Errors in the input and in the running means move that vector, and so its length, by a bounded distance.
@@ -75,15 +75,15 @@ def squared_deviations(out: Value, x: Value, fewest: int, most: int) -> Step:
     floor = own * (3 * math.sqrt(out.size + lost) + own) * SLACK + lost
     rounding = Rounding(floor + 2 * relative * out.size, floor, 2 * relative)
 
-    def carry(x: Value) -> Drift:
+    def carry(x: ErrorState) -> Drift:
         distance = math.sqrt(most) * x.error
         length = math.sqrt(out.size + rounding.absolute)
         return Drift(distance * (2 * length + distance), distance * distance, 2 * distance)
 
-    return Step(rounding if most > 1 else NO_ROUNDING, carry)
+    return Propagation(rounding if most > 1 else NO_ROUNDING, carry)
 
 
-REDUCTIONS: dict[Prim, Callable[[Value, Value, int, int], Step]] = {
+REDUCTIONS: dict[Prim, Callable[[ErrorState, ErrorState, int, int], Propagation]] = {
     Prim.REDUCE_SUM: total,
     Prim.CUMSUM: total,
     Prim.REDUCE_PROD: product,

@@ -7,13 +7,13 @@ from typing import Any
 
 from opplanner.formats.onnx.calls import Call
 from opplanner.formats.onnx.storage import Tensors
-from opplanner.formats.snapshot import frozen
+from opplanner.formats.tensors.snapshot import frozen
+from opplanner.graph.expansion import Expansion
+from opplanner.graph.names import Names
+from opplanner.graph.node_graph import NodeGraph
+from opplanner.graph.nodes import Constant, Input, Node
+from opplanner.graph.operator import find_operator
 from opplanner.ir import Array, Builder, Tensor
-from opplanner.ops.expansion import Expansion
-from opplanner.ops.names import Names
-from opplanner.ops.node_graph import NodeGraph
-from opplanner.ops.nodes import Constant, Input, Node
-from opplanner.ops.operator import find_operator
 from opplanner.planner.programs import constant_value
 
 

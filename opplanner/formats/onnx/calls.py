@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 from onnx import AttributeProto, NodeProto, OperatorSetIdProto
 
-from opplanner.errors import Error
-from opplanner.ops.nodes import Node
-from opplanner.ops.operator import find_operator
-from opplanner.ops.order import in_order
+from opplanner.graph.nodes import Node
+from opplanner.graph.operator import find_operator
+from opplanner.graph.order import in_order
+from opplanner.support.errors import Error
 
 FunctionKey = tuple[str, str, str]  # domain, name and overload
 

@@ -10,7 +10,6 @@ from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto, defs, help
 from onnx.checker import ValidationError
 from onnx.shape_inference import InferenceError
 
-from opplanner.errors import Error
 from opplanner.formats.loading import check_node_count
 from opplanner.formats.onnx.assembly import Assembly
 from opplanner.formats.onnx.calls import (
@@ -24,6 +23,7 @@ from opplanner.formats.onnx.calls import (
     require_text,
 )
 from opplanner.formats.onnx.table import NEWEST_OPSET
+from opplanner.support.errors import Error
 
 MAX_NESTING = 100
 Schema = Any  # defs.OpSchema, whose stubs leave out its functions

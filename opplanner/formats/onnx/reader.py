@@ -8,18 +8,18 @@ from pathlib import Path
 
 import onnx
 
-from opplanner.claims.file_errors import located
-from opplanner.errors import Error
 from opplanner.formats.loading import check_node_count
 from opplanner.formats.onnx import functions
 from opplanner.formats.onnx.assembly import Assembly
 from opplanner.formats.onnx.calls import Call, FunctionKey, call_of, live, name_of, opsets_of, require_text
 from opplanner.formats.onnx.storage import Tensors, dtype_of
 from opplanner.formats.onnx.table import NEWEST_OPSET, OLDEST_OPSET, rule_for
-from opplanner.ops.declared_shapes import is_placeholder, name_for_axis
-from opplanner.ops.names import Names
-from opplanner.ops.node_graph import NodeGraph
-from opplanner.ops.nodes import Constant, Input
+from opplanner.graph.declared_shapes import is_placeholder, name_for_axis
+from opplanner.graph.names import Names
+from opplanner.graph.node_graph import NodeGraph
+from opplanner.graph.nodes import Constant, Input
+from opplanner.support.errors import Error
+from opplanner.support.file_errors import located
 
 
 def read_onnx(source: str | os.PathLike[str] | onnx.ModelProto) -> NodeGraph:

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from onnx import AttributeProto, TensorProto, helper
 
-from opplanner.errors import Error
 from opplanner.formats.onnx.assembly import Assembly
 from opplanner.formats.onnx.calls import Call
 from opplanner.formats.onnx.storage import dtype_of
+from opplanner.graph.nodes import Constant
 from opplanner.ir import DType
-from opplanner.ops.nodes import Constant
+from opplanner.support.errors import Error
 
 Attributes = dict[str, Any]
 

@@ -14,13 +14,13 @@ from google.protobuf import json_format, text_format  # type: ignore[import-unty
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 from onnx import TensorProto, helper, numpy_helper
 
-from opplanner.claims.file_errors import file_errors
-from opplanner.errors import Error
 from opplanner.formats.onnx.wire import OWN_FILE, parse_without_weights
-from opplanner.formats.snapshot import Snapshot
-from opplanner.formats.stored import Stored
+from opplanner.formats.tensors.snapshot import Snapshot
+from opplanner.formats.tensors.stored import Stored
 from opplanner.ir import Array, DType
 from opplanner.ir.builder import MAX_RANK
+from opplanner.support.errors import Error
+from opplanner.support.file_errors import file_errors
 
 MAX_FILE_BYTES = 2**31 - 1  # protobuf's own limit
 MAX_SPARSE_ELEMENTS = 2**28

@@ -1,4 +1,0 @@
-"""The one definition of reduction order and of the elementary functions."""
-
-VERSION = 1
-"""Changes whenever a bit of any result does."""

@@ -1,0 +1,1 @@
+"""What runs a program. Every backend gives the same bits."""

@@ -1,0 +1,69 @@
+"""From a program to its code and its constants."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+
+from opplanner.backends.native import jit
+from opplanner.backends.native.code import KERNEL_NAME, kernels_of, launches_of, module_of
+from opplanner.backends.native.executable import Executable
+from opplanner.backends.native.launch import Kernel, Machine
+from opplanner.backends.native.pool import Table
+from opplanner.backends.native.target import Target, host_target
+from opplanner.ir import Array, Prim, Program, Var
+from opplanner.ir.mapped import mapping_of, release_library, release_pages
+from opplanner.schedule import Guards, Schedule, schedule_of
+from opplanner.schedule.views import View
+from opplanner.shapes import Sym, evaluate, evaluate_shape
+
+
+def compile_program(program: Program, guards: Guards, threads: int = 1, cpu: str | None = None) -> Executable:
+    inputs = list(program.inputs.values())
+    executable = compile_schedule(schedule_of(program, guards), inputs, host_target(cpu), threads)
+    # A large model runs without LLVM's 70 MiB resident. A small one would only lose time by that.
+    if any(var.prim is Prim.CONSTANT and mapping_of(var.array) for var in program.vars):
+        Table((), 1)  # which compiles the pool, the last thing that a run would need LLVM for
+        release_library("libllvmlite")
+    return executable
+
+
+def compile_schedule(schedule: Schedule, inputs: Sequence[Var], target: Target, threads: int) -> Executable:
+    folded, is_flagged = _folded(schedule.setup, target, threads) if schedule.setup else ({}, False)
+
+    def elements(var: Var) -> Array | None:
+        if var.prim is Prim.CONSTANT:
+            return np.require(var.array, var.dtype.numpy, ["C", "A"])
+        return folded.get(var)
+
+    machine = Machine(target, threads, lambda view: _viewed(elements(view.base), view))
+    launches = [launch for step in schedule.steps for launch in launches_of(step, machine)]
+    libraries = {kernel: _library(kernel, target) for kernel in kernels_of(launches)}
+    bases = {view.base for launch in launches for view in launch.views}
+    constants = {var: array for var in bases if (array := elements(var)) is not None}
+    return Executable(schedule, inputs, threads, launches, libraries, constants, is_flagged)
+
+
+@lru_cache(maxsize=256)
+def _library(kernel: Kernel, target: Target) -> jit.Library:
+    """The code cache is keyed by the IR, and writing that again would take half a second for a product."""
+    return jit.load(module_of(kernel, target), [KERNEL_NAME], target)
+
+
+def _folded(setup: Schedule, target: Target, threads: int) -> tuple[dict[Var, Array], bool]:
+    """What is computed from constants alone, and whether that raised the flag."""
+    executable = compile_schedule(setup, (), target, threads)
+    arrays, is_flagged = executable.bind({})(())
+    for array in executable.constants.values():
+        release_pages(array)
+    return dict(zip(setup.results, arrays, strict=True)), is_flagged
+
+
+def _viewed(array: Array | None, view: View) -> Array | None:
+    if array is None or any(isinstance(size, Sym) for size in (*view.shape, *view.strides, view.offset)):
+        return None
+    strides = [stride * array.itemsize for stride in evaluate_shape(view.strides, {})]
+    start = array.reshape(-1)[evaluate(view.offset, {}) :]
+    return np.lib.stride_tricks.as_strided(start, evaluate_shape(view.shape, {}), strides, writeable=False)

@@ -1,0 +1,243 @@
+"""Writes the code of terms for one vector of elements."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass
+from typing import Self
+
+from opplanner.backends.native import guards
+from opplanner.backends.native.function import Index, Pointer, word
+from opplanner.backends.native.vectors import Vector, VectorEmitter
+from opplanner.ir import DType, Prim
+from opplanner.ir.primitives import POINTWISE, REDUCTIONS
+from opplanner.numerics.elementary.definitions import exp_of_nonpositive
+from opplanner.schedule.expressions import EFFECTS, Op, Term
+
+NEAR_STEPS = (-1, 0, 1, 2, 4)
+"""The strides along a vector that need no gather."""
+
+_TESTS = EFFECTS - {Op.STORE}
+
+
+def needed_terms(terms: Sequence[Term], roots: Iterable[int], known: Container[int]) -> list[int]:
+    """`roots` and what they are computed from, in order, short of what is `known`."""
+    stack = [root for root in roots if root not in known]
+    seen = set(stack)
+    while stack:
+        for operand in inputs_of(terms, stack.pop()):
+            if operand not in seen and operand not in known:
+                seen.add(operand)
+                stack.append(operand)
+    # A test follows its operands at once, so that they need not stay in registers.
+    return sorted(
+        seen, key=lambda place: (max(terms[place].operands) if terms[place].op in _TESTS else place, place)
+    )
+
+
+def inputs_of(terms: Sequence[Term], place: int) -> tuple[int, ...]:
+    """A hazard's test looks at the operands of what it tests too."""
+    term = terms[place]
+    if term.op is Op.TEST_HAZARD and (tested := terms[term.operands[0]]).op in POINTWISE:
+        return term.operands + tested.operands
+    return term.operands
+
+
+def effects_of(terms: Sequence[Term]) -> list[int]:
+    """Stores and tests, but for the tests of reductions that a merge finishes."""
+    merged = {place for place, term in enumerate(terms) if term.op in REDUCTIONS and term.slot >= 0}
+    return [
+        place
+        for place, term in enumerate(terms)
+        if term.op is Op.POSITION or (term.op in EFFECTS and term.operands[0] not in merged)
+    ]
+
+
+def _canonical(e: VectorEmitter, x: Vector) -> Vector:
+    """LLVM takes one NaN for as good as another and would drop the choice, so the constant is hidden."""
+    is_nan = e.apply(Prim.IS_NAN, e.cast(x, DType.F32) if x.dtype.is_half else x)
+    return e.apply(Prim.SELECT, is_nan, e.hidden(float("nan"), x.dtype), x)
+
+
+class Evaluation:
+    """Pointwise terms and tests. `known` values may have one lane; lanes outside `mask` raise no flag."""
+
+    def __init__(
+        self,
+        emitter: VectorEmitter,
+        terms: Sequence[Term],
+        load: Callable[[int], Vector],
+        mask: Vector | None = None,
+        known: Mapping[int, Vector] | None = None,
+    ) -> None:
+        self.emitter, self.terms, self.mask = emitter, terms, mask
+        self.values = dict(known or {})
+        self._load = load
+        self._done = set(self.values)
+
+    def finish(self, result: int) -> Vector:
+        """Run all the tests, and give the value of the term `result`."""
+        self.run([result, *effects_of(self.terms)])
+        return self.value(result)
+
+    def run(self, roots: Iterable[int]) -> None:
+        for place in needed_terms(self.terms, roots, self._done):
+            self._done.add(place)
+            if (term := self.terms[place]).op in EFFECTS:
+                self._act(term)
+            else:
+                self.values[place] = self._compute(term)
+
+    def value(self, place: int) -> Vector:
+        if place not in self._done:
+            self.run([place])
+        return self.emitter.splat(self.values[place])
+
+    def set(self, place: int, value: Vector) -> None:
+        self.values[place] = value
+        self._done.add(place)
+
+    def branch(self) -> Self:
+        """A copy for code that may not run, whose values must not be used after it."""
+        other = copy(self)
+        other.values, other._done = dict(self.values), set(self._done)
+        return other
+
+    def skip(self, places: Iterable[int]) -> None:
+        """Another evaluation has run these."""
+        self._done.update(places)
+
+    def _compute(self, term: Term) -> Vector:
+        e, operands = self.emitter, [self.value(place) for place in term.operands]
+        match term.op:
+            case Op.LOAD:
+                return self._load(term.slot)
+            case Op.NUMBER:
+                return e.from_bits(term.bits, term.dtype)
+            case Op.EXP_NONPOSITIVE:
+                return exp_of_nonpositive(e, *operands)
+            case Op.CANONICAL:
+                return _canonical(e, *operands)
+            case Prim.CAST:
+                return e.cast(operands[0], term.dtype)
+        assert isinstance(term.op, Prim)
+        return e.apply(term.op, *operands)
+
+    def _act(self, term: Term) -> None:
+        e, mask = self.emitter, self.mask
+        x, *conditions = (self.value(place) for place in term.operands)
+        tested = self.terms[term.operands[0]]
+        for condition in conditions:
+            mask = e.apply(Prim.AND, mask, condition) if mask else condition
+        bits = self.terms[tested.operands[0]].dtype.bits if tested.operands else x.dtype.bits
+        match term.op:
+            case Op.TEST_FINITE:
+                guards.flag_unless_finite(e, x, mask)
+            case Op.TEST_TRUE:
+                guards.flag(e, e.apply(Prim.NOT, x), mask, bits)
+            case Op.TEST_RANGE if term.range:
+                guards.flag(e, guards.is_outside(e, x, term.range), mask, x.dtype.bits)
+            case Op.TEST_DIVISOR:
+                guards.flag(e, e.apply(Prim.EQ, x, e.constant(0, x.dtype)), mask, x.dtype.bits)
+            case Op.TEST_HAZARD if isinstance(tested.op, Prim) and tested.op in POINTWISE:
+                # A reduction tests its own partial results.
+                operands = [self.value(place) for place in tested.operands]
+                guards.flag(e, guards.went_wrong(e, tested.op, x, operands), mask, bits)
+
+
+@dataclass(frozen=True)
+class Cursor:
+    """Where a view is, as an address or an offset, and how far apart the lanes of a vector lie in it."""
+
+    start: Pointer | Index
+    step: Index | int
+
+    def __add__(self, elements: Index | int) -> Cursor:
+        return Cursor(self.start + elements, self.step)
+
+    def ahead(self, lanes: Index | int) -> Cursor:
+        return self if self.step == 0 else self + lanes * self.step
+
+    @property
+    def pointer(self) -> Pointer:
+        assert isinstance(self.start, Pointer)
+        return self.start
+
+    def offsets(self, e: VectorEmitter) -> Vector:
+        return e.apply(Prim.MUL, e.lane_numbers(), e.splat(e.function.index(self.step)))
+
+    def load(self, e: VectorEmitter, mask: Vector | None) -> Vector:
+        if self.step == 0 or e.lanes == 1:
+            single = e.lanes == 1
+            return e.splat(VectorEmitter(e.function, 1).load(self.pointer, mask if single else None))
+        if self.step == 1:
+            return e.load(self.pointer, mask)
+        if isinstance(self.step, int) and self.step in NEAR_STEPS:
+            return e.load_spaced(self.pointer, self.step, mask)
+        return e.gather(self.pointer, self.offsets(e), mask)
+
+    def store(self, e: VectorEmitter, x: Vector, mask: Vector | None) -> None:
+        if self.step == 1 or e.lanes == 1:
+            e.store(x, self.pointer, mask)
+        else:
+            e.scatter(x, self.pointer, self.offsets(e), mask)
+
+
+class Access(Evaluation):
+    """An evaluation that reads and writes views itself, `at` lanes after the cursor of each slot."""
+
+    def __init__(
+        self,
+        emitter: VectorEmitter,
+        terms: Sequence[Term],
+        cursors: Sequence[Cursor],
+        at: Index | int = 0,
+        mask: Vector | None = None,
+        known: Mapping[int, Vector] | None = None,
+    ) -> None:
+        super().__init__(
+            emitter, terms, lambda slot: cursors[slot].ahead(at).load(emitter, mask), mask, known
+        )
+        self._cursors, self._at = cursors, at
+
+    def _compute(self, term: Term) -> Vector:
+        e = self.emitter
+        if term.op is Op.POSITION:
+            return self._position(*map(self.value, term.operands))
+        if term.op is Prim.CAST and term.dtype is DType.F64 and self.terms[term.operands[0]].op is Op.LOAD:
+            return e.cast(self.load_again(term.operands[0]), term.dtype)
+        if term.op not in (Op.OFFSET, Op.FETCH):
+            return super()._compute(term)
+        cursor = self._cursors[term.slot].ahead(self._at)
+        if isinstance(cursor.start, Index):
+            return e.apply(Prim.ADD, e.splat(cursor.start), cursor.offsets(e))
+        offset = self.values[term.operands[0]]
+        if offset.lanes == 1:
+            return (cursor + Index(e.builder, e.builder.extract_element(offset.value, word(0)))).load(
+                e, self.mask
+            )
+        return e.gather(cursor.pointer, e.apply(Prim.ADD, offset, cursor.offsets(e)), self.mask)
+
+    def load_again(self, place: int) -> Vector:
+        """A load that LLVM cannot share: x86 widens from memory twice as fast as from a register."""
+        cursor = self._cursors[self.terms[place].slot]
+        if cursor.step != 1:
+            return self.value(place)
+        return (cursor + self.emitter.function.opaque_zero()).ahead(self._at).load(self.emitter, self.mask)
+
+    def _position(self, index: Vector, size: Vector) -> Vector:
+        e = self.emitter
+        from_end = e.apply(Prim.LT, index, e.constant(0, DType.I64))
+        position = e.apply(Prim.SELECT, from_end, e.apply(Prim.ADD, index, size), index)
+        outside = e.apply(Prim.LE, e.bitcast(size, DType.U64), e.bitcast(position, DType.U64))
+        e.function.fault_if(e.any(e.apply(Prim.AND, outside, self.mask) if self.mask else outside))
+        return position
+
+    def _act(self, term: Term) -> None:
+        if term.op is Op.STORE:
+            self._cursors[term.slot].ahead(self._at).store(
+                self.emitter, self.value(*term.operands), self.mask
+            )
+        else:
+            super()._act(term)

@@ -1,0 +1,59 @@
+"""What a step becomes: kernels, and how to call them at given sizes."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from opplanner.backends.native.function import Function
+from opplanner.backends.native.target import Target
+from opplanner.ir import Array
+from opplanner.schedule.views import View
+from opplanner.shapes import Size
+
+_TASK_INSTRUCTIONS = 1 << 16  # counted for each element; fewer take less time than a hand-off
+_TASKS_PER_THREAD = 8
+_LONGEST_TASK = 1 << 26  # instructions: a task cannot be interrupted
+_MOST_TASKS = 1 << 24
+
+
+class Kernel(Hashable, Protocol):
+    """A description of code, such as a frozen dataclass. Equal ones are compiled once."""
+
+    def emit(self, function: Function) -> None:
+        """Write the body. The caller finishes the function."""
+
+
+class Work(NamedTuple):
+    """A view stands for the address of its first element, and an array or a helper for its own."""
+
+    arguments: Sequence[View | Array | Size | Kernel]
+    tasks: int
+    scratch_bytes: int = 0
+    instructions: int = 0  # of all tasks, roughly
+
+
+@dataclass(frozen=True)
+class Launch:
+    kernel: Kernel
+    work: Callable[[Mapping[str, int]], Work]  # for these values of the named sizes
+    # Constants that no launch names here are dropped: packed weights need not keep their originals.
+    views: Sequence[View]
+    helpers: Sequence[Kernel] = ()  # compiled too, for `kernel` to call
+
+
+@dataclass(frozen=True)
+class Machine:
+    target: Target
+    threads: int
+    constant: Callable[[View], Array | None]  # the elements, strided, where they are the same in every run
+
+
+def divide_up(count: int, parts: int) -> int:
+    return -(-count // parts)
+
+
+def task_count(instructions: int, threads: int) -> int:
+    """Enough for a thread that is held up to be relieved, and as many for each."""
+    tasks = min(instructions // _TASK_INSTRUCTIONS, threads * _TASKS_PER_THREAD) if threads > 1 else 1
+    tasks = max(tasks, min(instructions // _LONGEST_TASK, _MOST_TASKS))
+    return max(tasks - tasks % threads if tasks > threads else tasks, 1)

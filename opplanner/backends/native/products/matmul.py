@@ -1,0 +1,189 @@
+"""The MATMUL primitive. A task sums one block in scratch memory, then runs the epilogue on it."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from opplanner.backends.native.function import Cell, Function, Index, Pointer, choose
+from opplanner.backends.native.launch import Launch, Machine, Work, divide_up
+from opplanner.backends.native.products import attention, depthwise
+from opplanner.backends.native.products.blocks import FEW_ROWS, Source, blocks_of, goes_down_first
+from opplanner.backends.native.products.calls import read
+from opplanner.backends.native.products.operands import (
+    Arguments,
+    Axes,
+    Engine,
+    Epilogue,
+    Formula,
+    InPlace,
+    Left,
+    Panels,
+    Right,
+    helpers,
+)
+from opplanner.backends.native.products.packing import packed
+from opplanner.backends.native.products.tiles import Tile
+from opplanner.backends.native.vectors import UNSIGNED, Vector, VectorEmitter
+from opplanner.ir import Array, DType, Prim
+from opplanner.ir.mapped import release_pages
+from opplanner.schedule import Step
+from opplanner.schedule.matmul import AttentionStep, MatmulStep
+from opplanner.schedule.matmul_layout import Matrices
+from opplanner.schedule.views import View, count_of, dense_strides
+from opplanner.shapes import evaluate_shape
+
+_packed_weights: weakref.WeakValueDictionary[tuple[View, int, int, Tile], Array] = (
+    weakref.WeakValueDictionary()
+)
+
+
+def launches(step: Step, machine: Machine) -> list[Launch]:
+    if isinstance(step, AttentionStep):
+        return [attention.launch(step, machine)]
+    assert isinstance(step, MatmulStep)
+    if depthwise.fits(step):
+        return [depthwise.launch(step, machine)]
+    dtype, right = step.left.view.dtype, step.right
+    tile, streams = Tile.of(machine.target, dtype), (*step.epilogue.reads, step.result)
+    left, extent = step.left, step.extent
+    if right.is_shared:
+        extent = extent._replace(batch=1, m=extent.batch * extent.m)
+    weights = _weights(step, machine, tile) if dtype.is_float else None
+    kernel = Matmul(
+        dtype,
+        packs_left=left.column_stride != 1 or step.guards_overflow,
+        packs_right=weights is None,
+        guards_overflow=step.guards_overflow,
+        epilogue=Formula.of(step.epilogue, step.result),
+    )
+    threads = machine.threads
+    in_place = None if weights or step.guards_overflow else InPlace.of(right)
+
+    def work(sizes: Mapping[str, int]) -> Work:
+        batch, m, k, n = evaluate_shape(extent, sizes)
+        source = (
+            Source.WEIGHTS if weights else Source.IN_PLACE if in_place and m <= FEW_ROWS else Source.SCRATCH
+        )
+        blocks = blocks_of(batch, m, k, n, tile, threads, source)
+        down, across = divide_up(m, blocks.rows), divide_up(n, blocks.columns)
+        arguments = Arguments(dtype, tile, sizes)
+        arguments.add(m, k, n, *blocks, down, across)
+        arguments.add(*((1, down) if goes_down_first(m, k, n) else (across, 1)))
+        arguments.left(left, kernel.packs_left, blocks.rows, blocks.depth)
+        if weights is None:
+            arguments.right(
+                right, blocks.depth, blocks.columns, in_place if source is Source.IN_PLACE else None
+            )
+        else:
+            arguments.add(weights[0])
+            arguments.axes(weights[1].batch, 1)
+        arguments.block(blocks.rows, blocks.columns)
+        arguments.streams(streams, blocks.rows)
+        return arguments.work(batch * down * across, batch * m * k * n)
+
+    views = [matrices.view for matrices in (left, *streams, *[right] * kernel.packs_right)]
+    return [Launch(kernel, work, views, helpers(dtype, in_place))]
+
+
+def _weights(step: MatmulStep, machine: Machine, tile: Tile) -> tuple[Array, Matrices] | None:
+    """A constant right operand as panels, and where in them each matrix of the batch starts."""
+    right, (_, _, k, n) = step.right, step.extent
+    stack = tuple((size if stride != 0 else 1, stride) for size, stride in right.batch)
+    runs = (*stack, *right.rows, *right.columns)
+    view = replace(
+        right.view, shape=tuple(size for size, _ in runs), strides=tuple(stride for _, stride in runs)
+    )
+    count, stored = count_of(tuple(size for size, _ in stack)), count_of(view.base.shape)
+    if not (isinstance(count, int) and isinstance(k, int) and isinstance(n, int) and isinstance(stored, int)):
+        return None
+    matrix = k * tile.padded(n)
+    if count * matrix > max(2 * stored, 1 << 16):  # mostly padding, or a view that repeats its elements
+        return None
+    if (panels := _packed_weights.get(key := (view, k, n, tile))) is None:
+        if (elements := machine.constant(view)) is None:
+            return None
+        panels = _packed_weights[key] = packed(elements.reshape(count, k, n), tile)
+        if view.base.prim is Prim.CONSTANT:
+            release_pages(view.base.array)
+    strides = dense_strides(view.shape[: len(stack)])
+    batch = tuple(
+        (size, 0 if old == 0 else new * matrix) for (size, old), new in zip(right.batch, strides, strict=True)
+    )
+    return panels, replace(right, batch=batch)
+
+
+@dataclass(frozen=True)
+class Matmul:
+    dtype: DType
+    packs_left: bool
+    packs_right: bool  # or else it was packed when the plan was made
+    guards_overflow: bool
+    epilogue: Formula
+
+    def emit(self, function: Function) -> None:
+        engine = Engine(function, self.dtype)
+        m, k, n, most_rows, most_steps, most_columns, down, across = (function.next_index() for _ in range(8))
+        row_pitch, column_pitch = function.next_index(), function.next_index()  # in tasks
+        left = Left(engine, self.packs_left)
+        if self.packs_right:
+            right = Right(engine)
+        else:
+            weights, stack = function.next_pointer(self.dtype), Axes(engine)
+        block, epilogue = engine.block(), Epilogue(engine, self.epilogue)
+        bound = _SumBound(engine) if self.guards_overflow else None
+
+        item, top = function.task // across // down, function.task // row_pitch % down * most_rows
+        row, rows = item * m + top, (m - top).minimum(most_rows)
+        column = function.task // column_pitch % across * most_columns
+        columns = (n - column).minimum(most_columns)
+        if self.packs_right:
+            right.seek(item, column, columns)
+        else:
+            matrix = weights + read(stack.offsets(item, 1))
+        with function.loop(0, k.maximum(1), most_steps) as step:
+            steps = (k - step).minimum(most_steps)
+            a = left.rows(row, rows, step, steps)
+            if self.packs_right:
+                panels = right.panels(step, steps)
+            else:
+                start = matrix + column * k
+                deeper = start + (step + steps) * engine.tile.width
+                beside = matrix + (function.task + 1) // column_pitch % across * most_columns * k
+                upcoming = choose(step + steps < k, deeper, beside)
+                panels = Panels(engine.multiply, start, columns, k, step, steps, upcoming)
+            panels.product(a, block, resume=step)
+            if bound:
+                padded = engine.tile.padded
+                bound.add(a.start, rows * padded(steps), panels.start, steps * padded(columns), steps)
+        epilogue.finish(block, row, rows, column, columns)
+
+
+class _SumBound:
+    """Raises the flag unless Σ max|a|·max|b| shows that no sum of integers in the block wrapped."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine, self._scalar = engine, VectorEmitter(engine.function, 1)
+        self._total = Cell(engine.function, self._scalar.constant(0, DType.F64).value)
+
+    def add(self, a: Pointer, a_count: Index, b: Pointer, b_count: Index, steps: Index) -> None:
+        scalar = self._scalar
+        term = scalar.apply(Prim.MUL, self._largest(a, a_count), self._largest(b, b_count))
+        term = scalar.apply(Prim.MUL, term, scalar.cast(scalar.splat(steps), DType.F64))
+        total = scalar.apply(Prim.ADD, Vector(self._total.get(), DType.F64), term)
+        self._total.set(total.value)
+        limit = scalar.constant(self._engine.dtype.highest * (1 - 2.0**-10), DType.F64)  # room for rounding
+        self._engine.function.fault_if(scalar.any(scalar.apply(Prim.LT, limit, total)))
+
+    def _largest(self, start: Pointer, count: Index) -> Vector:
+        function, unsigned = self._engine.function, UNSIGNED[start.dtype.bits]
+        emitter = VectorEmitter(function, self._engine.tile.lanes)
+        top = Cell(function, emitter.constant(0, unsigned).value)
+        with function.loop(0, count, emitter.lanes) as at:
+            size = emitter.bitcast(emitter.apply(Prim.ABS, emitter.load(start + at)), unsigned)
+            top.set(emitter.apply(Prim.MAX, Vector(top.get(), unsigned), size).value)
+        first, *others = emitter.pieces(Vector(top.get(), unsigned), 1)
+        for other in others:
+            first = self._scalar.apply(Prim.MAX, first, other)
+        return self._scalar.cast(first, DType.F64)

@@ -1,0 +1,172 @@
+"""The register tiles of a matrix product, and the loop that covers a block with them.
+
+The right operand comes in panels of `Tile.width` columns, each `depth` rows long. The last panel is only as
+wide as its columns, rounded up to whole vectors. The left operand is read where it lies, a row at a time.
+"""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
+
+from opplanner.backends.native.function import Cell, Function, Index, Pointer, choose, equal, word
+from opplanner.backends.native.products.calls import read
+from opplanner.backends.native.target import Target
+from opplanner.backends.native.vectors import Vector, VectorEmitter
+from opplanner.ir import DType, Prim
+
+LINE_BYTES = 64
+_BAND = 96  # rows: they stay in the second-level cache while the panels go by
+Count = TypeVar("Count", int, Index)
+
+
+class Tile(NamedTuple):
+    rows: int
+    vectors: int
+    lanes: int
+    unroll: int
+
+    @classmethod
+    def of(cls, target: Target, dtype: DType) -> Tile:
+        """As many sums as the registers hold beside one row of the panel and one element of the left."""
+        lanes, vectors = target.vector_bits // dtype.bits, target.registers // 8
+        if dtype.is_float and target.has_fma:
+            # Unrolled further for AArch64, LLVM hoists loads until the sums spill.
+            return cls(6, vectors, lanes, 4 if target.is_x86 else 2)
+        return cls(4, 2, lanes, 1)  # a step takes several instructions, which need registers too
+
+    @property
+    def width(self) -> int:
+        return self.vectors * self.lanes
+
+    def padded(self, columns: Count) -> Count:
+        return (columns + (self.lanes - 1)) // self.lanes * self.lanes
+
+
+class Product(NamedTuple):
+    """The arguments of a kernel that computes sums (+)= left · right."""
+
+    left: Pointer
+    offsets: Pointer  # of its rows
+    rows: Index
+    right: Pointer
+    columns: Index
+    depth: Index  # of a panel
+    first_step: Index  # in a panel
+    steps: Index
+    upcoming: Pointer  # the panel that the next call will start with
+    sums: Pointer
+    stride: Index  # between their rows
+    resume: Index  # if positive, go on from the sums that are there
+
+    @classmethod
+    def taken_by(cls, function: Function, dtype: DType) -> Product:
+        pointers = {"left": dtype, "offsets": DType.I64, "right": dtype, "upcoming": dtype, "sums": dtype}
+        arguments: list[Any] = [
+            function.next_pointer(pointers[name]) if name in pointers else function.next_index()
+            for name in cls._fields
+        ]
+        return cls(*arguments)
+
+
+def multiply_add(emitter: VectorEmitter, a: Vector, b: Vector, total: Vector) -> Vector:
+    if total.dtype.is_float:
+        return emitter.fma(a, b, total)
+    return emitter.apply(Prim.ADD, total, emitter.apply(Prim.MUL, a, b))
+
+
+@dataclass(frozen=True)
+class Multiply:
+    """Takes a `Product` whose right operand is in panels."""
+
+    dtype: DType
+
+    def emit(self, function: Function) -> None:
+        product, tile = Product.taken_by(function, self.dtype), Tile.of(function.target, self.dtype)
+        first_panel = product.right + product.first_step * tile.width
+        with function.loop(0, product.rows, _BAND) as row:
+            rest = product.rows - row
+            band = product._replace(
+                offsets=product.offsets + row,
+                rows=rest.minimum(_BAND),
+                upcoming=choose(rest > _BAND, first_panel, product.upcoming),
+                sums=product.sums + row * product.stride,
+            )
+            _emit_band(function, tile, band)
+
+
+def _emit_band(function: Function, tile: Tile, band: Product) -> None:
+    rows, columns, dtype = band.rows, band.columns, band.right.dtype
+    # The tiles of one panel share the work of fetching the next, so that memory is never waited for.
+    tiles = (rows + (tile.rows - 1)) // tile.rows
+    turn_bytes = tile.unroll * tile.width * dtype.bits // 8
+    pace = ((tiles + (turn_bytes - 1)) // tiles).minimum(_lines_ahead(tile, dtype) * LINE_BYTES)
+    with function.loop(0, columns, tile.width) as column:
+        width = tile.padded(columns - column).minimum(tile.width)
+        panel = band.right + column * band.depth + band.first_step * width
+        following = band.right + (column + tile.width) * band.depth + band.first_step * tile.width
+        ahead = Cell(function, choose(columns - column > tile.width, following, band.upcoming).value)
+        position = Cell(function, word(0))
+        with function.repeat() as go_on_if:
+            row = Index(function.builder, position.get())
+            go_on_if(row < rows)
+            # Two halves are quicker than a whole tile and a sliver, whose few sums wait for each other.
+            rest = rows - row
+            height = choose(rest > tile.rows, ((rest + 1) // 2).minimum(tile.rows), rest)
+            sums = band.sums + row * band.stride + column
+            place = band._replace(offsets=band.offsets + row, right=panel, sums=sums)
+            for vectors, count in itertools.product(range(tile.vectors), range(tile.rows)):
+                shape = tile._replace(rows=count + 1, vectors=vectors + 1)
+                with function.when(
+                    function.builder.and_(equal(height, shape.rows), equal(width, shape.width))
+                ):
+                    _emit_tile(function, shape, place, ahead, pace)
+            position.set((row + height).value)
+
+
+def _lines_ahead(tile: Tile, dtype: DType) -> int:
+    """How many lines of the next panel a turn of the loop asks for: up to half of those that it reads."""
+    return min(tile.unroll * tile.width * dtype.bits // (16 * LINE_BYTES), 4)
+
+
+def _emit_tile(function: Function, tile: Tile, place: Product, ahead: Cell, pace: Index) -> None:
+    dtype = place.right.dtype
+    wide, single = VectorEmitter(function, tile.lanes), VectorEmitter(function, 1)
+    rows = [place.left + read(place.offsets + row) for row in range(tile.rows)]
+    homes = {
+        (row, vector): place.sums + place.stride * row + vector * tile.lanes
+        for row in range(tile.rows)
+        for vector in range(tile.vectors)
+    }
+    sums = {key: Cell(function, wide.constant(0, dtype).value) for key in homes}
+    with function.when(place.resume > 0):
+        for key, home in homes.items():
+            sums[key].set(wide.load(home).value)
+    row_bytes = tile.width * dtype.bits // 8
+
+    def step(k: Index, later: int) -> None:
+        at = place.right + k * tile.width + later * tile.width
+        right = [wide.load(at + vector * tile.lanes) for vector in range(tile.vectors)]
+        if row_bytes > LINE_BYTES:  # such a panel outgrows the first-level cache
+            for line in range(0, row_bytes, LINE_BYTES):
+                function.prefetch(at.to(DType.U8) + (8 * row_bytes + line))
+        for row, start in enumerate(rows):
+            a = wide.splat(single.load(start + k + later))
+            for vector, b in enumerate(right):
+                total = Vector(sums[row, vector].get(), dtype)
+                sums[row, vector].set(multiply_add(wide, a, b, total).value)
+
+    unrolled = place.steps // tile.unroll * tile.unroll
+    with function.loop(0, unrolled, tile.unroll) as k:
+        for later in range(tile.unroll):
+            step(k, later)
+        wanted = Pointer(function.builder, ahead.get(), DType.U8)
+        for line in range(_lines_ahead(tile, dtype)):
+            function.prefetch(wanted + line * LINE_BYTES, level=2)
+        ahead.set((wanted + pace).value)
+    if tile.unroll > 1:
+        with function.loop(unrolled, place.steps) as k:
+            step(k, 0)
+    for key, home in homes.items():
+        wide.store(Vector(sums[key].get(), dtype), home)

@@ -1,0 +1,188 @@
+"""Kernels whose vectors lie along the last axis: pointwise work, gathers, reductions and scans of rows."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from opplanner.backends.native.addressing import Slot, Views, fixed, further_on, slots_of, view_arguments
+from opplanner.backends.native.evaluation import Cursor
+from opplanner.backends.native.function import Function
+from opplanner.backends.native.launch import Launch, Machine, Work, task_count
+from opplanner.backends.native.row_plan import RowPlan
+from opplanner.backends.native.rows import Row, RowCode
+from opplanner.backends.native.sweeps import LIGHT, lanes_for
+from opplanner.backends.native.target import Target
+from opplanner.ir import DType
+from opplanner.ir.primitives import REDUCTIONS
+from opplanner.numerics.order import TILE
+from opplanner.schedule.expressions import Term, weight_of
+from opplanner.schedule.loops import Loop, fields_of, tile_of
+from opplanner.schedule.spaces import Kind
+from opplanner.schedule.views import View, count_of
+from opplanner.shapes import MAX_ELEMENTS, Shape, Size, evaluate
+
+_TRANSPOSED_PIECE = 32
+_FEWEST_ROWS_A_PASS, _ROWS_A_PASS = 4, 32  # in a task whose passes overlap, at a cost of one more row each
+_LONGEST_OVERLAPPING = 1 << 15  # the rows in hand stay in the second-level cache
+
+
+@dataclass(frozen=True)
+class RowKernel:
+    """A task is a range of rows."""
+
+    terms: tuple[Term, ...]
+    slots: tuple[Slot, ...]
+    axes: int  # before the last
+    length: int | None
+    longest: int
+    overlaps: bool = False  # the passes of neighbouring rows
+
+    @cached_property
+    def plan(self) -> RowPlan:
+        return RowPlan(self.terms, [slot.step for slot in self.slots], self.longest)
+
+    def suited(self, target: Target) -> Target:
+        """Where a kernel does little but widen for its sums, it uses the vectors that widen quickest."""
+        plan = self.plan
+        sums = any(term.op in REDUCTIONS and term.dtype is DType.F64 for term in self.terms)
+        return (
+            target.for_widening() if sums and len(plan.passes) == 1 and plan.weights[0] <= LIGHT else target
+        )
+
+    def streams(self, target: Target) -> int:
+        """How many rows it has in hand."""
+        if self.overlaps:
+            return len(self.plan.passes)
+        is_end_of_row = self.length is None and any(
+            term.op in REDUCTIONS and term.slot >= 0 for term in self.terms
+        )
+        return self.plan.streams(self.suited(target)) if self.axes and not is_end_of_row else 1
+
+    def emit(self, function: Function) -> None:
+        streams, function.target = self.streams(function.target), self.suited(function.target)
+        rows, tasks, length, pitch = (function.next_index() for _ in range(4))
+        sizes = [function.next_index() for _ in range(self.axes)]
+        views = Views(function, self.slots, self.axes)
+        code = RowCode(function, self.plan, self.length or length, function.scratch, pitch)
+
+        def row_at(cursors: Sequence[Cursor]) -> Row:
+            if len(self.plan.passes) > 1:
+                return Row(cursors, views.next_row(cursors, self.axes - 1, length) if self.axes else {})
+            return Row(cursors, {} if function.target.reads_ahead else further_on(self.terms, cursors))
+
+        first, stop = function.task * rows // tasks, (function.task + 1) * rows // tasks
+        if self.overlaps:
+            code.run_overlapping(stop - first, lambda row: views.moved(views.cursors, first + row, sizes))
+        elif streams > 1:
+            # Streams far apart each get the CPU's own prefetching. The last row may be done twice.
+            apart = (stop - first + (streams - 1)) // streams
+            with function.loop(first, first + apart) as row:
+                numbers = [(row + apart * stream).minimum(stop - 1) for stream in range(streams)]
+                code.run_together([row_at(views.moved(views.cursors, number, sizes)) for number in numbers])
+        else:
+            with views.each_row(first, stop, sizes) as cursors:
+                code.run_together([row_at(cursors)])
+
+
+def row_launches(step: Loop, machine: Machine) -> list[Launch]:
+    shape, views = step.outer + step.along, step.views
+    if not (shape if step.kind == Kind.POINTWISE else step.along):
+        shape, views = (*shape, 1), tuple(view.with_axis() for view in views)
+    leading, length = shape[:-1], shape[-1]
+    longest = (fixed(length) or MAX_ELEMENTS) if step.kind == Kind.POINTWISE else step.longest
+    slots = slots_of(step.terms, views, -1)
+    across = _axis_across(step, views, slots)
+    piece = TILE if across is None else _TRANSPOSED_PIECE
+    if step.kind == Kind.ROWS or longest <= piece:
+        # Lengths that make the same code should make equal kernels.
+        longest = MAX_ELEMENTS if longest > TILE else lanes_for(longest)
+        kernel = RowKernel(step.terms, slots, len(leading), fixed(length), longest)
+        plain = _launch(step, kernel, views, shape, machine)
+        if step.kind == Kind.ROWS and kernel.plan.can_overlap(machine.target):
+            return _overlapping(plain, replace(kernel, overlaps=True), shape, machine)
+        return [plain]
+
+    # Each whole piece becomes a row of its own, and a second launch takes what is left.
+    kernel = RowKernel(step.terms, slots, len(leading) + 1, None, piece)
+    # A pointwise kernel serves both launches. A reduction has registers to spare only without a tail.
+    for_pieces = replace(kernel, length=piece) if step.kind == Kind.TILES else kernel
+    jumps = [view.strides[-1] * piece for view in views]
+    for term in step.terms:
+        if term.op in REDUCTIONS:
+            jumps[term.slot] = piece // tile_of(term.op) * fields_of(term.op) * count_of(leading)
+
+    def with_pieces(axes: Shape, extra: Size) -> Shape:
+        if across is None:
+            return (*axes[:-1], extra, axes[-1])
+        return (*axes[:across], *axes[across + 1 : -1], extra, axes[across], axes[-1])
+
+    count, pairs = length // piece, list(zip(views, jumps, strict=True))
+    whole = [replace(view, strides=with_pieces(view.strides, jump)) for view, jump in pairs]
+    rest = [
+        replace(view, strides=(0, *view.strides), offset=view.offset + jump * count) for view, jump in pairs
+    ]
+    return [
+        _launch(step, for_pieces, whole, with_pieces((*leading, piece), count), machine),
+        _launch(step, kernel, rest, (1, *leading, length % piece), machine, uncut=length),
+    ]
+
+
+def _axis_across(step: Loop, views: Sequence[View], slots: Sequence[Slot]) -> int | None:
+    """Where a transposed view is contiguous. Short pieces walk this axis while its lines are cached."""
+    gathered = [view for view, slot in zip(views, slots, strict=True) if slot.dtype and slot.step is None]
+    axes = (view.strides.index(1) for view in gathered if 1 in view.strides)
+    return next(axes, None) if step.kind == Kind.POINTWISE else None
+
+
+def _launch(
+    step: Loop, kernel: RowKernel, views: Sequence[View], shape: Shape, machine: Machine, uncut: Size = 0
+) -> Launch:
+    leading, length = shape[:-1], shape[-1]
+    arguments = [
+        length,
+        count_of(step.outer),
+        *leading,
+        *view_arguments(kernel.slots, views, -1, range(len(leading))),
+    ]
+    weight, streams = sum(weight_of(term.op) for term in step.terms), kernel.streams(machine.target)
+
+    def work(sizes: Mapping[str, int]) -> Work:
+        rows, count = evaluate(count_of(leading), sizes), evaluate(length, sizes)
+        # A reduction of nothing still has a result, but the empty end of a row needs no work.
+        if not rows or (not count and (step.kind == Kind.POINTWISE or evaluate(uncut, sizes))):
+            return Work((), 0)
+        instructions = rows * count * weight
+        most = min(max(rows // streams, machine.threads), rows, 2**63 // rows)  # the kernel has task · rows
+        tasks = min(task_count(instructions, machine.threads), most)
+        return Work(
+            [rows, tasks, *arguments], tasks, kernel.plan.scratch_bytes(count) * streams, instructions
+        )
+
+    return Launch(kernel, work, step.reads)
+
+
+def _overlapping(plain: Launch, kernel: RowKernel, shape: Shape, machine: Machine) -> list[Launch]:
+    """Two launches, of which one has work: overlap pays only in a task of many rows."""
+    depth, threads = len(kernel.plan.passes), machine.threads
+
+    def overlapping(sizes: Mapping[str, int]) -> Work:
+        work, rows, length = (
+            plain.work(sizes),
+            evaluate(count_of(shape[:-1]), sizes),
+            evaluate(shape[-1], sizes),
+        )
+        fewest = min(work.tasks, threads)
+        if not rows or rows < fewest * depth * _FEWEST_ROWS_A_PASS or length > _LONGEST_OVERLAPPING:
+            return Work((), 0)
+        tasks = max(min(work.tasks, rows // (depth * _ROWS_A_PASS) // threads * threads), fewest)
+        scratch = kernel.plan.scratch_bytes(length) * depth
+        return Work([rows, tasks, *work.arguments[2:]], tasks, scratch, work.instructions)
+
+    launches = [
+        replace(plain, kernel=kernel, work=overlapping),
+        replace(plain, work=lambda sizes: Work((), 0) if overlapping(sizes).tasks else plain.work(sizes)),
+    ]
+    is_fixed = None not in map(fixed, shape)
+    return [launch for launch in launches if not is_fixed or launch.work({}).tasks]

@@ -1,0 +1,141 @@
+"""Runs primitives in order, and follows each hazard's taint element by element."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+import numpy as np
+
+from opplanner.backends.reference.hazards import fault_in, hazards_in, spread
+from opplanner.backends.reference.values import Matmul, compute, fma_chains
+from opplanner.ir import Array, Hazard, Prim, Var, faults_of
+from opplanner.ir.program import needed_for
+from opplanner.ir.views import MOVES, move
+
+Taint: TypeAlias = tuple[Array | None, Array | None]
+"""Marks of the hazards that last, and of those that IS_NAN clears. 0 is clean, and None is all clean.
+
+A mark holds the hazard's number and its element. An earlier hazard has a larger mark, so that the
+maximum of several is their root cause.
+"""
+
+_CLEAN: Taint = (None, None)
+_ELEMENT_BITS = 39
+_FIRST = (1 << 24) - 1
+
+
+@dataclass(frozen=True)
+class Event:
+    """One element at which a hazard or a fault occurred."""
+
+    var: Var
+    hazard: Hazard
+    operands: Sequence[Array]
+    result: Array  # for a fault, the operand that caused it
+    element: int  # a flat index into `result`
+
+
+@dataclass
+class Trace:
+    values: dict[Var, Array] = field(default_factory=dict)  # of the roots; after a fault, of those before it
+    taints: dict[Var, Taint] = field(default_factory=dict)
+    fault: Event | None = None
+    _hazards: list[Event] = field(default_factory=list)
+
+    def tainted(self, var: Var) -> Array:
+        """A mask of the tainted elements of a root."""
+        return np.broadcast_to(self._marks(var) > 0, self.values[var].shape)
+
+    def hazards_reaching(self, roots: Iterable[Var]) -> list[Event]:
+        """The root causes of the taint on `roots`, earliest first."""
+        elements: dict[int, int] = {}
+        for var in roots:
+            marks = self._marks(var)
+            marks = marks[marks > 0]
+            while marks.size:
+                mark = int(marks.max())
+                elements.setdefault(_FIRST - (mark >> _ELEMENT_BITS), ~mark & ((1 << _ELEMENT_BITS) - 1))
+                marks = marks[marks >> _ELEMENT_BITS != mark >> _ELEMENT_BITS]
+        found = ((self._hazards[number], element) for number, element in sorted(elements.items()))
+        return [Event(e.var, e.hazard, e.operands, e.result, element) for e, element in found]
+
+    def _marks(self, var: Var) -> Array:
+        lasting, clearable = (0 if x is None else x for x in self.taints.get(var, _CLEAN))
+        return np.asarray(np.maximum(lasting, clearable))
+
+    def _follow(self, var: Var, operands: Sequence[Array], sizes: Mapping[str, int], watched: bool) -> None:
+        incoming = [self.taints.get(operand, _CLEAN) for operand in var.operands]
+        taint = [_carried(var, [pair[kind] for pair in incoming], operands, sizes) for kind in (0, 1)]
+        if var.prim is Prim.IS_NAN:
+            taint[1] = None
+        result = self.values[var]
+        for hazard, mask, clearable in hazards_in(var, operands, result) if watched else ():
+            top = (_FIRST - len(self._hazards) + 1 << _ELEMENT_BITS) - 1
+            marks = np.where(mask, top - np.arange(result.size).reshape(result.shape), 0)
+            earlier = taint[clearable]
+            taint[clearable] = marks if earlier is None else np.maximum(earlier, marks)
+            self._hazards.append(Event(var, hazard, operands, result, 0))
+        if taint[0] is not None or taint[1] is not None:
+            self.taints[var] = taint[0], taint[1]
+
+
+def trace(
+    roots: Iterable[Var],
+    inputs: Mapping[str, Array],
+    sizes: Mapping[str, int],
+    *,
+    watch: Collection[Var] | None = None,
+    matmul: Matmul | None = None,
+    memo: dict[Var, Array] | None = None,
+) -> Trace:
+    """The values and taint of `roots`.
+
+    `watch` limits whose hazards taint, `matmul` is a quicker equal of the primitive, and `memo` keeps clean
+    constants from one call to the next.
+    """
+    kept = set(roots)
+    steps = needed_for(kept)
+    last_reader = {operand: var for var in steps for operand in var.operands}
+    outcome = Trace()
+    values = outcome.values
+    with np.errstate(all="ignore"):
+        for var in steps:
+            operands = [values[operand] for operand in var.operands]
+            if (faults := faults_of(var)) and (fault := fault_in(var, operands)):
+                outcome.fault = Event(var, faults[0], operands, operands[fault[0]], int(fault[1].argmax()))
+                break
+            if var.prim is Prim.INPUT:
+                values[var] = np.asarray(inputs[var.name])
+            elif memo is not None and var in memo:
+                values[var] = memo[var]
+            else:
+                values[var] = np.asarray(compute(var, operands, sizes, matmul or fma_chains))
+                watched = watch is None or var in watch
+                if watched or outcome.taints:
+                    outcome._follow(var, operands, sizes, watched)
+                if memo is not None and var.is_constant and var not in outcome.taints:
+                    memo[var] = values[var]
+            for operand in var.operands:
+                if last_reader[operand] is var and operand not in kept:
+                    values.pop(operand, None)
+                    outcome.taints.pop(operand, None)
+    return outcome
+
+
+def _carried(
+    var: Var, marks: Sequence[Array | None], operands: Sequence[Array], sizes: Mapping[str, int]
+) -> Array | None:
+    if all(x is None for x in marks):
+        return None
+    filled = [
+        np.broadcast_to(np.int64(0), x.shape) if m is None else m
+        for m, x in zip(marks, operands, strict=True)
+    ]
+    if var.prim is Prim.SELECT:
+        carried = np.maximum(filled[0], np.where(operands[0], filled[1], filled[2]))
+    elif var.prim is Prim.GATHER:
+        # A tainted index is a sink, and needs no carrying.
+        carried = move(var, [filled[0], *operands[1:]], sizes)
+    else:
+        carried = move(var, filled, sizes) if var.prim in MOVES else spread(var, filled)
+    return np.asarray(carried) if carried.any() else None

@@ -1,0 +1,294 @@
+"""The builder: the public `Graph`, and its `Value`s."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from opplanner.claims.spec import Spec
+from opplanner.graph.declared_shapes import shape_from_python
+from opplanner.graph.node_graph import NodeGraph
+from opplanner.graph.nodes import Constant, Input, Node, result_names
+from opplanner.graph.operator import Operator, find_operator
+from opplanner.ir import Array, DType, Tensor
+from opplanner.ir.conversion import as_array, converted, dtype_for, overflowed
+from opplanner.ir.subscripts import subscripts
+from opplanner.support.errors import Error
+
+
+class Graph:
+    """Named inputs and constants, nodes that apply operators to them, and named outputs."""
+
+    def __init__(self, name: str = "graph") -> None:
+        self._contents = NodeGraph(name)
+
+    @property
+    def name(self) -> str:
+        return self._contents.name
+
+    @property
+    def inputs(self) -> dict[str, Value]:
+        return {name: Value(self, name) for name in self._contents.inputs}
+
+    @property
+    def outputs(self) -> dict[str, Value]:
+        return {name: Value(self, source) for name, source in self._contents.outputs.items()}
+
+    @property
+    def constants(self) -> dict[str, Array]:
+        """Read-only, in stored units."""
+        return {name: np.broadcast_to(x.array, x.array.shape) for name, x in self._contents.constants.items()}
+
+    def input(
+        self,
+        name: str,
+        dtype: str,
+        shape: Sequence[int | str | None],
+        *,
+        range: tuple[float, float] | None = None,
+        scale: int = 1,
+        finite: bool = True,
+    ) -> Value:
+        """Declare an input. A string or None in `shape` is a size that varies. `range` is in stored units."""
+        sizes = shape_from_python(name, shape, self._contents.inputs)
+        ends = None if range is None else Spec.of({"ranges": {name: range}}).ranges[name]
+        self._contents.add(Input(name, DType.parse(dtype), sizes, ends, scale, finite))
+        return Value(self, name)
+
+    def constant(self, name: str, value: Any, dtype: str | None = None, *, scale: int = 1) -> Value:
+        """Add a copy of `value`, in stored units. Python floats become f32 unless `dtype` says otherwise."""
+        try:
+            array = as_array(value)
+            stored = converted(array, DType.parse(dtype) if dtype else dtype_for(value))
+            if overflowed(array, stored):
+                raise ValueError
+        except (ValueError, TypeError, ArithmeticError):
+            message = f"The constant {name} is no rectangular array of {dtype or 'numeric'} values."
+            raise Error("type-mismatch", message, "Give numbers that its dtype can hold.") from None
+        stored.flags.writeable = False  # what is proved rests on it
+        self._contents.add(Constant(name, stored, scale))
+        return Value(self, name)
+
+    def output(self, name: str, value: Value) -> None:
+        if not isinstance(name, str) or not name:
+            raise Error("bad-graph", f"An output cannot be called {name!r}.", "Call output(name, value).")
+        if name in self._contents.outputs or (name in self._contents.values and name != self._own(value)):
+            raise Error("duplicate-name", f"The name {name!r} is taken.", "Give the output another name.")
+        self._contents.outputs[name] = self._own(value)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the graph as YAML or JSON, by the suffix of `path`, for `load` to open."""
+        from opplanner.formats.graph_files.writer import save_graph
+
+        save_graph(self._contents, path)
+
+    def _repr_html_(self) -> str:
+        from opplanner.report.notebook import graph_html
+
+        return graph_html(self._contents)
+
+    def __repr__(self) -> str:
+        count = len(self._contents.nodes)
+        return f"<Graph {self.name!r}: {count} nodes, {list(self.inputs)} -> {list(self.outputs)}>"
+
+    def _apply(
+        self, operator: Operator, operands: Sequence[Any], attributes: Mapping[str, Any], name: str | None
+    ) -> Value | tuple[Value, ...]:
+        typed = self._contents.types()
+        roles = list(zip(operands, operator.data_among(operands), strict=True))
+        like = next(
+            (typed.values.get(x.name) for x, is_data in roles if is_data and isinstance(x, Value)), None
+        )
+        inputs = tuple(
+            "" if x is None else self._operand(x, like if is_data else None, operator.scaled != "own")
+            for x, is_data in roles
+        )
+        name = name or self._fresh(operator.name)
+        outputs = result_names(name, operator.results(attributes))
+        self._contents.add_typed(Node(name, operator, inputs, outputs, attributes))
+        return Value(self, name) if len(outputs) == 1 else tuple(Value(self, output) for output in outputs)
+
+    def _operand(self, operand: Any, like: Tensor | None, shares_scale: bool) -> str:
+        """A plain number is a real value of the dtype of `like`; an array or a list keeps its own dtype."""
+        if isinstance(operand, Value):
+            return self._own(operand)
+        name = self._fresh("constant")
+        if like is None or not isinstance(operand, int | float) or like.dtype is DType.BOOL:
+            return self.constant(name, operand).name
+        if like.scale == 1 or not abs(operand) < math.inf:
+            return self.constant(name, operand, like.dtype).name
+        real = Fraction(str(operand))
+        scale = like.scale if shares_scale or (real * like.scale).denominator == 1 != real.denominator else 1
+        if (real * scale).denominator != 1:
+            message = f"{operand} is no multiple of 1/{like.scale}."
+            raise Error(
+                "scale-mismatch", message, "Rescale the value, or make the number with Graph.constant."
+            )
+        return self.constant(name, int(real * scale), like.dtype, scale=scale).name
+
+    def _fresh(self, stem: str) -> str:
+        number = len(self._contents.values)
+        while (
+            (name := f"{stem}_{number}") in self._contents.values
+            or name in self._contents.nodes
+            or name in self._contents.outputs
+        ):
+            number += 1
+        return name
+
+    def _own(self, value: Value) -> str:
+        if not isinstance(value, Value) or value.graph is not self:
+            message = f"{value!r} is not a value of the graph {self.name!r}."
+            raise Error(
+                "dangling-value", message, "Use what this graph's input, constant or an operator gave."
+            )
+        return value.name
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Value:
+    """A tensor in a graph that is being built."""
+
+    graph: Graph
+    name: str
+
+    __array_ufunc__ = None
+
+    @property
+    def dtype(self) -> str:
+        return self._tensor().dtype.value
+
+    @property
+    def shape(self) -> tuple[int | str, ...]:
+        return tuple(size if isinstance(size, int) else str(size) for size in self._tensor().shape)
+
+    @property
+    def scale(self) -> int:
+        return self._tensor().scale
+
+    def __add__(self, other: Any) -> Value:
+        return _call("add", self, other)
+
+    def __radd__(self, other: Any) -> Value:
+        return _call("add", other, self)
+
+    def __sub__(self, other: Any) -> Value:
+        return _call("subtract", self, other)
+
+    def __rsub__(self, other: Any) -> Value:
+        return _call("subtract", other, self)
+
+    def __mul__(self, other: Any) -> Value:
+        return _call("multiply", self, other)
+
+    def __rmul__(self, other: Any) -> Value:
+        return _call("multiply", other, self)
+
+    def __truediv__(self, other: Any) -> Value:
+        return _call("divide", self, other)
+
+    def __rtruediv__(self, other: Any) -> Value:
+        return _call("divide", other, self)
+
+    def __matmul__(self, other: Any) -> Value:
+        return _call("matmul", self, other)
+
+    def __rmatmul__(self, other: Any) -> Value:
+        return _call("matmul", other, self)
+
+    def __neg__(self) -> Value:
+        return _call("negate", self)
+
+    def __abs__(self) -> Value:
+        return _call("abs", self)
+
+    def __pow__(self, other: Any) -> Value:
+        return _call("power", self, other)
+
+    def __rpow__(self, other: Any) -> Value:
+        return _call("power", other, self)
+
+    def __lt__(self, other: Any) -> Value:
+        return _call("less", self, other)
+
+    def __le__(self, other: Any) -> Value:
+        return _call("less_equal", self, other)
+
+    def __gt__(self, other: Any) -> Value:
+        return _call("greater", self, other)
+
+    def __ge__(self, other: Any) -> Value:
+        return _call("greater_equal", self, other)
+
+    def __eq__(self, other: Any) -> Value:  # type: ignore[override]
+        return _call("equal", self, other)
+
+    def __ne__(self, other: Any) -> Value:  # type: ignore[override]
+        return ~_call("equal", self, other)
+
+    __hash__ = object.__hash__
+
+    def __and__(self, other: Any) -> Value:
+        return _call("logical_and", self, other)
+
+    def __or__(self, other: Any) -> Value:
+        return _call("logical_or", self, other)
+
+    def __xor__(self, other: Any) -> Value:
+        return _call("logical_xor", self, other)
+
+    def __invert__(self) -> Value:
+        return _call("logical_not", self)
+
+    def __bool__(self) -> bool:
+        message = f"{self.name} has no truth value while the graph is being built."
+        raise Error(
+            "bad-usage", message, "Use ops.where(condition, a, b) for if, and & | ~ for and, or, not."
+        )
+
+    def __getitem__(self, key: Any) -> Value:
+        y = self
+        for axis, cut in subscripts(key, self._tensor().rank):
+            if cut is None:
+                y = _call("unsqueeze", y, [axis])
+            elif isinstance(cut, tuple):
+                start, end, step = cut
+                y = _call("slice", y, [start], [end], [axis], [step])
+            else:
+                y = _call("gather", y, cut, axis)
+        return y
+
+    __iter__ = None  # or Python would index for ever
+
+    def __repr__(self) -> str:
+        return f"<Value {self.name!r}>"
+
+    def _tensor(self) -> Tensor:
+        typed = self.graph._contents.types()
+        if self.name not in typed.values:
+            raise self.graph._contents.run_time_shape(self.name, typed.deferred)
+        return typed.values[self.name]
+
+
+def contents(graph: Graph) -> NodeGraph:
+    if not isinstance(graph, Graph):
+        message = f"A Graph is expected, not a {type(graph).__name__}."
+        raise Error("bad-usage", message, "Open a file with opplanner.load(path) first.")
+    return graph._contents
+
+
+def as_graph(contents: NodeGraph) -> Graph:
+    graph = Graph()
+    graph._contents = contents
+    return graph
+
+
+def _call(operator: str, *operands: Any) -> Value:
+    result: Value = find_operator(operator)(*operands)
+    return result

@@ -1,0 +1,123 @@
+"""The graph that the builder, YAML files and ONNX files all give. Users hold it through a `Graph`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from opplanner.claims.spec import Spec
+from opplanner.graph.expansion import Expansion
+from opplanner.graph.nodes import Constant, Input, Node
+from opplanner.graph.order import in_order
+from opplanner.ir import Builder, DType
+from opplanner.support.errors import Error
+from opplanner.support.file_errors import located
+
+MAX_NODES = 2_000_000
+
+
+class NodeGraph:
+    """Named inputs and constants, nodes that apply operators to them, and named outputs."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.inputs: dict[str, Input] = {}
+        self.constants: dict[str, Constant] = {}
+        self.nodes: dict[str, Node] = {}  # in any order
+        self.outputs: dict[str, str] = {}  # the value behind each output
+        self.values: set[str] = set()  # the names of inputs, constants and nodes' results
+        self.spec = Spec()  # what `check` and `plan` start from
+        self._typed: Expansion | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_typed": None}
+
+    def add(self, part: Input | Constant | Node) -> None:
+        """Nodes may come in any order: they are typed when the graph is planned."""
+        names = [name for name in part.outputs if name] if isinstance(part, Node) else [part.name]
+        place = None if isinstance(part, Constant) else part.place
+        for name in names:
+            if not isinstance(name, str) or not name:
+                raise Error(
+                    "bad-graph", f"A value cannot be called {name!r}.", "Name it by a string.", place=place
+                )
+            if name in self.values or names.count(name) > 1 or self.outputs.get(name, name) != name:
+                raise Error(
+                    "duplicate-name", f"The name {name!r} is taken.", "Rename one of them.", place=place
+                )
+        if isinstance(part, Node):
+            if part.name in self.nodes:
+                raise Error("duplicate-name", "Two nodes have this name.", "Rename one.", part.name, place)
+            if len(self.nodes) >= MAX_NODES:
+                raise Error("limit-exceeded", f"The graph has more than {MAX_NODES} nodes.", "Split it.")
+            self.nodes[part.name] = part
+            self._typed = None
+        elif isinstance(part, Input):
+            with located(place):
+                part.dtype.check_scale(part.scale, part.name)
+            self.inputs[part.name] = part
+            if self._typed:
+                self._typed.add_input(part)
+        else:
+            DType.of(part.array).check_scale(part.scale, part.name)
+            self.constants[part.name] = part
+            if self._typed:
+                self._typed.add_constant(part)
+        self.values.update(names)
+
+    def copy(self) -> NodeGraph:
+        copy = NodeGraph(self.name)
+        copy.inputs, copy.constants, copy.nodes = dict(self.inputs), dict(self.constants), dict(self.nodes)
+        copy.outputs, copy.spec, copy.values = dict(self.outputs), self.spec, set(self.values)
+        return copy
+
+    def makers(self) -> dict[str, str]:
+        """The node that gives each value."""
+        return {value: node.name for node in self.nodes.values() for value in node.outputs if value}
+
+    def needed_for(self, wanted: Iterable[str]) -> list[Node]:
+        return in_order(list(self.nodes.values()), {*self.inputs, *self.constants}, wanted)
+
+    def expanded(
+        self, builder: Builder, wanted: Iterable[str], sizes: Mapping[str, int] | None = None
+    ) -> Expansion:
+        """The nodes that the `wanted` values need, as primitives."""
+        nodes = self.needed_for(wanted)
+        expansion = Expansion(builder)
+        for source in self.inputs.values():
+            expansion.add_input(source, sizes)
+        for constant in self.constants.values():
+            expansion.add_constant(constant)
+        for node in nodes:
+            expansion.add_node(node)
+        return expansion
+
+    def types(self) -> Expansion:
+        """Kept up to date by the builder, so that an ill-typed node is refused at the line that makes it."""
+        if self._typed is None:
+            self._typed = self.expanded(Builder(), self.values)
+        return self._typed
+
+    def run_time_shape(self, value: str, deferred: Mapping[str, str]) -> Error:
+        """For a `value` that has no type before a run. It names the first node that waits for one."""
+        node = next(node for node in self.needed_for([value]) if node.name in deferred)
+        message = f"The shape of {value} is needed, and only a run can tell {deferred[node.name]}."
+        return Error(
+            "run-time-shape", message, run_time_shape_fix(deferred[node.name]), node.name, node.place
+        )
+
+    def add_typed(self, node: Node) -> None:
+        """Add a node whose inputs exist, unless it is ill-typed."""
+        typed = self.types()
+        self.add(node)
+        try:
+            typed.add_node(node)
+        except Error:
+            del self.nodes[node.name]
+            self.values -= set(node.outputs)
+            raise
+        self._typed = typed
+
+
+def run_time_shape_fix(purpose: str) -> str:
+    return f"Settle {purpose} before the run: use constants and shapes, not the values of an input."

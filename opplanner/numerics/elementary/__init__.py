@@ -1,0 +1,1 @@
+"""The elementary functions, defined once for every backend in correctly rounded steps."""

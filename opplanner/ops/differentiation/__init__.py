@@ -1,0 +1,117 @@
+"""The operators that `grad` makes a backward graph of."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import reduce
+from operator import add, or_
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+
+from opplanner.graph.operator import Sample, operator
+from opplanner.ir import Array, Prim, Tensor, Var, builder_of, sliced, var_of
+from opplanner.ir.primitives import POINTWISE
+from opplanner.ir.program import needed_for
+from opplanner.ops.differentiation.rules import FLAT, RULES, Cotangent, carrier
+from opplanner.shapes import show_shape
+from opplanner.support.errors import Error
+
+
+def _variable_samples(rng: np.random.Generator) -> Iterator[Sample]:
+    yield Sample([rng.standard_normal((3, 5), np.float32)])
+    yield Sample([np.arange(3)], error="type-mismatch")
+
+
+@operator(oracle=lambda x: x, samples=_variable_samples)
+def variable(x: Tensor) -> Tensor:
+    """Equal values are shared, constants are folded and views are merged. The result escapes all three."""
+    return Tensor(builder_of(x), replace(var_of(x + -0.0), is_constant=False, name=builder_of(x).node))
+
+
+def _unrelated(result: Array, cotangent: Array, *wrt: Array, count: int) -> list[Array]:
+    """Separate inputs do not depend on one another. `conform` tests the gradient of every other operator."""
+    return [np.zeros_like(x) for x in wrt]
+
+
+def _gradient_samples(rng: np.random.Generator) -> Iterator[Sample]:
+    result, cotangent = rng.standard_normal((2, 3), np.float32)
+    yield Sample([result, cotangent, np.ones((2, 2), np.float32)])
+    yield Sample([result, cotangent[1:], result], error="shape-mismatch")
+    yield Sample([result, cotangent, np.arange(3)], error="type-mismatch")
+
+
+@operator(oracle=_unrelated, samples=_gradient_samples, floats="stored", results=lambda given: given["count"])
+def gradient(
+    result: Tensor, cotangent: Tensor, *wrt: Tensor, count: Annotated[int, Field(ge=1, le=10**6)] = 1
+) -> list[Tensor]:
+    """Each step belongs to `THIS/NODE`, after this node and the one whose derivative it is."""
+    if count != len(wrt):
+        raise Error(
+            "bad-attribute", f"count is {count}, and wrt has {len(wrt)}.", f"Set count to {len(wrt)}."
+        )
+    if cotangent.dtype is not result.dtype or not all(x.dtype.is_float for x in wrt):
+        message = "A gradient takes floats, and a cotangent of the result's dtype."
+        raise Error("type-mismatch", message, "Cast them.")
+    message = f"The cotangent must be {show_shape(result.shape)}, and is {show_shape(cotangent.shape)}"
+    for given, wanted in zip((cotangent.rank, *cotangent.shape), (result.rank, *result.shape), strict=True):
+        builder_of(result).require_equal(given, wanted, message, "Give it that shape.")
+    for axis, size in enumerate(result.shape):
+        cotangent = sliced(cotangent, axis, 0, size)
+    leaves = [_leaf(x) for x in wrt]
+    found = _backward(result, cotangent.cast(carrier(result.dtype)), set(leaves))
+    return [
+        found[leaf].cast(x.dtype) if leaf in found else x.constant(0).broadcast(x.shape)
+        for x, leaf in zip(wrt, leaves, strict=True)
+    ]
+
+
+def _leaf(x: Tensor) -> Var:
+    """The input or variable behind `x`, which a precision may have rounded."""
+    var = var_of(x)
+    while var.prim is Prim.CAST and var.operands[0].dtype.is_float:
+        var = var.operands[0]
+    if not var.name:
+        message = "A gradient is taken with respect to inputs of the graph and results of `variable`."
+        raise Error("bad-inputs", message, "Let opplanner.grad build the node.")
+    return var
+
+
+def _backward(result: Tensor, seed: Tensor, leaves: set[Var]) -> dict[Var, Tensor]:
+    builder, program = builder_of(result), needed_for([var_of(result)])
+    varying = set(leaves)
+    for var in program:
+        if var.dtype.is_float and var.prim not in FLAT and not varying.isdisjoint(var.operands):
+            varying.add(var)
+    pending = defaultdict(list, {var_of(result): [Cotangent(seed)]})
+    found = {}
+    for var in reversed(program):
+        if var not in varying or var not in pending:
+            continue
+        with builder.at(f"{builder.node}/{var.node}"):
+            total = _total(pending.pop(var))
+            if var in leaves:
+                found[var] = total.dense()
+            tensors = [Tensor(builder, x) for x in (var, *var.operands)]
+            for place, operand in enumerate(var.operands):
+                if operand in varying:
+                    pending[operand].append(_sent_back(total, place, tensors))
+    return found
+
+
+def _sent_back(total: Cotangent, place: int, tensors: Sequence[Tensor]) -> Cotangent:
+    prim = var_of(tensors[0]).prim
+    g, live = (total.value, total.live) if prim in POINTWISE else (total.dense(), None)
+    share = RULES[prim](place, g, *tensors)
+    if isinstance(share, Tensor):
+        return Cotangent(share, live)
+    return share if live is None or share.live is None else Cotangent(share.value, share.live & live)
+
+
+def _total(shares: Sequence[Cotangent]) -> Cotangent:
+    masks = {var_of(share.live): share.live for share in shares if share.live is not None}
+    if any(share.live is None for share in shares):
+        return Cotangent(reduce(add, (share.dense() for share in shares)))
+    terms = (share.value if len(masks) == 1 else share.dense() for share in shares)
+    return Cotangent(reduce(add, terms), reduce(or_, masks.values()))

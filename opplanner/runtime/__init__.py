@@ -1,0 +1,1 @@
+"""What a `Plan` does in a run: input checks, replay of a flagged run, chunks and Dask."""

@@ -1,0 +1,145 @@
+"""Runs one program on a backend, and turns a raised flag into the error that names its node."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Annotated, Literal, TypeAlias
+
+from pydantic import Field
+
+from opplanner.backends import reference
+from opplanner.backends.reference.replay import assumption_failures
+from opplanner.backends.reference.values import Matmul
+from opplanner.ir import Array, Check, Role, Var
+from opplanner.ir.program import needed_for
+from opplanner.planner.obligations import Assessment
+from opplanner.planner.verdicts import Obligation
+from opplanner.runtime.inputs import refuse_overflowing_shapes, values_outside
+from opplanner.runtime.interpreting import ieee_mode, quick_matmul, require_room
+from opplanner.schedule.guards import Guards
+from opplanner.support.errors import GuardError
+from opplanner.support.validation import Model
+
+if TYPE_CHECKING:
+    from opplanner.backends.native import Executable
+
+Run: TypeAlias = Callable[[Sequence[Array]], dict[str, Array]]
+"""Takes plain arrays of one set of shapes, in the order of the graph's inputs."""
+
+MAX_THREADS = 1024
+
+
+class Options(Model):
+    backend: Literal["native", "reference"] = "native"
+    threads: Annotated[int, Field(ge=1, le=MAX_THREADS)] | None = None
+    cpu: str | None = None
+    checked: bool = True
+
+    @property
+    def matmul(self) -> Matmul | None:
+        """What the interpreter multiplies with. The reference backend never loads the native one for it."""
+        return quick_matmul if self.backend == "native" else None
+
+
+class Execution:
+    def __init__(self, assessment: Assessment, options: Options) -> None:
+        self.assessment, self.program, self.options = assessment, assessment.program, options
+        if self.program.properties:
+            _refuse(assessment.unguardable())
+        # A run plans for its own sizes alone, so it never sees another batch.
+        _refuse(
+            obligation
+            for claim, obligation in assessment.deferred_claims()
+            if claim.kind == "batch_invariant" and obligation.status == "unknown"
+        )
+
+    @cached_property
+    def guards(self) -> Guards:
+        return self.assessment.guards() if self.options.checked else Guards()
+
+    @cached_property
+    def executable(self) -> "Executable":
+        from opplanner.backends.native import compile_program
+
+        return compile_program(self.program, self.guards, self.options.threads or _cores(), self.options.cpu)
+
+    def bind(self, sizes: Mapping[str, int]) -> Run:
+        """`sizes` must lie in the program's bounds."""
+        program = self.program
+        for failure in reference.size_failures(program, sizes):
+            if self.options.checked or (isinstance(failure.about, Check) and failure.about.essential):
+                raise self._error(failure)
+        refuse_overflowing_shapes(program, sizes)
+        if self.options.backend == "reference":
+            require_room(program, sizes)
+            return lambda arrays: self._replayed(arrays, sizes)
+        launch, names = self.executable.bind(sizes), list(program.outputs)
+
+        def run(arrays: Sequence[Array]) -> dict[str, Array]:
+            outputs, flagged = launch(arrays)
+            return self._replayed(arrays, sizes) if flagged else dict(zip(names, outputs, strict=True))
+
+        return run
+
+    def own_error(self, inputs: Mapping[str, Array], sizes: Mapping[str, int]) -> GuardError | None:
+        """An operator's own reason to refuse inputs that lie outside the domain: it says more."""
+        failures = reference.size_failures(self.program, sizes)
+        if not failures:
+            checks = [
+                c for c in self.program.checks if c.role is Role.REQUIREMENT and isinstance(c.condition, Var)
+            ]
+            failures = reference.value_failures(checks, inputs, sizes, self.options.matmul)
+        own = (f for f in failures if isinstance(f.about, Check) and f.about.role is Role.REQUIREMENT)
+        return next(map(self._error, own), None)
+
+    def outside_error(self, inputs: Mapping[str, Array], sizes: Mapping[str, int]) -> GuardError | None:
+        """For values that leave their ranges or break an assumption."""
+        if (outside := values_outside(self.program, inputs)) or reference.size_failures(self.program, sizes):
+            return outside
+        failures = assumption_failures(self.program.checks, inputs, sizes, self.options.matmul)
+        return (self.own_error(inputs, sizes) or self._error(failures[0])) if failures else None
+
+    def _blamed(self, failure: reference.Failure) -> reference.Failure:
+        """What was proved impossible shows that an assumption is broken, where it kept one from its test."""
+        var = failure.about
+        if isinstance(var, Var) and not any(f.about is var for f in self.assessment.open_findings):
+            for check in self.program.checks:
+                condition = check.condition
+                if (
+                    check.role is Role.ASSUMPTION
+                    and isinstance(condition, Var)
+                    and var in needed_for([condition])
+                ):
+                    message = f"{check.message}, but cannot be met. At {failure.node}: {failure.message}"
+                    return reference.Failure(check.code, check.node, check, message, check.fix)
+        return failure
+
+    def _error(self, failure: reference.Failure) -> GuardError:
+        error = failure.error()
+        error.place = self.assessment.place_of(failure.node)
+        return error
+
+    def _replayed(self, arrays: Sequence[Array], sizes: Mapping[str, int]) -> dict[str, Array]:
+        inputs = dict(zip(self.program.inputs, arrays, strict=True))
+        with ieee_mode():
+            if not self.options.checked:
+                outputs = self.program.outputs
+                values = reference.evaluate(list(outputs.values()), inputs, sizes, self.options.matmul)
+                return dict(zip(outputs, map(reference.canonical, values), strict=True))
+            if outside := values_outside(self.program, inputs):
+                raise self.own_error(inputs, sizes) or outside
+            replay = reference.replay(self.program, inputs, sizes, matmul=self.options.matmul)
+        for failure in replay.failures:
+            raise self._error(self._blamed(failure) if replay.outputs is None else failure)
+        assert replay.outputs is not None
+        return replay.outputs
+
+
+def _refuse(claims: Iterable[Obligation]) -> None:
+    for lost in claims:
+        message = f"{lost.message} No guard can test this claim."
+        raise GuardError(lost.kind, message, lost.fix or "", lost.node, lost.place)
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

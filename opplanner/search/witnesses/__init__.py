@@ -1,0 +1,1 @@
+"""Looks for inputs that refute open obligations."""

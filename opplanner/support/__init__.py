@@ -1,0 +1,1 @@
+"""Errors, atomic files and YAML reading, which every layer needs."""

@@ -1,0 +1,1 @@
+"""What a user asks for, each readable from top to bottom."""

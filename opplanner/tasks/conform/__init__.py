@@ -1,0 +1,1 @@
+"""Tries to falsify contracts."""

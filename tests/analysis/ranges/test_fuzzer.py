@@ -1,0 +1,66 @@
+"""A short run of the soundness fuzzer, and proof that it can fail."""
+
+import pytest
+from testkit import random_programs
+from testkit.sketch import Sketch
+from testkit.soundness import fuzz, sampled
+
+from opplanner.analysis.ranges import algebra, dominance, order, pointwise, reach
+from opplanner.ir import DType, Prim
+
+
+def test_random_graphs():
+    outcomes = [fuzz(seed) for seed in range(400)]
+    assert [text for outcome in outcomes for text in outcome.violations] == []
+    assert sum(outcome.runs for outcome in outcomes) > 600
+
+
+def test_native_guards_fire_exactly_when_the_taint_rule_says():
+    assert [text for seed in range(30) for text in fuzz(seed, native=True).violations] == []
+
+
+def test_a_fault_that_only_a_proved_check_reads_still_fires():
+    sketch = Sketch()
+    k = sketch.input("k", [4], 0, 1, DType.I64)
+    sketch.claim("k % k <= 0")
+    assert not sampled(sketch.program(-k), {}, seed=0, runs=5, native=True).violations
+
+
+def _every_product_is_a_square(monkeypatch):
+    def squared(step, a, b):
+        return algebra._multiply(step, *(algebra._magnitude(step, x) for x in (a, b)))
+
+    monkeypatch.setitem(pointwise.FINITE_RULES, Prim.MUL, squared)
+
+
+def _any_axis_will_do(monkeypatch):
+    def matching(pattern, key, wildcards):
+        pairs = zip(pattern[1], key[1], strict=True)
+        return {mine: other for mine, other in pairs if mine in wildcards} if pattern[0] == key[0] else None
+
+    for module in (order, dominance):
+        monkeypatch.setattr(module, "matching", matching)
+
+
+def _nothing_underflows(monkeypatch):
+    monkeypatch.setattr(dominance, "tiny", lambda dtype: 5e-324)
+
+
+def _one_guarded_reader_is_enough(monkeypatch):
+    monkeypatch.setattr(reach, "_merged", lambda a, b: (max((*a, *b), key=len),))
+
+
+@pytest.mark.parametrize(
+    ("plant", "pattern"),
+    [
+        (_every_product_is_a_square, "binary"),
+        (_any_axis_will_do, "softmax"),
+        (_nothing_underflows, "normalized"),
+        (_one_guarded_reader_is_enough, "guarded"),
+    ],
+)
+def test_a_planted_unsound_rule_is_caught(plant, pattern, monkeypatch):
+    """Graphs of one pattern only, so that it takes few."""
+    plant(monkeypatch)
+    monkeypatch.setattr(random_programs, "STEPS", {getattr(random_programs.G, pattern): 1})
+    assert any(fuzz(seed, runs=6).violations for seed in range(1000) if seed % 8)

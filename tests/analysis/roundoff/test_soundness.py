@@ -1,0 +1,54 @@
+"""A short run of the fuzzers, and planted mistakes that they must catch."""
+
+import pytest
+from testkit.roundoff_fuzz import bound_violations, invariance_violations
+
+from opplanner.analysis import dependence
+from opplanner.analysis.roundoff import elementary, forward, pointwise, region, rounding
+from opplanner.analysis.roundoff.drift import EXACT, flat
+from opplanner.ir import Prim
+from opplanner.ir.primitives import POINTWISE, SOURCES
+from opplanner.search.real_values import _CENTERS
+
+
+def test_every_primitive_has_a_rule():
+    assert {*forward.RULES, *forward.sums.REDUCTIONS, Prim.MATMUL, *SOURCES} == set(Prim)
+    assert not pointwise.RULES.keys() & elementary.RULES.keys()
+
+
+def test_every_pointwise_primitive_has_a_real_value():
+    assert _CENTERS.keys() == POINTWISE
+
+
+def test_values_lie_within_their_bounds():
+    results = [bound_violations(seed) for seed in range(120)]
+    assert [text for wrong, _ in results for text in wrong] == []
+    assert sum(tested for _, tested in results) > 10_000
+
+
+def test_rows_said_to_be_apart_are_as_they_are_alone():
+    results = [invariance_violations(seed) for seed in range(150)]
+    assert [text for wrong, _ in results for text in wrong] == []
+    assert sum(tested for _, tested in results) > 1000
+
+
+@pytest.mark.parametrize(
+    "plant",
+    [
+        lambda patch: patch.setitem(forward.RULES, Prim.MUL, lambda out, a, b: flat(a.error + b.error)),
+        lambda patch: patch.setattr(rounding, "underflow", lambda dtype: 0.0),
+        lambda patch: patch.setattr(
+            region, "half_ulps", lambda sizes, dtype: sizes * 2.0 ** -(dtype.precision + 2)
+        ),
+        lambda patch: patch.setitem(forward.RULES, Prim.REDUCE_MAX, lambda out, x: EXACT),
+    ],
+    ids=["product", "underflow", "subdivision", "maximum"],
+)
+def test_an_unsound_rule_is_caught(plant, monkeypatch):
+    plant(monkeypatch)
+    assert any(bound_violations(seed)[0] for seed in range(400))
+
+
+def test_an_unsound_dependence_rule_is_caught(monkeypatch):
+    monkeypatch.setattr(dependence._Tracer, "_slice", lambda self, var, state: state)
+    assert any(invariance_violations(seed)[0] for seed in range(200))
