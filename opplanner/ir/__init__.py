@@ -3,10 +3,10 @@
 from opplanner.ir.builder import Builder, NeedsValue, Resolver
 from opplanner.ir.dtypes import Array, DType
 from opplanner.ir.emission import bounds_of, builder_of, declared_scale, var_of
-from opplanner.ir.hazards import Hazard, faults_of, hazards_of
+from opplanner.ir.hazards import faults_of, hazards_of
 from opplanner.ir.known import as_ints, as_sizes, known_value, needed_value, size_tensor
 from opplanner.ir.layout import concat, flipped, gathered, sliced, windowed
-from opplanner.ir.primitives import Prim, Var
+from opplanner.ir.primitives import Hazard, Prim, PrimKind, Var
 from opplanner.ir.program import Check, NodeTrace, Program, Property, Range, Role
 from opplanner.ir.reductions import accumulator, as_real, reduce_along
 from opplanner.ir.tensor import Tensor, pointwise, where
@@ -20,6 +20,7 @@ __all__ = [
     "NeedsValue",
     "NodeTrace",
     "Prim",
+    "PrimKind",
     "Program",
     "Property",
     "Range",

@@ -11,8 +11,8 @@ import numpy as np
 
 from opplanner.ir.dtypes import Array, DType
 from opplanner.ir.folding import MAX_FOLDED, fold, is_small, sizes_in
-from opplanner.ir.hazards import Hazard, holds_nan, possible_faults, possible_hazards
-from opplanner.ir.primitives import OPERAND_DTYPES, Prim, Var
+from opplanner.ir.hazards import holds_nan, possible_faults, possible_hazards
+from opplanner.ir.primitives import Hazard, Prim, Var
 from opplanner.ir.program import Check, Role
 from opplanner.shapes import (
     MAX_ELEMENTS,
@@ -112,8 +112,8 @@ class Builder:
     def emit(self, prim: Prim, operands: tuple[Var, ...], dtype: DType, shape: Shape, **fields: Any) -> Var:
         """One primitive, folded where it is shape arithmetic and shared where it is a repeat."""
         source = operands[0].dtype if operands else dtype
-        if prim in OPERAND_DTYPES and source not in OPERAND_DTYPES[prim]:
-            allowed = ", ".join(sorted(OPERAND_DTYPES[prim]))
+        if source not in prim.dtypes:
+            allowed = ", ".join(sorted(prim.dtypes))
             raise Error(
                 "type-mismatch", f"{prim} does not take {source}.", f"Cast to one of {allowed} first."
             )

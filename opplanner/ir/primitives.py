@@ -1,114 +1,175 @@
-"""The primitives, and `Var`: one application of a primitive."""
+"""The primitives, each declared once, and `Var`: one application of a primitive."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from enum import StrEnum, auto
+from enum import Enum, StrEnum, auto
+from typing import Any, NamedTuple
 
 from opplanner.ir.dtypes import Array, DType
 from opplanner.shapes import Shape, Size, show_shape
 
 
+class Hazard(StrEnum):
+    DIVISION_BY_ZERO = "division-by-zero"  # finite / 0, x rem 0, 0 to a negative power
+    INVALID_DOMAIN = "invalid-domain"  # log of x <= 0, root of x < 0, sin of infinity, (-1) ** 0.5
+    INVALID_OPERATION = "invalid-operation"  # NaN from infinite operands: inf - inf, 0 * inf, inf / inf
+    FLOAT_OVERFLOW = "float-overflow"  # any other infinity from finite operands
+    INTEGER_OVERFLOW = "integer-overflow"  # the exact result, not a partial sum, does not fit
+    CAST_OUT_OF_RANGE = "cast-out-of-range"  # NaN and the infinities included
+    INDEX_OUT_OF_RANGE = "index-out-of-range"
+    NAN_CONSTANT = "nan-constant"  # a stored NaN, at the node that reads it
+
+
+class Risks(NamedTuple):
+    """What can go wrong in a primitive, by the dtype of its result."""
+
+    float_hazards: tuple[Hazard, ...]
+    integer_hazards: tuple[Hazard, ...]
+    float_faults: tuple[Hazard, ...]
+    integer_faults: tuple[Hazard, ...]
+
+
+class PrimKind(Enum):
+    """Which elements of the operands an element of the result depends on."""
+
+    SOURCE = auto()  # none
+    POINTWISE = auto()  # those at its own position: all operands have the result's shape
+    REDUCTION = auto()  # all along `axis`, which stays with size 1
+    SCAN = auto()  # those along `axis`, up to its own position
+    CONTRACTION = auto()  # a row of the first operand and a column of the second
+    VIEW = auto()  # one, whose position is an affine function of its own
+    CONCAT = auto()  # one, of the operand that covers its position along `axis`
+    GATHER = auto()  # one of the first operand, at the position that the others hold
+
+
+class Result(Enum):
+    """How a float result relates to the real one. Integers wrap."""
+
+    BOOL = auto()  # there is none: the result is a bool, whatever the operands are
+    EXACT = auto()
+    ROUNDED = auto()  # each operation rounds to nearest even
+    APPROXIMATE = auto()  # within the error that `numerics.accuracy` states
+
+
+_ANY = frozenset(DType)
+_INTEGERS = frozenset(dtype for dtype in DType if dtype.is_integer)
+_I64, _F32, _F64 = (frozenset({dtype}) for dtype in (DType.I64, DType.F32, DType.F64))
+_FLOATS = _F32 | _F64
+_NUMBERS = _INTEGERS | _FLOATS
+_BITS = _INTEGERS | {DType.BOOL}
+
+_BY_ZERO, _DOMAIN = (Hazard.DIVISION_BY_ZERO,), (Hazard.INVALID_DOMAIN,)
+_OVERFLOW, _INVALID, _WRAP = (Hazard.FLOAT_OVERFLOW,), (Hazard.INVALID_OPERATION,), (Hazard.INTEGER_OVERFLOW,)
+_SAFE = Risks((), (), (), ())
+_WRAPS = Risks((), _WRAP, (), ())
+_PARTIAL = Risks(_DOMAIN, _DOMAIN, (), ())
+_ARITHMETIC = Risks(_OVERFLOW + _INVALID, _WRAP, (), ())
+_QUOTIENT = Risks(_BY_ZERO + _OVERFLOW + _INVALID, _WRAP, (), _BY_ZERO)
+_REMAINDER = Risks(_BY_ZERO + _INVALID, (), (), _BY_ZERO)
+_POWER = Risks(_BY_ZERO + _DOMAIN + _OVERFLOW, (), (), ())
+_NARROWING = Risks(_OVERFLOW, (Hazard.CAST_OUT_OF_RANGE,), (), ())
+_INDEXING = Risks((), (), (Hazard.INDEX_OUT_OF_RANGE,), (Hazard.INDEX_OUT_OF_RANGE,))
+
+
 class Prim(StrEnum):
-    # Sources.
-    INPUT = auto()  # the graph input `name`
-    CONSTANT = auto()  # `data`
-    SIZES = auto()  # `data` is an object array of sizes, which fit the integer or bool dtype
-    IOTA = auto()  # 0, 1, 2, ... as a 1-D i64 tensor
+    """A row declares a primitive. It has no defaults, and every set of primitives follows from the rows."""
 
-    # Pointwise: all operands have the result's shape and, unless noted, its dtype. Integers wrap.
-    ADD = auto()
-    SUB = auto()
-    MUL = auto()
-    DIV = auto()  # integers truncate, and the lowest value over -1 wraps
-    REM = auto()  # sign of the dividend; exact for floats, as C's fmod
-    FLOOR_DIV = auto()
-    FLOOR_MOD = auto()  # sign of the divisor
-    NEG = auto()
-    ABS = auto()
-    MIN = auto()  # NaN wins, and -0 < +0
-    MAX = auto()
-    SQRT = auto()
-    ISQRT = auto()  # floor of the root of an i64; 0 below zero
-    FLOOR = auto()
-    CEIL = auto()
-    ROUND = auto()  # half to even
-    EXP = auto()
-    LOG = auto()
-    TANH = auto()
-    ERF = auto()
-    SIGMOID = auto()
-    SIN = auto()
-    COS = auto()
-    POW = auto()  # with the special cases of C's pow
-    AND = auto()  # bitwise on integers
-    OR = auto()
-    XOR = auto()
-    NOT = auto()
-    SHIFT_LEFT = auto()  # the amount is clamped to 0..bits-1
-    SHIFT_RIGHT = auto()  # likewise; arithmetic for signed dtypes
-    EQ = auto()  # comparisons give bool, and false for NaN
-    LT = auto()
-    LE = auto()
-    IS_NAN = auto()
-    SELECT = auto()  # (bool condition, where true, where false)
-    # To a float: rounds once, to nearest even. Float to integer: truncates and saturates, NaN gives 0.
+    kind: PrimKind
+    arity: int | None  # None for any number of operands
+    dtypes: frozenset[DType]  # of the first operand; unless noted, the others and the result have the same
+    result: Result
+    risks: Risks
+
+    def __new__(cls, name: str, *declaration: Any) -> Prim:
+        prim = str.__new__(cls, name)
+        prim._value_ = name
+        prim.kind, prim.arity, prim.dtypes, prim.result, prim.risks = declaration
+        return prim
+
+    INPUT = "input", PrimKind.SOURCE, 0, _ANY, Result.EXACT, _SAFE  # the graph input `name`
+    CONSTANT = "constant", PrimKind.SOURCE, 0, _ANY, Result.EXACT, _SAFE  # `data`
+    # `data` is an object array of sizes, which fit the dtype.
+    SIZES = "sizes", PrimKind.SOURCE, 0, _BITS, Result.EXACT, _SAFE
+    IOTA = "iota", PrimKind.SOURCE, 0, _I64, Result.EXACT, _SAFE  # 0, 1, 2, ... as a 1-D tensor
+
+    ADD = "add", PrimKind.POINTWISE, 2, _NUMBERS, Result.ROUNDED, _ARITHMETIC
+    SUB = "sub", PrimKind.POINTWISE, 2, _NUMBERS, Result.ROUNDED, _ARITHMETIC
+    MUL = "mul", PrimKind.POINTWISE, 2, _NUMBERS, Result.ROUNDED, _ARITHMETIC
+    # Integers truncate, and the lowest value over -1 wraps.
+    DIV = "div", PrimKind.POINTWISE, 2, _NUMBERS, Result.ROUNDED, _QUOTIENT
+    REM = "rem", PrimKind.POINTWISE, 2, _INTEGERS | _F32, Result.EXACT, _REMAINDER  # sign of the dividend
+    FLOOR_DIV = "floor_div", PrimKind.POINTWISE, 2, _INTEGERS, Result.EXACT, _QUOTIENT
+    FLOOR_MOD = "floor_mod", PrimKind.POINTWISE, 2, _INTEGERS, Result.EXACT, _REMAINDER  # divisor's sign
+    NEG = "neg", PrimKind.POINTWISE, 1, _NUMBERS, Result.EXACT, _WRAPS
+    ABS = "abs", PrimKind.POINTWISE, 1, _NUMBERS, Result.EXACT, _WRAPS
+    MIN = "min", PrimKind.POINTWISE, 2, _NUMBERS, Result.EXACT, _SAFE  # NaN wins, and -0 < +0
+    MAX = "max", PrimKind.POINTWISE, 2, _NUMBERS, Result.EXACT, _SAFE
+    SQRT = "sqrt", PrimKind.POINTWISE, 1, _FLOATS, Result.ROUNDED, _PARTIAL
+    ISQRT = "isqrt", PrimKind.POINTWISE, 1, _I64, Result.EXACT, _PARTIAL  # the root's floor; 0 below zero
+    FLOOR = "floor", PrimKind.POINTWISE, 1, _FLOATS, Result.EXACT, _SAFE
+    CEIL = "ceil", PrimKind.POINTWISE, 1, _FLOATS, Result.EXACT, _SAFE
+    ROUND = "round", PrimKind.POINTWISE, 1, _FLOATS, Result.EXACT, _SAFE  # half to even
+    EXP = "exp", PrimKind.POINTWISE, 1, _FLOATS, Result.APPROXIMATE, Risks(_OVERFLOW, (), (), ())
+    LOG = "log", PrimKind.POINTWISE, 1, _FLOATS, Result.APPROXIMATE, _PARTIAL
+    TANH = "tanh", PrimKind.POINTWISE, 1, _F32, Result.APPROXIMATE, _SAFE
+    ERF = "erf", PrimKind.POINTWISE, 1, _F32, Result.APPROXIMATE, _SAFE
+    SIGMOID = "sigmoid", PrimKind.POINTWISE, 1, _F32, Result.APPROXIMATE, _SAFE
+    SIN = "sin", PrimKind.POINTWISE, 1, _F32, Result.APPROXIMATE, _PARTIAL
+    COS = "cos", PrimKind.POINTWISE, 1, _F32, Result.APPROXIMATE, _PARTIAL
+    POW = "pow", PrimKind.POINTWISE, 2, _F32, Result.APPROXIMATE, _POWER  # with the special cases of C's pow
+    AND = "and", PrimKind.POINTWISE, 2, _BITS, Result.EXACT, _SAFE  # bitwise on integers
+    OR = "or", PrimKind.POINTWISE, 2, _BITS, Result.EXACT, _SAFE
+    XOR = "xor", PrimKind.POINTWISE, 2, _BITS, Result.EXACT, _SAFE
+    NOT = "not", PrimKind.POINTWISE, 1, _BITS, Result.EXACT, _SAFE
+    # The amount is clamped to 0..bits-1. Signed dtypes shift right arithmetically.
+    SHIFT_LEFT = "shift_left", PrimKind.POINTWISE, 2, _INTEGERS, Result.EXACT, _WRAPS
+    SHIFT_RIGHT = "shift_right", PrimKind.POINTWISE, 2, _INTEGERS, Result.EXACT, _SAFE
+    EQ = "eq", PrimKind.POINTWISE, 2, _NUMBERS | _BITS, Result.BOOL, _SAFE  # comparisons are false for NaN
+    LT = "lt", PrimKind.POINTWISE, 2, _NUMBERS, Result.BOOL, _SAFE
+    LE = "le", PrimKind.POINTWISE, 2, _NUMBERS, Result.BOOL, _SAFE
+    IS_NAN = "is_nan", PrimKind.POINTWISE, 1, _FLOATS, Result.BOOL, _SAFE
+    SELECT = "select", PrimKind.POINTWISE, 3, _ANY, Result.EXACT, _SAFE  # (bool, where true, where false)
+    # To a float: rounds once. Float to integer: truncates and saturates, NaN gives 0.
     # Integer to integer: wraps. To bool: x != 0. A half type is only ever cast from or to f32.
-    CAST = auto()
+    CAST = "cast", PrimKind.POINTWISE, 1, _ANY, Result.ROUNDED, _NARROWING
 
-    # Along `axis`, in the order that `numerics.order` defines. Reductions keep the axis, with size 1.
-    # Of nothing they give their identity: 0, 1, or the dtype's far end (an infinity for floats).
-    REDUCE_SUM = auto()
-    REDUCE_PROD = auto()
-    REDUCE_MAX = auto()
-    REDUCE_MIN = auto()
-    REDUCE_M2 = auto()  # the sum of squared distances from the mean
-    CUMSUM = auto()  # inclusive: one chain from +0, first to last
-
+    # In the order that `numerics.order` defines. Of nothing, a reduction gives its identity: 0, 1, or the
+    # dtype's far end (an infinity for floats).
+    REDUCE_SUM = "reduce_sum", PrimKind.REDUCTION, 1, _INTEGERS | _F64, Result.ROUNDED, _ARITHMETIC
+    REDUCE_PROD = "reduce_prod", PrimKind.REDUCTION, 1, _INTEGERS | _F64, Result.ROUNDED, _ARITHMETIC
+    REDUCE_MAX = "reduce_max", PrimKind.REDUCTION, 1, _NUMBERS, Result.EXACT, _SAFE
+    REDUCE_MIN = "reduce_min", PrimKind.REDUCTION, 1, _NUMBERS, Result.EXACT, _SAFE
+    REDUCE_M2 = "reduce_m2", PrimKind.REDUCTION, 1, _F64, Result.ROUNDED, _ARITHMETIC  # Σ (x − mean)²
+    CUMSUM = "cumsum", PrimKind.SCAN, 1, _INTEGERS | _F64, Result.ROUNDED, _ARITHMETIC  # one chain from +0
     # [*batch, m, k] by [*batch, k, n] or by [k, n]. Each f32 output is one fma chain in k order from +0.
-    MATMUL = auto()
+    MATMUL = "matmul", PrimKind.CONTRACTION, 2, _F32 | _I64 | {DType.I32}, Result.ROUNDED, _ARITHMETIC
 
-    # Views.
-    RESHAPE = auto()
-    TRANSPOSE = auto()  # result axis i is operand axis `perm[i]`
-    BROADCAST = auto()  # same rank; only axes whose size is the constant 1 grow
-    SLICE = auto()  # result[i] = operand[start + i·step] along `axis`; `step` may be negative
-    WINDOW = auto()  # result[.., i, .., j] = operand[.., i·step + j·dilation, ..]; j is a new last axis
-
-    CONCAT = auto()  # along `axis`
+    RESHAPE = "reshape", PrimKind.VIEW, 1, _ANY, Result.EXACT, _SAFE
+    TRANSPOSE = "transpose", PrimKind.VIEW, 1, _ANY, Result.EXACT, _SAFE  # axis i is the operand's `perm[i]`
+    # To the same rank. Only axes whose size is the constant 1 grow.
+    BROADCAST = "broadcast", PrimKind.VIEW, 1, _ANY, Result.EXACT, _SAFE
+    # result[i] = operand[start + i·step] along `axis`; `step` may be negative.
+    SLICE = "slice", PrimKind.VIEW, 1, _ANY, Result.EXACT, _SAFE
+    # result[.., i, .., j] = operand[.., i·step + j·dilation, ..]; j is a new last axis.
+    WINDOW = "window", PrimKind.VIEW, 1, _ANY, Result.EXACT, _SAFE
+    CONCAT = "concat", PrimKind.CONCAT, None, _ANY, Result.EXACT, _SAFE
     # (data, *indices): k i64 tensors of one shape index the first k axes, each in [-size, size).
     # The result has the indices' shape, then data.shape[k:].
-    GATHER = auto()
+    GATHER = "gather", PrimKind.GATHER, None, _ANY, Result.EXACT, _INDEXING
 
 
-SOURCES = frozenset({Prim.INPUT, Prim.CONSTANT, Prim.SIZES, Prim.IOTA})
-VIEWS = frozenset({Prim.RESHAPE, Prim.TRANSPOSE, Prim.BROADCAST, Prim.SLICE, Prim.WINDOW})
-REDUCTIONS = frozenset({Prim.REDUCE_SUM, Prim.REDUCE_PROD, Prim.REDUCE_MAX, Prim.REDUCE_MIN, Prim.REDUCE_M2})
-COMPARISONS = frozenset({Prim.EQ, Prim.LT, Prim.LE})
-ELEMENTARY = frozenset({Prim.EXP, Prim.LOG, Prim.TANH, Prim.ERF, Prim.SIGMOID, Prim.SIN, Prim.COS, Prim.POW})
-POINTWISE = (
-    frozenset(Prim) - SOURCES - VIEWS - REDUCTIONS - {Prim.CUMSUM, Prim.MATMUL, Prim.CONCAT, Prim.GATHER}
-)
+def of_kind(*kinds: PrimKind) -> frozenset[Prim]:
+    return frozenset(prim for prim in Prim if prim.kind in kinds)
 
-_INTEGERS = frozenset(dtype for dtype in DType if dtype.is_integer)
-_FLOATS = frozenset({DType.F32, DType.F64})
-_NUMBERS = _INTEGERS | _FLOATS
 
-OPERAND_DTYPES: dict[Prim, frozenset[DType]] = {
-    **dict.fromkeys([Prim.ADD, Prim.SUB, Prim.MUL, Prim.DIV, Prim.NEG, Prim.ABS], _NUMBERS),
-    Prim.REM: _INTEGERS | {DType.F32},
-    **dict.fromkeys([Prim.MIN, Prim.MAX, Prim.LT, Prim.LE, Prim.REDUCE_MAX, Prim.REDUCE_MIN], _NUMBERS),
-    **dict.fromkeys([Prim.FLOOR_DIV, Prim.FLOOR_MOD, Prim.SHIFT_LEFT, Prim.SHIFT_RIGHT], _INTEGERS),
-    **dict.fromkeys([Prim.SQRT, Prim.FLOOR, Prim.CEIL, Prim.ROUND, Prim.IS_NAN, Prim.EXP, Prim.LOG], _FLOATS),
-    **dict.fromkeys(ELEMENTARY - {Prim.EXP, Prim.LOG}, frozenset({DType.F32})),
-    **dict.fromkeys([Prim.AND, Prim.OR, Prim.XOR, Prim.NOT], _INTEGERS | {DType.BOOL}),
-    **dict.fromkeys([Prim.REDUCE_SUM, Prim.REDUCE_PROD, Prim.CUMSUM], _INTEGERS | {DType.F64}),
-    Prim.EQ: _NUMBERS | {DType.BOOL},
-    Prim.ISQRT: frozenset({DType.I64}),
-    Prim.REDUCE_M2: frozenset({DType.F64}),
-    Prim.MATMUL: frozenset({DType.F32, DType.I32, DType.I64}),
-}
-"""What each computing primitive takes. The others move any dtype."""
+SOURCES = of_kind(PrimKind.SOURCE)
+POINTWISE = of_kind(PrimKind.POINTWISE)
+REDUCTIONS = of_kind(PrimKind.REDUCTION)
+VIEWS = of_kind(PrimKind.VIEW)
+COMPARISONS = frozenset(prim for prim in POINTWISE if prim.result is Result.BOOL and prim.arity == 2)
+ELEMENTARY = frozenset(prim for prim in POINTWISE if prim.result is Result.APPROXIMATE)
+OPERAND_DTYPES = {prim: prim.dtypes for prim in Prim if prim.arity and prim.dtypes != _ANY}
 
 
 @dataclass(frozen=True, eq=False, slots=True, repr=False)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
+from functools import cached_property
 from typing import Any, Literal
 
 from opplanner.ir.hazards import faults_of
@@ -117,12 +118,17 @@ class Program:
     nodes: Mapping[str, NodeTrace] = field(default_factory=dict)  # in program order
     values: Mapping[str, Var] = field(default_factory=dict)  # by the user's names; some are not in `vars`
     scales: Mapping[str, int] = field(default_factory=dict)  # of those values whose scale is not 1
-    # Nodes whose shapes only a run can tell, with the reason. They and their readers are left out, and
+    # Nodes whose shapes only a run can tell, with the reason. They and their consumers are left out, and
     # `escapes` holds what they would read.
     deferred: Mapping[str, str] = field(default_factory=dict)
     escapes: tuple[Var, ...] = ()
     deferred_claims: tuple[DeferredClaim, ...] = ()
     stated: tuple[str, ...] = ()  # the user's claims: each is a check, a property or deferred
+
+    @cached_property
+    def consumers(self) -> Mapping[Var, Sequence[Var]]:
+        """The use-def index. `Var.operands` leads the other way."""
+        return consumers_in(self.vars)
 
     def sinks(self) -> list[Var]:
         """Where taint counts: outputs, indices, integer divisors, and the conditions that must hold."""
@@ -133,6 +139,16 @@ class Program:
         ]
         operands = [operand for var in self.vars if faults_of(var) for operand in var.operands[1:]]
         return [*self.outputs.values(), *self.escapes, *conditions, *operands]
+
+
+def consumers_in(variables: Iterable[Var]) -> dict[Var, list[Var]]:
+    """For each of `variables` and their operands, those of them that use it: in order, once for each use."""
+    consumers: dict[Var, list[Var]] = {}
+    for var in variables:
+        consumers.setdefault(var, [])
+        for operand in var.operands:
+            consumers.setdefault(operand, []).append(var)
+    return consumers
 
 
 def needed_for(roots: Iterable[Var]) -> tuple[Var, ...]:

@@ -9,7 +9,7 @@ from opplanner.ir.broadcasting import common_shape
 from opplanner.ir.dtypes import DType
 from opplanner.ir.emission import builder_of, emit, require_one_dtype
 from opplanner.ir.layout import sliced
-from opplanner.ir.primitives import OPERAND_DTYPES, Prim
+from opplanner.ir.primitives import Prim
 from opplanner.shapes import show_shape
 from opplanner.support.errors import Error
 
@@ -49,7 +49,7 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
     message = f"Shapes {show_shape(a.shape)} and {show_shape(b.shape)} must agree on the inner size"
     fix = "Give the left operand as many columns as the right one has rows."
     builder_of(a).require_equal(a.shape[-1], b.shape[-min(b.rank, 2)], message, fix)
-    if a.dtype in OPERAND_DTYPES[Prim.MATMUL]:
+    if a.dtype in Prim.MATMUL.dtypes:
         return _primitive_product(a, b)
     if b.rank == 1:
         return (a * b).sum(-1).squeeze(-1)

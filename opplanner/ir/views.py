@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from opplanner.ir.dtypes import Array
-from opplanner.ir.primitives import VIEWS, Prim, Var
+from opplanner.ir.primitives import Prim, PrimKind, Var, of_kind
 from opplanner.shapes import evaluate, evaluate_shape
 
-MOVES = VIEWS | {Prim.CONCAT, Prim.GATHER}
+MOVES = of_kind(PrimKind.VIEW, PrimKind.CONCAT, PrimKind.GATHER)
 
 
 def move(var: Var, operands: Sequence[Array], sizes: Mapping[str, int]) -> Array:
