@@ -3,12 +3,10 @@
 import os
 from pathlib import Path
 
-from opplanner.graph.node_graph import MAX_NODES, NodeGraph
+from opplanner.formats.file_kinds import GRAPH_SUFFIXES, PLAN_MAGIC
+from opplanner.graph.node_graph import NodeGraph
 from opplanner.support.errors import Error
 from opplanner.support.file_errors import file_errors
-
-GRAPH_SUFFIXES = (".yaml", ".yml", ".json")
-PLAN_MAGIC = b"opplanner plan "
 
 
 def load(path: str | os.PathLike[str]) -> NodeGraph:
@@ -33,9 +31,3 @@ def load(path: str | os.PathLike[str]) -> NodeGraph:
             from opplanner.formats.onnx.reader import read_onnx
 
             return read_onnx(path)
-
-
-def check_node_count(count: int) -> None:
-    """For readers, which can tell long before they have built the nodes."""
-    if count > MAX_NODES:
-        raise Error("limit-exceeded", f"The file makes more than {MAX_NODES:,} nodes.", "Split the graph.")

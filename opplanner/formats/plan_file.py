@@ -13,10 +13,10 @@ from typing import BinaryIO
 from pydantic import NonNegativeInt, ValidationError
 
 from opplanner.claims.spec import Spec
+from opplanner.formats.file_kinds import PLAN_MAGIC
 from opplanner.formats.graph_files.constants import as_safetensors, sha256_of
 from opplanner.formats.graph_files.reader import graph_of, refuse_too_many_nodes
 from opplanner.formats.graph_files.writer import graph_data
-from opplanner.formats.loading import PLAN_MAGIC
 from opplanner.formats.tensors.files import reading
 from opplanner.formats.tensors.snapshot import Snapshot
 from opplanner.formats.tensors.stored import in_safetensors

@@ -39,7 +39,7 @@ def lower(
     values |= {name: values[source] for name, source in graph.outputs.items() if source in values}
     scope = ChainMap[str, Any](values, dims)
     waiting = (graph.values | graph.outputs.keys()) - values.keys()
-    makers = graph.makers()
+    producers = graph.dataflow.producers
     ranges = {
         name: input_range(name, source.dtype, spec.ranges.get(name, source.range), source.finite)
         for name, source in graph.inputs.items()
@@ -48,7 +48,7 @@ def lower(
     for role, expressions in ((Role.ASSUMPTION, assumptions), (Role.CLAIM, claims)):
         for expression in expressions:
             about = [graph.outputs.get(x, x) for x in sorted(expression.names) if x in scope or x in waiting]
-            node = next((makers[name] for name in about if name in makers), about[0] if about else graph.name)
+            node = next((producers[x] for x in about if x in producers), about[0] if about else graph.name)
             with builder.at(node):
                 claim = _property_of(expression, role, graph, dims)
                 if expression.names & waiting:

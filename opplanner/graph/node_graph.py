@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from opplanner.claims.spec import Spec
+from opplanner.graph.dataflow import Dataflow
 from opplanner.graph.expansion import Expansion
 from opplanner.graph.nodes import Constant, Input, Node
-from opplanner.graph.order import in_order
 from opplanner.ir import Builder, DType
 from opplanner.support.errors import Error
 from opplanner.support.file_errors import located
@@ -28,9 +28,17 @@ class NodeGraph:
         self.values: set[str] = set()  # the names of inputs, constants and nodes' results
         self.spec = Spec()  # what `check` and `plan` start from
         self._typed: Expansion | None = None
+        self._dataflow: Dataflow[Node] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_typed": None}
+        return self.__dict__ | {"_typed": None, "_dataflow": None}
+
+    @property
+    def dataflow(self) -> Dataflow[Node]:
+        """Built on first use after a change, since a node may be added before its producers."""
+        if self._dataflow is None:
+            self._dataflow = Dataflow(self.nodes.values(), {*self.inputs, *self.constants})
+        return self._dataflow
 
     def add(self, part: Input | Constant | Node) -> None:
         """Nodes may come in any order: they are typed when the graph is planned."""
@@ -64,6 +72,18 @@ class NodeGraph:
             if self._typed:
                 self._typed.add_constant(part)
         self.values.update(names)
+        self._dataflow = None
+
+    def remove(self, name: str) -> None:
+        """Drop a node and its results."""
+        self.values.difference_update(self.nodes.pop(name).outputs)
+        self._typed = self._dataflow = None
+
+    def replace(self, node: Node) -> None:
+        """Put `node` where the node of its name stands. Both have the same outputs."""
+        assert node.outputs == self.nodes[node.name].outputs
+        self.nodes[node.name] = node
+        self._typed = self._dataflow = None
 
     def copy(self) -> NodeGraph:
         copy = NodeGraph(self.name)
@@ -71,18 +91,11 @@ class NodeGraph:
         copy.outputs, copy.spec, copy.values = dict(self.outputs), self.spec, set(self.values)
         return copy
 
-    def makers(self) -> dict[str, str]:
-        """The node that gives each value."""
-        return {value: node.name for node in self.nodes.values() for value in node.outputs if value}
-
-    def needed_for(self, wanted: Iterable[str]) -> list[Node]:
-        return in_order(list(self.nodes.values()), {*self.inputs, *self.constants}, wanted)
-
     def expanded(
         self, builder: Builder, wanted: Iterable[str], sizes: Mapping[str, int] | None = None
     ) -> Expansion:
         """The nodes that the `wanted` values need, as primitives."""
-        nodes = self.needed_for(wanted)
+        nodes = self.dataflow.needed_for(wanted)
         expansion = Expansion(builder)
         for source in self.inputs.values():
             expansion.add_input(source, sizes)
@@ -100,7 +113,7 @@ class NodeGraph:
 
     def run_time_shape(self, value: str, deferred: Mapping[str, str]) -> Error:
         """For a `value` that has no type before a run. It names the first node that waits for one."""
-        node = next(node for node in self.needed_for([value]) if node.name in deferred)
+        node = next(node for node in self.dataflow.needed_for([value]) if node.name in deferred)
         message = f"The shape of {value} is needed, and only a run can tell {deferred[node.name]}."
         return Error(
             "run-time-shape", message, run_time_shape_fix(deferred[node.name]), node.name, node.place
@@ -113,10 +126,15 @@ class NodeGraph:
         try:
             typed.add_node(node)
         except Error:
-            del self.nodes[node.name]
-            self.values -= set(node.outputs)
+            self.remove(node.name)
             raise
         self._typed = typed
+
+
+def check_node_count(count: int) -> None:
+    """For file readers, which can tell long before they have built the nodes."""
+    if count > MAX_NODES:
+        raise Error("limit-exceeded", f"The file makes more than {MAX_NODES:,} nodes.", "Split the graph.")
 
 
 def run_time_shape_fix(purpose: str) -> str:

@@ -12,15 +12,15 @@ def report_html(report: Report) -> str:
 
 
 def graph_html(graph: NodeGraph) -> str:
-    makers = graph.makers()
+    producers = graph.dataflow.producers
     inputs = [
         Box(name, tensor_type(x.dtype, x.shape, x.scale), "input", tip=interval(x.range) if x.range else "")
         for name, x in graph.inputs.items()
     ]
     boxes = [
-        Box(node.name, node.operator.name, "plain", [makers.get(value, value) for value in node.inputs])
-        for node in graph.needed_for(makers)
+        Box(node.name, node.operator.name, "plain", [producers.get(value, value) for value in node.inputs])
+        for node in graph.dataflow.needed_for(producers)
     ]
-    outputs = {name: makers.get(value, value) for name, value in graph.outputs.items()}
+    outputs = {name: producers.get(value, value) for name, value in graph.outputs.items()}
     diagram = Diagram(inputs + boxes)
     return fill("notebook_graph.jinja", graph=graph, inputs=inputs, outputs=outputs, diagram=diagram)

@@ -10,14 +10,13 @@ from pathlib import Path
 from opplanner.formats.graph_files.constants import array_of
 from opplanner.formats.graph_files.model import FORMAT, GraphFile, NodeEntry
 from opplanner.formats.graph_files.submodel import Submodel
-from opplanner.formats.loading import check_node_count
 from opplanner.formats.tensors.files import reading, tensor_suffix
 from opplanner.formats.tensors.snapshot import Snapshot
 from opplanner.formats.tensors.stored import Store
 from opplanner.graph.declared_shapes import declared_shape, lacks_a_comma, missing_comma
 from opplanner.graph.lowering import size_names
 from opplanner.graph.names import Names
-from opplanner.graph.node_graph import MAX_NODES, NodeGraph
+from opplanner.graph.node_graph import MAX_NODES, NodeGraph, check_node_count
 from opplanner.graph.nodes import Constant, Input, Node, result_names
 from opplanner.graph.operator import Operator, registry
 from opplanner.ir import Array

@@ -9,10 +9,10 @@ import numpy as np
 from pydantic import BaseModel
 
 from opplanner.claims.spec import Spec
+from opplanner.formats.file_kinds import GRAPH_SUFFIXES
 from opplanner.formats.graph_files.constants import as_safetensors, digest, spelled_out
 from opplanner.formats.graph_files.model import FORMAT
 from opplanner.formats.graph_files.reader import typed_shapes
-from opplanner.formats.loading import GRAPH_SUFFIXES
 from opplanner.formats.spec_file import spec_data
 from opplanner.formats.tensors.safetensors_layout import METADATA
 from opplanner.graph.declared_shapes import read_size

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 from onnx import AttributeProto, NodeProto, OperatorSetIdProto
 
+from opplanner.graph.dataflow import Dataflow
 from opplanner.graph.nodes import Node
 from opplanner.graph.operator import find_operator
-from opplanner.graph.order import in_order
 from opplanner.support.errors import Error
 
 FunctionKey = tuple[str, str, str]  # domain, name and overload
@@ -88,7 +88,7 @@ def live(calls: Sequence[Call], sources: Collection[str], wanted: Collection[str
         )
         for call in calls
     ]
-    needed = in_order(stand_ins, sources, wanted)
+    needed = Dataflow(stand_ins, sources).needed_for(wanted)
     read = {*wanted, *(name for node in needed for name in node.inputs)}
     by_name = {call.name: call for call in calls}
     return [_trimmed(by_name[node.name], read) for node in needed]

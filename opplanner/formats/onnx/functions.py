@@ -10,7 +10,6 @@ from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto, defs, help
 from onnx.checker import ValidationError
 from onnx.shape_inference import InferenceError
 
-from opplanner.formats.loading import check_node_count
 from opplanner.formats.onnx.assembly import Assembly
 from opplanner.formats.onnx.calls import (
     Call,
@@ -23,6 +22,7 @@ from opplanner.formats.onnx.calls import (
     require_text,
 )
 from opplanner.formats.onnx.table import NEWEST_OPSET
+from opplanner.graph.node_graph import check_node_count
 from opplanner.support.errors import Error
 
 MAX_NESTING = 100

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import onnx
 
-from opplanner.formats.loading import check_node_count
 from opplanner.formats.onnx import functions
 from opplanner.formats.onnx.assembly import Assembly
 from opplanner.formats.onnx.calls import Call, FunctionKey, call_of, live, name_of, opsets_of, require_text
@@ -16,7 +15,7 @@ from opplanner.formats.onnx.storage import Tensors, dtype_of
 from opplanner.formats.onnx.table import NEWEST_OPSET, OLDEST_OPSET, rule_for
 from opplanner.graph.declared_shapes import is_placeholder, name_for_axis
 from opplanner.graph.names import Names
-from opplanner.graph.node_graph import NodeGraph
+from opplanner.graph.node_graph import NodeGraph, check_node_count
 from opplanner.graph.nodes import Constant, Input
 from opplanner.support.errors import Error
 from opplanner.support.file_errors import located

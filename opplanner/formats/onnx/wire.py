@@ -5,7 +5,7 @@ from typing import IO, Any
 
 import onnx
 
-from opplanner.formats.loading import check_node_count
+from opplanner.graph.node_graph import check_node_count
 
 OWN_FILE = "."
 """The side file that a tensor left behind is said to be in. No real one has this name."""
