@@ -23,7 +23,10 @@ def ordinal_ends(allowed: Range, dtype: DType) -> tuple[int, int]:
 def from_ordinals(ordinals: Array, allowed: Range, dtype: DType) -> Array:
     """The nearest values in the range."""
     lo, hi = ordinal_ends(allowed, dtype)
-    inside = np.where(ordinals < lo, lo, np.where(ordinals > hi, np.array(hi, ordinals.dtype), ordinals))
+    ordinals = np.asarray(ordinals, object if dtype.bits == 64 else None)
+    inside = np.asarray(
+        np.clip(ordinals, *(np.array(end, ordinals.dtype) for end in (lo, hi))), ordinals.dtype
+    )
     if not dtype.is_float:
         return inside.astype(dtype.numpy)
     bits = np.dtype(f"i{dtype.bits // 8}")
