@@ -34,7 +34,7 @@ def require_room(program: Program, sizes: Mapping[str, int]) -> None:
     steps = (sum(stored.get(x, 0) for x in {var, *var.operands}) for var in stored)
     needed = max([sum(map(bytes_of, program.outputs.values())), *steps])
     if needed > _SMALL_MEMORY:
-        from opplanner.backends.native.memory import require_memory
+        from opplanner.backends.native import require_memory
 
         require_memory(needed)
 
@@ -46,6 +46,6 @@ def ieee_mode() -> AbstractContextManager[None]:
     with np.errstate(all="ignore"):
         if (tiny + tiny).view(np.uint32) == 2 and np.float32(1) + step == 1 == np.float32(1) - step:
             return nullcontext()
-    from opplanner.backends.native.pool import default_float_mode
+    from opplanner.backends.native import default_float_mode
 
     return default_float_mode()
