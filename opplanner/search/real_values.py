@@ -4,26 +4,26 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from opplanner.analysis.roundoff import intervals
 from opplanner.analysis.roundoff.approximations import Meaning, Result
-from opplanner.analysis.roundoff.intervals import Interval
 from opplanner.backends.reference.hazards import fault_in, hazards_in
 from opplanner.backends.reference.values import compute
 from opplanner.ir import Array, DType, Prim, Program, Var, faults_of
 from opplanner.ir.primitives import POINTWISE
 from opplanner.ir.program import needed_for
 from opplanner.ir.views import MOVES, move
+from opplanner.numerics.enclosures import ENCLOSURES
+from opplanner.numerics.functions import VALUES
+from opplanner.numerics.intervals import Interval
+from opplanner.numerics.rounding import DUST, SLACK, STEP_ERROR
 from opplanner.shapes import evaluate_shape
 
 JITTER = 2.0**-44
-_ROUNDING = 2.0**-52
 _ORACLE = 2.0**-44  # what an oracle's own f64 arithmetic is allowed
-_DUST = 1e-300
 _NOTHING = np.zeros(())
 
 
@@ -47,13 +47,11 @@ class Real(NamedTuple):
         center = self.center.astype(np.float64)
         lossy = self.center.dtype.itemsize == 8
         return Real(
-            center, np.where(np.abs(center) < 2**53, 0, np.abs(center) * _ROUNDING) if lossy else _NOTHING
+            center, np.where(np.abs(center) < 2**53, 0, np.abs(center) * STEP_ERROR) if lossy else _NOTHING
         )
 
     def interval(self) -> Interval:
-        reach = np.where(
-            self.radius == 0, 0.0, (self.radius + np.abs(self.center) * _ROUNDING) * (1 + _ORACLE)
-        )
+        reach = np.where(self.radius == 0, 0.0, (self.radius + np.abs(self.center) * STEP_ERROR) * SLACK)
         return Interval(self.center - reach, self.center + reach)
 
 
@@ -143,7 +141,7 @@ def _by_oracle(
     first, *others = (values[x].as_float() for x in found.call.inputs if x)
     finite = np.where(np.isfinite(first.center), np.abs(first.center), 0.0)
     gain = found.gain if np.isfinite(found.gain) else np.inf if first.radius.any() else found.scale
-    moved = (first.radius + finite * _ROUNDING * 4).max(initial=0)
+    moved = (first.radius + finite * STEP_ERROR * 2).max(initial=0)
     radius = (np.abs(center) + found.scale) * _ORACLE + gain * moved
     if any(x.radius.any() for x in others):
         radius = radius + np.inf
@@ -204,60 +202,20 @@ def _moved(var: Var, operands: Sequence[Real], sizes: Mapping[str, int]) -> Real
     )
 
 
-_CENTERS: dict[Prim, Callable[..., Array]] = {
-    Prim.ADD: np.add,
-    Prim.SUB: np.subtract,
-    Prim.MUL: np.multiply,
-    Prim.DIV: np.divide,
-    Prim.REM: np.fmod,
-    Prim.FLOOR_DIV: np.divide,
-    Prim.FLOOR_MOD: np.mod,
-    Prim.NEG: np.negative,
-    Prim.ABS: np.abs,
-    Prim.MIN: np.minimum,
-    Prim.MAX: np.maximum,
-    Prim.SQRT: np.sqrt,
-    Prim.ISQRT: np.sqrt,
-    Prim.FLOOR: np.floor,
-    Prim.CEIL: np.ceil,
-    Prim.ROUND: np.rint,
-    Prim.EXP: np.exp,
-    Prim.LOG: np.log,
-    Prim.TANH: np.tanh,
-    Prim.ERF: intervals.erf,
-    Prim.SIGMOID: intervals.sigmoid,
-    Prim.SIN: np.sin,
-    Prim.COS: np.cos,
-    Prim.POW: np.power,
-    Prim.SHIFT_LEFT: lambda x, amount: x * np.exp2(np.clip(amount, 0, 63)),
-    Prim.SHIFT_RIGHT: lambda x, amount: np.floor(x / np.exp2(np.clip(amount, 0, 63))),
-    Prim.AND: np.minimum,
-    Prim.OR: np.maximum,
-    Prim.XOR: np.not_equal,
-    Prim.NOT: np.logical_not,
-    Prim.EQ: np.equal,
-    Prim.LT: np.less,
-    Prim.LE: np.less_equal,
-    Prim.IS_NAN: np.isnan,
-    Prim.SELECT: np.where,
-    Prim.CAST: np.asarray,
-}
-_ENCLOSURES = intervals.VALUES | {
-    Prim.FLOOR_DIV: intervals.VALUES[Prim.DIV],
-    Prim.ISQRT: intervals.VALUES[Prim.SQRT],
-}
+_ENCLOSURES = ENCLOSURES | {Prim.FLOOR_DIV: ENCLOSURES[Prim.DIV], Prim.ISQRT: ENCLOSURES[Prim.SQRT]}
+_EXACT_ON_POINTS = (Prim.REM, Prim.FLOOR_MOD, Prim.SHIFT_LEFT, Prim.SHIFT_RIGHT, Prim.XOR, Prim.IS_NAN)
 _BITWISE = (Prim.AND, Prim.OR, Prim.XOR, Prim.NOT)
 
 
 def pointwise(var: Var, operands: Sequence[Real], enclose: bool) -> Real:
     prim, finish = var.prim, _finishing_step(var)
-    center = np.asarray(_CENTERS[prim](*(x.center for x in operands)), np.float64)
+    center = np.asarray(VALUES[prim](*(x.center for x in operands)), np.float64)
     if prim in _BITWISE and var.dtype is not DType.BOOL:
         return Real(center * np.nan, np.full((), np.inf))  # a real number has no bits
     if not enclose:
         return Real(finish(center))
     exact = reduce(np.logical_and, (x.radius == 0 for x in operands))
-    if prim not in _ENCLOSURES:
+    if prim in _EXACT_ON_POINTS:
         return Real(center, np.where(exact, 0.0, np.inf))
     around = _ENCLOSURES[prim](*(x.interval() for x in operands))
     settled = exact & _is_exact(prim, center, [x.center for x in operands])
@@ -270,7 +228,7 @@ def pointwise(var: Var, operands: Sequence[Real], enclose: bool) -> Real:
         around = abs(around)
     lo, hi = (finish(np.where(settled, center, end)) for end in (around.lo, around.hi))
     center = finish(center)
-    radius = np.maximum(hi - center, center - lo) * (1 + _ORACLE)
+    radius = np.maximum(hi - center, center - lo) * SLACK
     return Real(center, np.where((lo == center) & (hi == center), 0.0, radius))
 
 
@@ -309,10 +267,14 @@ def _summed(var: Var, operands: Sequence[Real], enclose: bool) -> Real:
         if not enclose:
             return Real(center)
         (a, da), (b, db) = ((np.abs(y.center), np.broadcast_to(y.radius, y.center.shape)) for y in operands)
-        slack = (a.shape[-1] + 4) * _ROUNDING
-        return Real(center, ((a * slack + da) @ (b + db) + a @ db) * (1 + slack) + _DUST)
+        slack = (a.shape[-1] + 4) * STEP_ERROR
+        return Real(center, ((a * slack + da) @ (b + db) + a @ db) * (1 + slack) + DUST)
     count = x.center.shape[axis]
-    size, radius, slack = np.abs(x.center), np.broadcast_to(x.radius, x.center.shape), (count + 4) * _ROUNDING
+    size, radius, slack = (
+        np.abs(x.center),
+        np.broadcast_to(x.radius, x.center.shape),
+        (count + 4) * STEP_ERROR,
+    )
     if var.prim in (Prim.REDUCE_MAX, Prim.REDUCE_MIN):
         pick, start = (np.max, -np.inf) if var.prim is Prim.REDUCE_MAX else (np.min, np.inf)
         return Real(
@@ -320,16 +282,18 @@ def _summed(var: Var, operands: Sequence[Real], enclose: bool) -> Real:
         )
     if var.prim is Prim.REDUCE_PROD:
         center, upper = (y.prod(axis, keepdims=True) for y in (x.center, size + radius))
-        underflow = np.maximum(size + radius, 1).prod(axis, keepdims=True) * _DUST
+        underflow = np.maximum(size + radius, 1).prod(axis, keepdims=True) * DUST
         return Real(center, upper * (1 + 4 * slack) - np.abs(center) + underflow)
     if var.prim is Prim.REDUCE_M2:
         distance = x.center - x.center.sum(axis, keepdims=True) / max(count, 1)
         center = np.square(distance).sum(axis, keepdims=True)
         moved = np.sqrt(count) * (radius + size * slack).max(axis, keepdims=True, initial=0) * 2
-        return Real(center, moved * (2 * np.sqrt(center) + moved) + center * slack + _DUST)
+        return Real(center, moved * (2 * np.sqrt(center) + moved) + center * slack + DUST)
 
-    def add_up(y: Array) -> Array:
-        return np.asarray(y.cumsum(axis) if var.prim is Prim.CUMSUM else y.sum(axis, keepdims=True))
-
+    sums: dict[Prim, Callable[..., Array]] = {
+        Prim.CUMSUM: np.cumsum,
+        Prim.REDUCE_SUM: partial(np.sum, keepdims=True),
+    }
+    add_up = partial(sums[var.prim], axis=axis)
     whole = (x.center == np.floor(x.center)).all() and size.sum() < 2**53
     return Real(add_up(x.center), add_up(radius if whole else radius + size * slack) * (1 + slack))

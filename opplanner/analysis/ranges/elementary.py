@@ -1,6 +1,7 @@
 """Rules for the elementary functions on finite operands: the true range, widened by the stated accuracy."""
 
 import math
+import sys
 from collections.abc import Callable
 from functools import partial
 
@@ -25,30 +26,26 @@ from opplanner.analysis.ranges.value import (
     signed_parts,
     span,
     tiny,
-    widened,
 )
 from opplanner.ir import DType, Hazard, Prim
+from opplanner.ir.primitives import ELEMENTARY
 from opplanner.numerics.accuracy import ACCURACY
+from opplanner.numerics.functions import FUNCTIONS, REALS, Function
+from opplanner.numerics.intervals import corners, widened
+from opplanner.numerics.rounding import LIBRARY_ERROR
 
-RISING: dict[Prim, Callable[[Ends], Ends]] = {
-    Prim.EXP: np.exp,
-    Prim.LOG: np.log,
-    Prim.TANH: np.tanh,
-    Prim.ERF: np.vectorize(math.erf, otypes=[float]),
-    Prim.SIGMOID: lambda x: 1 / (1 + np.exp(-x)),
-}
+RISING = {prim: f.value for prim, f in FUNCTIONS.items() if prim in ELEMENTARY and f.direction == 1}
 # (x, y): the computed function is at most y up to x, and at least y from x on.
 _PIVOTS = {Prim.EXP: (0.0, 1.0), Prim.LOG: (1.0, 0.0), Prim.TANH: (0.0, 0.0), Prim.ERF: (0.0, 0.0)}
 LAST_FINITE_EXP = float(np.float32(88.72283))
-_HOST_ULP = 8  # of the f64 functions that stand in for the true ones
 
 
 def relative_error(prim: Prim, dtype: DType) -> float:
-    return ACCURACY[prim, dtype].ulp * 2.0 ** (1 - dtype.precision) + _HOST_ULP * 2.0**-52
+    return ACCURACY[prim, dtype].ulp * 2.0 ** (1 - dtype.precision) + LIBRARY_ERROR
 
 
 def absolute_error(prim: Prim, dtype: DType) -> float:
-    return float(ACCURACY[prim, dtype].ulp * tiny(dtype) + _HOST_ULP * tiny(DType.F64))
+    return float(ACCURACY[prim, dtype].ulp * tiny(dtype) + LIBRARY_ERROR * sys.float_info.min)
 
 
 def _computed(prim: Prim, dtype: DType, lo: Ends, hi: Ends) -> tuple[Ends, Ends]:
@@ -84,12 +81,12 @@ def _log(step: Transfer, a: ValueSet) -> ValueSet:
     return _rising(Prim.LOG, step, a) if a.has_finite else NOTHING
 
 
-def _wave(function: Callable[[float], float], crest: float, step: Transfer, a: ValueSet) -> ValueSet:
+def _wave(function: Function, step: Transfer, a: ValueSet) -> ValueSet:
     def passes(phase: float) -> bool:
         first, last = ((x - phase) / math.tau for x in (a.lo, a.hi))
         return bool(a.largest > 1e6 or math.ceil(first - 1e-9) <= last + 1e-9)
 
-    ends = function(a.lo), function(a.hi)
+    crest, ends = function.crest, (function.value(a.lo), function.value(a.hi))
     lo, hi = -1.0 if passes(crest + math.pi) else min(ends), 1.0 if passes(crest) else max(ends)
     return by_channel(*_computed(step.var.prim, step.dtype, lo, hi))
 
@@ -102,8 +99,8 @@ def _power(step: Transfer, a: ValueSet, b: ValueSet) -> ValueSet:
         result = join(point(0.0) if b.hi > 0 else NOTHING, point(1.0) if b.zero else NOTHING)
     for part in signed_parts(a, step.dtype):
         # The logarithm of |x|^y is bilinear in log |x| and y, so its ends are at corners.
-        corners = np.power.outer(np.abs(part), [b.lo, b.hi])
-        lo, hi = map(float, _computed(Prim.POW, step.dtype, corners.min(), corners.max()))
+        ends = corners(np.power, np.abs(part), (b.lo, b.hi))
+        lo, hi = map(float, _computed(Prim.POW, step.dtype, *ends))
         sizes = span(max(lo, 0.0), hi)
         if part[0] < 0:
             if not b.whole:
@@ -117,9 +114,8 @@ def _power(step: Transfer, a: ValueSet, b: ValueSet) -> ValueSet:
 
 
 RULES: dict[Prim, Callable[..., ValueSet]] = {
-    **{prim: partial(_rising, prim) for prim in RISING},
+    **{prim: partial(_rising, prim) for prim in RISING if FUNCTIONS[prim].domain == REALS},
+    **{prim: partial(_wave, function) for prim, function in FUNCTIONS.items() if not function.direction},
     Prim.LOG: _log,
-    Prim.SIN: partial(_wave, math.sin, math.pi / 2),
-    Prim.COS: partial(_wave, math.cos, 0.0),
     Prim.POW: _power,
 }

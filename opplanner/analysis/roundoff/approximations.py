@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from opplanner.analysis.ranges import analyze
-from opplanner.analysis.roundoff.drift import SLACK, ErrorState, Rounding, spacing, underflow, unit_roundoff
+from opplanner.analysis.roundoff.drift import ErrorState, Rounding
 from opplanner.claims.contracts import Approximate
 from opplanner.claims.evaluation import value_of
 from opplanner.claims.syntax import parse
@@ -16,6 +16,7 @@ from opplanner.ir import Builder, DType, Prim, Program, Range, Tensor, Var, var_
 from opplanner.ir.folding import MAX_FOLDED
 from opplanner.ir.primitives import unviewed
 from opplanner.ir.program import Call, needed_for
+from opplanner.numerics.rounding import SLACK, spacing, underflow, unit_roundoff
 from opplanner.shapes import Bounds, Sym
 from opplanner.support.errors import Error
 

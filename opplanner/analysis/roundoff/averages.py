@@ -7,9 +7,10 @@ import math
 from collections.abc import Callable, Mapping
 from typing import NamedTuple, TypeAlias
 
-from opplanner.analysis.roundoff.drift import SLACK, ErrorState, compounded, unit_roundoff
+from opplanner.analysis.roundoff.drift import ErrorState
 from opplanner.ir import DType, Prim, Var
 from opplanner.numerics import order
+from opplanner.numerics.rounding import SLACK, STEP_ERROR, compounded, unit_roundoff
 from opplanner.shapes import Bounds, Size
 
 Labels: TypeAlias = tuple[int | None, ...]
@@ -72,7 +73,7 @@ def _average(
         if (rounding := values[var].rounding).absolute:
             growth *= 1 + unit_roundoff(var.dtype) * (1 + 2**-20)
             floor += max(count, 1) * rounding.floor
-    return Average(term, passed, (growth - 1) * SLACK + 2**-50, floor * growth)
+    return Average(term, passed, (growth - 1) * SLACK + 2 * STEP_ERROR, floor * growth)
 
 
 def _weighted(var: Var, value: Callable[[Var], ErrorState]) -> list[tuple[Var, Var]]:

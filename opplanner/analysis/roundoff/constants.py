@@ -4,9 +4,10 @@ import operator
 from collections.abc import Callable, Sequence
 from fractions import Fraction
 
-from opplanner.analysis.roundoff.drift import DUST, EXACT, SLACK, ErrorState, flat
+from opplanner.analysis.roundoff.drift import EXACT, ErrorState, flat
 from opplanner.ir import Prim
 from opplanner.ir.primitives import VIEWS
+from opplanner.numerics.rounding import DUST, SLACK
 
 _MAX_BITS = 4096
 _OPERATIONS: dict[Prim, Callable[..., Fraction]] = {

@@ -8,13 +8,8 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import NamedTuple
 
-import numpy as np
-
-from opplanner.ir import Array, DType, Var
-
-# The rules compute in f64 themselves. These cover their own rounding and underflow.
-SLACK = 1 + 2.0**-40
-DUST = 1e-300
+from opplanner.ir import Var
+from opplanner.numerics.rounding import DUST, SLACK
 
 
 class Drift(NamedTuple):
@@ -142,37 +137,3 @@ class ErrorState:
     @property
     def real_is_nonnegative(self) -> bool:
         return self.never_negative or (self.lo >= 0 and self.finite and self.keeps_sign)
-
-
-def unit_roundoff(dtype: DType) -> float:
-    return 2.0**-dtype.precision
-
-
-def spacing(size: float, dtype: DType) -> float:
-    """The distance between neighbouring floats in the binade of `size`."""
-    if not 0 < size < math.inf:
-        return size or dtype.smallest_subnormal
-    return max(math.ldexp(1.0, math.frexp(size)[1] - dtype.precision), dtype.smallest_subnormal)
-
-
-def underflow(dtype: DType) -> float:
-    """The most that rounding to a subnormal loses. For f64, half its smallest value is no float."""
-    return dtype.smallest_subnormal / 2 or dtype.smallest_subnormal
-
-
-def half_ulp(size: float, dtype: DType) -> float:
-    """The most that rounding to nearest moves a real number up to `size`. A power of two does not move."""
-    return max(spacing(math.nextafter(size, 0), dtype) / 2, underflow(dtype))
-
-
-def half_ulps(sizes: Array, dtype: DType) -> Array:
-    """`half_ulp` of each size. What lies a hair over a power of two moves back by that hair alone."""
-    binade = np.ldexp(0.5, np.frexp(sizes)[1])
-    step = binade * unit_roundoff(dtype)
-    bound = np.maximum(np.clip(sizes - binade, step / 2, step), underflow(dtype))
-    return np.where(sizes < np.inf, np.minimum(bound, sizes), np.inf)
-
-
-def compounded(roundings: float, dtype: DType) -> float:
-    """The relative error after this many roundings."""
-    return math.expm1(roundings * unit_roundoff(dtype)) * SLACK

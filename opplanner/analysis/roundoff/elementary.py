@@ -1,12 +1,12 @@
 """How an error in the argument passes through the true exp, log, tanh, erf, sigmoid, sin, cos and pow."""
 
 import math
-from collections.abc import Callable
-from typing import NamedTuple
 
 from opplanner.analysis.roundoff.drift import UNBOUNDED, Drift, ErrorState, flat
 from opplanner.analysis.roundoff.pointwise import Rule, root, square, unrounded_size
 from opplanner.ir import Prim
+from opplanner.numerics.functions import FUNCTIONS, S_SHAPED
+from opplanner.numerics.rounding import SLACK, STEP_ERROR
 
 _EXP_OF_ANYTHING_FINITE = 700.0
 
@@ -33,35 +33,20 @@ def _log_shift(x: ErrorState) -> float:
     return -math.log1p(-x.relative_error) if x.relative_error <= 0.9 else math.inf
 
 
-class _Curve(NamedTuple):
-    """A function that saturates: its slope falls with |x|."""
-
-    slope: Callable[[float], float]
-    peak: float  # of |x|·slope(x)
-
-
-def _bell(x: float) -> float:
-    return math.exp(-x) / (1 + math.exp(-x)) ** 2
-
-
-_CURVES = {
-    Prim.SIGMOID: _Curve(_bell, 0.224),
-    Prim.TANH: _Curve(lambda x: 4 * _bell(2 * x), 0.448),
-    Prim.ERF: _Curve(lambda x: 2 / math.sqrt(math.pi) * math.exp(-x * x), 0.484),
-}
-
-
 def _saturating(out: ErrorState, x: ErrorState) -> Drift:
-    curve = _CURVES[out.var.prim]
+    """For an S-shaped function, whose slope falls with |x|."""
+    curve = FUNCTIONS[out.var.prim]
     floor, relative = x.drift.floor_up_to(x.size), x.drift.relative
-    absolute = curve.slope(min(max(x.least * (1 - 2**-40) - x.error, 0.0), 20.0)) * x.error * (1 + 2**-40)
+    absolute = curve.slope(min(max(x.least / SLACK - x.error, 0.0), 20.0)) * x.error * SLACK
     if relative > 0.5:
         return flat(absolute)
     floor, relative = floor * curve.slope(0.0), relative / (1 - relative)
-    absolute = min(absolute, floor + relative * curve.peak)
-    if out.var.prim is not Prim.SIGMOID:
+    absolute = min(absolute, floor + relative * curve.max_log_slope)
+    if curve.value(0.0) == 0:
         return Drift(absolute, floor, 0.0, relative)  # concave, so x·slope(x) ≤ f(x)
-    return Drift(absolute, 0.0, 0.0, math.expm1(x.error)) if x.error < 1e-2 else flat(absolute)
+    if out.var.prim is Prim.SIGMOID and x.error < 1e-2:
+        return Drift(absolute, 0.0, 0.0, math.expm1(x.error))  # its logarithm has a slope of at most 1
+    return flat(absolute)
 
 
 def _power(out: ErrorState, base: ErrorState, exponent: ErrorState) -> Drift:
@@ -81,17 +66,17 @@ def _power(out: ErrorState, base: ErrorState, exponent: ErrorState) -> Drift:
 
 
 def _rising_power(base: ErrorState, power: float) -> Drift:
-    slope = power * math.pow((base.size + base.error) * (1 + 2**-50), power - 1)
+    slope = power * math.pow((base.size + base.error) * (1 + 2 * STEP_ERROR), power - 1)
     if base.drift.relative * power > 0.5:
         return flat(slope * base.error)
     relative = math.expm1(power * math.log1p(base.drift.relative))
     floor = base.drift.floor_up_to(base.size)
-    reach = (base.size * (1 + base.drift.relative) + floor) * (1 + 2**-50)
+    reach = (base.size * (1 + base.drift.relative) + floor) * (1 + 2 * STEP_ERROR)
     return Drift(slope * base.error, power * math.pow(reach, power - 1) * floor, 0.0, relative)
 
 
 RULES: dict[Prim, Rule] = {
-    **dict.fromkeys(_CURVES, _saturating),
+    **{prim: _saturating for prim, function in FUNCTIONS.items() if function.curvature == S_SHAPED},
     **dict.fromkeys((Prim.SIN, Prim.COS), lambda out, x: flat(x.error)),
     Prim.EXP: _exp,
     Prim.LOG: lambda out, x: flat(_log_shift(x)),

@@ -15,26 +15,22 @@ from opplanner.analysis.roundoff.attribution import Accounts
 from opplanner.analysis.roundoff.averages import average_of
 from opplanner.analysis.roundoff.constants import settle_constant
 from opplanner.analysis.roundoff.drift import (
-    DUST,
     EXACT,
     NO_ROUNDING,
-    SLACK,
     UNBOUNDED,
     Drift,
     ErrorState,
     Propagation,
     Rounding,
     flat,
-    half_ulp,
-    spacing,
 )
 from opplanner.analysis.roundoff.matmul import matmul
 from opplanner.analysis.roundoff.region import Region, has_slopes
 from opplanner.analysis.roundoff.rounding import rounding_of, settle_grid, unrounded_grid
-from opplanner.analysis.roundoff.subdivision import refine
 from opplanner.ir import Prim, Program, Var
 from opplanner.ir.primitives import POINTWISE, VIEWS, only_widens
 from opplanner.ir.program import needed_for
+from opplanner.numerics.rounding import DUST, SLACK, half_ulp, spacing
 
 RULES = pointwise.RULES | elementary.RULES
 
@@ -193,12 +189,13 @@ class Forward:
         usable = all(x.finite and not x.tainted and x.error < math.inf for x in region.leaves)
         if not usable or not (region.has_relations or (is_root and len(region.steps) > 1)):
             return size // 16
-        found = refine(region, out.error, min(rounds, steps // size))
+        found = region.worst_case(out.error, min(rounds, steps // size))
         if found.bound < out.error:
             out.drift = _settled(out, out.drift.within(found.bound))
-            parts = [(x.var, float(term)) for x, term in zip(region.members, found.terms, strict=True)]
+            terms = region.terms(*found.box)[:, 0]
+            parts = [(x.var, float(term)) for x, term in zip(region.members, terms, strict=True)]
             self.accounts.revise(var, parts[leaves:], parts[:leaves])
-        return found.rounds * size
+        return (found.rounds + 1) * size
 
 
 def _value(var: Var, ranges: Ranges) -> ErrorState:

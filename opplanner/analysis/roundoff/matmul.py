@@ -9,18 +9,15 @@ from opplanner.analysis.ranges.constants import Weights
 from opplanner.analysis.roundoff.drift import (
     EXACT,
     NO_ROUNDING,
-    SLACK,
     UNBOUNDED,
     Drift,
     ErrorState,
     Propagation,
     Rounding,
-    compounded,
     flat,
-    half_ulps,
-    underflow,
 )
 from opplanner.ir import Array, DType, Prim
+from opplanner.numerics.rounding import SLACK, compounded, half_ulps, underflow
 
 _BLOCKS = 32  # a chain is bounded in this many stretches, each by the partial sum at its end
 

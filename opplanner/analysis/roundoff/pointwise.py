@@ -8,16 +8,16 @@ import math
 from collections.abc import Callable
 from typing import TypeAlias
 
-from opplanner.analysis.roundoff.drift import EXACT, FLIP, UNBOUNDED, Drift, ErrorState, flat, unit_roundoff
+from opplanner.analysis.roundoff.drift import EXACT, FLIP, UNBOUNDED, Drift, ErrorState, flat
 from opplanner.ir import DType, Prim
 from opplanner.ir.primitives import COMPARISONS
+from opplanner.numerics.functions import VALUES
+from opplanner.numerics.rounding import SLACK, STEP_ERROR
 
 Rule: TypeAlias = Callable[..., Drift]
 
 JUMPING = COMPARISONS | {Prim.FLOOR, Prim.CEIL, Prim.ROUND, Prim.CAST}
 """The least error in an operand can move these by a whole step, unless the cast is to a float."""
-
-_STEPS: dict[Prim, Callable[[float], int]] = {Prim.FLOOR: math.floor, Prim.CEIL: math.ceil, Prim.ROUND: round}
 
 
 def unrounded_size(out: ErrorState) -> float:
@@ -103,7 +103,7 @@ def root(out: ErrorState, x: ErrorState) -> Drift:
     if not x.real_is_nonnegative:
         return UNBOUNDED
     # The error is e / (√computed + √real), and also at most √e.
-    share = 1 / (1 + math.sqrt(max(1 - x.relative_error * (1 + 2**-50), 0.0)))
+    share = 1 / (1 + math.sqrt(max(1 - x.relative_error * (1 + 2 * STEP_ERROR), 0.0)))
 
     def through(error: float) -> float:
         return min(math.sqrt(error), share * error / math.sqrt(x.least)) if x.least else math.sqrt(error)
@@ -113,11 +113,11 @@ def root(out: ErrorState, x: ErrorState) -> Drift:
 
 def _stepped(error: float) -> Drift:
     """Two numbers this far apart are rounded to whole numbers."""
-    return flat(math.floor(error * (1 + 2**-40)) + 1.0) if error < math.inf else UNBOUNDED
+    return flat(math.floor(error * SLACK) + 1.0) if error < math.inf else UNBOUNDED
 
 
 def _to_whole(out: ErrorState, x: ErrorState) -> Drift:
-    step = _STEPS.get(out.var.prim, math.trunc)
+    step = math.trunc if out.var.prim is Prim.CAST else VALUES[out.var.prim]
     lo, hi = real_range(x)
     return EXACT if hi - lo < 2 and step(lo) == step(hi) else _stepped(x.error)
 
@@ -170,7 +170,7 @@ def real_range(x: ErrorState) -> tuple[float, float]:
     """Encloses the computed and the real values."""
     if not x.error:
         return x.lo, x.hi
-    margin = x.error + 4 * unit_roundoff(DType.F64) * (x.size + x.error)
+    margin = x.error + STEP_ERROR * (x.size + x.error)
     return x.lo - margin, x.hi + margin
 
 

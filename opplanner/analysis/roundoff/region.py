@@ -13,11 +13,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opplanner.analysis.roundoff.drift import DUST, SLACK, ErrorState, half_ulps, unit_roundoff
-from opplanner.analysis.roundoff.intervals import ONE, SLOPES, VALUES, ZERO, Interval, choose
+from opplanner.analysis.roundoff.drift import ErrorState
 from opplanner.analysis.roundoff.pointwise import real_range
 from opplanner.ir import Array, DType, Prim, Var
 from opplanner.ir.primitives import COMPARISONS, ELEMENTARY
+from opplanner.numerics.branch_and_bound import Maximum, maximise
+from opplanner.numerics.enclosures import ENCLOSURES, SLOPES, STEP_FUNCTIONS
+from opplanner.numerics.intervals import ONE, ZERO, Interval, choose
+from opplanner.numerics.rounding import DUST, SLACK, half_ulps, unit_roundoff
 
 _MAX_STEPS = 256
 _COMMUTATIVE = (Prim.ADD, Prim.MUL)
@@ -25,7 +28,7 @@ _COMMUTATIVE = (Prim.ADD, Prim.MUL)
 
 def has_slopes(var: Var) -> bool:
     """Whether `var` can be a step of a region."""
-    if var.prim not in VALUES:
+    if var.prim not in ENCLOSURES:
         return False
     if var.prim is Prim.CAST:
         return var.dtype.is_float
@@ -65,6 +68,12 @@ class Region:
         readers = Counter(place for _, operands in self.steps for place in set(operands))
         return any(n > 1 and self.members[place].lo < self.members[place].hi for place, n in readers.items())
 
+    def worst_case(self, to_beat: float, rounds: int) -> Maximum:
+        """Bounds the sum of the terms, by subdividing the ranges of the variables."""
+        lo, hi = np.array([[x.lo for x in self.variables], [x.hi for x in self.variables]])
+        whole = np.array([x.quantum >= 1 and x.size < 2**52 for x in self.variables], bool)
+        return maximise(lambda *box: self.terms(*box).sum(0) * SLACK, lo, hi, whole, to_beat, rounds)
+
     def terms(self, lo: Array, hi: Array) -> Array:
         """[member, box]: what each adds to the error, for `variables` within [variable, box] ends."""
         ends = iter(zip(lo, hi, strict=True))
@@ -88,7 +97,7 @@ class Region:
         self, place: int, slope: Interval, boxed: list[_Boxed], slopes: dict[int, Interval]
     ) -> None:
         value, operands = self.steps[place - len(self.leaves)]
-        if value.var.prim not in SLOPES:
+        if value.var.prim in STEP_FUNCTIONS:
             return
         factors = SLOPES[value.var.prim](boxed[place].values, *(boxed[i].values for i in operands))
         for operand, factor in zip(operands, factors, strict=True):
@@ -131,7 +140,7 @@ def _leaf(value: ErrorState, computed: Interval) -> _Boxed:
 
 def _step(value: ErrorState, operands: list[_Boxed]) -> _Boxed:
     prim, dtype = value.var.prim, value.var.dtype
-    values = VALUES[prim](*(x.values for x in operands))
+    values = ENCLOSURES[prim](*(x.values for x in operands))
     inexact = operands[0].inexact
     for x in operands[1:]:
         inexact = inexact | x.inexact
@@ -142,7 +151,7 @@ def _step(value: ErrorState, operands: list[_Boxed]) -> _Boxed:
         quantum = operands[0].quantum * operands[1].quantum
 
     own: Array = np.zeros(())
-    if prim not in SLOPES:
+    if prim in STEP_FUNCTIONS:
         jump = values.hi - values.lo
         own = np.where(inexact, jump if prim in COMPARISONS else np.minimum(jump, value.error), 0.0)
     elif prim in ELEMENTARY:

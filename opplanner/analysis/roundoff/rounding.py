@@ -9,20 +9,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from opplanner.analysis.roundoff.drift import (
-    NO_ROUNDING,
-    SLACK,
-    ErrorState,
-    Rounding,
-    half_ulp,
-    spacing,
-    underflow,
-    unit_roundoff,
-)
+from opplanner.analysis.roundoff.drift import NO_ROUNDING, ErrorState, Rounding
 from opplanner.ir import Array, Prim
 from opplanner.ir.primitives import ELEMENTARY
 from opplanner.ir.views import MOVES
 from opplanner.numerics.accuracy import ACCURACY
+from opplanner.numerics.rounding import SLACK, half_ulp, spacing, underflow, unit_roundoff
 
 _ZERO_QUANTUM = 2.0**1023
 _MAX_INSPECTED = 2**16
@@ -31,6 +23,12 @@ _CHOOSING = MOVES | {
 }
 _ADDING = (Prim.ADD, Prim.SUB, Prim.REM, Prim.REDUCE_SUM, Prim.CUMSUM)
 _TO_WHOLE = (Prim.FLOOR, Prim.CEIL, Prim.ROUND)
+
+IS_ROUNDED = {
+    **dict.fromkeys((Prim.ADD, Prim.SUB, Prim.MUL, Prim.DIV, Prim.SQRT, Prim.CAST), True),
+    **dict.fromkeys((Prim.NEG, Prim.ABS, Prim.MIN, Prim.MAX, Prim.SELECT, Prim.REM, *_TO_WHOLE), False),
+}
+"""Of each pointwise primitive that gives floats and is not elementary: rounded to nearest, or else exact."""
 
 
 def data_operands(prim: Prim, operands: Sequence[ErrorState]) -> Sequence[ErrorState]:
@@ -87,7 +85,7 @@ def rounding_of(out: ErrorState, operands: Sequence[ErrorState], quantum: float,
         limit = 1.0 if prim is Prim.EXP and operands[0].hi <= 0 else ACCURACY[prim, dtype].hi
         size = min(size, math.nextafter(limit, 0))  # a true value that reaches the limit is computed exactly
         return Rounding(max(ulp * spacing(size, dtype), floor), floor, relative)
-    if prim not in (Prim.ADD, Prim.SUB, Prim.MUL, Prim.DIV, Prim.SQRT, Prim.CAST):
+    if not IS_ROUNDED[prim]:
         return NO_ROUNDING
     size = min(math.nextafter(out.size, math.inf), _unrounded_size(prim, operands))
     floor = 0.0 if quantum >= dtype.smallest_subnormal or prim is Prim.SQRT else underflow(dtype)

@@ -5,19 +5,16 @@ from collections.abc import Callable
 
 from opplanner.analysis.roundoff.drift import (
     NO_ROUNDING,
-    SLACK,
     UNBOUNDED,
     Drift,
     ErrorState,
     Propagation,
     Rounding,
-    compounded,
     flat,
-    underflow,
-    unit_roundoff,
 )
 from opplanner.ir import DType, Prim
 from opplanner.numerics import order
+from opplanner.numerics.rounding import SLACK, compounded, underflow, unit_roundoff
 
 _U64 = unit_roundoff(DType.F64)
 

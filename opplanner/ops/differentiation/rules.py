@@ -1,6 +1,5 @@
 """One rule for each primitive that makes floats from floats: what it sends back to each operand."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
@@ -20,6 +19,7 @@ from opplanner.ir import (
     where,
 )
 from opplanner.ir.layout import resized
+from opplanner.numerics.functions import FUNCTIONS
 from opplanner.shapes import Size, element_count
 
 _ERF_REACH = 11.0  # exp(-x²) is 0 in f32 beyond it
@@ -56,9 +56,12 @@ def _power(place: int, g: Tensor, y: Tensor, base: Tensor, exponent: Tensor) -> 
     return Cotangent(g * exponent * pointwise(Prim.POW, base, exponent - 1), exponent != 0)
 
 
-def _erf(_: int, g: Tensor, y: Tensor, x: Tensor) -> Tensor:
-    near = abs(x).minimum(_ERF_REACH)
-    return g * ((-(near * near)).exp() * (2 / math.sqrt(math.pi)))
+def _chain_rule(_: int, g: Tensor, y: Tensor, x: Tensor) -> Tensor:
+    def apply(prim: Prim, *operands: Tensor) -> Tensor:
+        return y if prim is var_of(y).prim and operands[0] is x else pointwise(prim, *operands)
+
+    slope: Tensor = FUNCTIONS[var_of(y).prim].derivative(apply, y, x)
+    return g * slope
 
 
 def _extreme(_: int, g: Tensor, y: Tensor, x: Tensor) -> Cotangent:
@@ -139,6 +142,7 @@ def carrier(dtype: DType) -> DType:
 
 # In a tie of MIN or MAX the second operand takes the gradient, so that relu sends none back from 0.
 RULES: dict[Prim, Rule] = {
+    **dict.fromkeys(FUNCTIONS, _chain_rule),
     Prim.ADD: lambda place, g, y, a, b: g,
     Prim.SUB: lambda place, g, y, a, b: -g if place else g,
     Prim.MUL: lambda place, g, y, a, b: g * (a if place else b),
@@ -148,15 +152,12 @@ RULES: dict[Prim, Rule] = {
     Prim.ABS: lambda _, g, y, x: Cotangent(where(x < 0, -g, g), x != 0),
     Prim.MIN: lambda place, g, y, a, b: _chosen(g, a < b, place),
     Prim.MAX: lambda place, g, y, a, b: _chosen(g, a > b, place),
+    Prim.POW: _power,
+    # These four round less often than the chain rule would, or keep a square from overflowing.
     Prim.SQRT: lambda _, g, y, x: g * 0.5 / y,
-    Prim.EXP: lambda _, g, y, x: g * y,
     Prim.LOG: lambda _, g, y, x: g / x,
     Prim.TANH: lambda _, g, y, x: g * ((1 - y) * (1 + y)),
-    Prim.ERF: _erf,
-    Prim.SIGMOID: lambda _, g, y, x: g * (y * (-x).sigmoid()),
-    Prim.SIN: lambda _, g, y, x: g * pointwise(Prim.COS, x),
-    Prim.COS: lambda _, g, y, x: -g * pointwise(Prim.SIN, x),
-    Prim.POW: _power,
+    Prim.ERF: lambda _, g, y, x: _chain_rule(0, g, y, abs(x).minimum(_ERF_REACH)),
     Prim.SELECT: lambda place, g, y, condition, a, b: _chosen(g, condition, place - 1),
     Prim.CAST: lambda _, g, y, x: g.cast(carrier(x.dtype)),
     Prim.REDUCE_SUM: lambda _, g, y, x: g.broadcast(x.shape),

@@ -13,6 +13,7 @@ from opplanner.ir import Array, Prim, Property, Role, Var
 from opplanner.ir.primitives import POINTWISE, VIEWS
 from opplanner.ir.program import needed_for
 from opplanner.numerics import arrays
+from opplanner.numerics.rounding import STEP_ERROR
 from opplanner.planner.obligations import Assessment
 from opplanner.runtime.interpreting import quick_matmul
 from opplanner.search.real_values import JITTER, Real, RealEvaluator, pointwise
@@ -180,7 +181,7 @@ def _least_error(computed: Array, real: Real) -> Array:
         return np.asarray(abs(computed.astype(object) - real.center.astype(object)), np.float64)
     value = Real.stored(computed).as_float()
     distance = np.where(np.isfinite(value.center), np.abs(value.center - real.center), np.inf)
-    least = distance * (1 - 2.0**-50) - real.radius - value.radius
+    least = distance * (1 - 2 * STEP_ERROR) - real.radius - value.radius
     return np.where(np.isfinite(real.center) & (least > 0), least, 0.0)
 
 

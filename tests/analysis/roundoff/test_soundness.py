@@ -8,7 +8,7 @@ from opplanner.analysis.roundoff import elementary, forward, pointwise, region, 
 from opplanner.analysis.roundoff.drift import EXACT, flat
 from opplanner.ir import Prim
 from opplanner.ir.primitives import POINTWISE, SOURCES
-from opplanner.search.real_values import _CENTERS
+from opplanner.numerics.functions import VALUES
 
 
 def test_every_primitive_has_a_rule():
@@ -17,7 +17,7 @@ def test_every_primitive_has_a_rule():
 
 
 def test_every_pointwise_primitive_has_a_real_value():
-    assert _CENTERS.keys() == POINTWISE
+    assert VALUES.keys() == POINTWISE
 
 
 def test_values_lie_within_their_bounds():

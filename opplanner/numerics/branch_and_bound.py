@@ -1,11 +1,10 @@
-"""Branch and bound over the values of a region's leaves, many boxes at a time."""
+"""Branch and bound: an upper bound on a function over a box, from its bounds over many smaller boxes."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from opplanner.analysis.roundoff.drift import SLACK
-from opplanner.analysis.roundoff.region import Region
 from opplanner.ir import Array
 
 _BATCH = 512  # boxes a round
@@ -15,9 +14,9 @@ _CLOSE_ENOUGH = 1.005
 _MAX_VARIABLES = 12  # with more, halving each one in turn gains nothing
 
 
-class Refinement(NamedTuple):
+class Maximum(NamedTuple):
     bound: float
-    terms: Array  # what each member of the region adds, in the worst box
+    box: tuple[Array, Array]  # the ends of the one with that bound, as a batch of one
     rounds: int
 
 
@@ -33,14 +32,17 @@ class _Boxes(NamedTuple):
         return _Boxes(*(np.concatenate(pair, 1) for pair in zip(self, other, strict=True)))
 
 
-def refine(region: Region, to_beat: float, rounds: int) -> Refinement:
-    """The best bound found in at most `rounds`. It stops early where it cannot get under `to_beat`."""
-    ends = np.array([[x.lo for x in region.variables], [x.hi for x in region.variables]])[..., None]
-    whole = np.array([x.quantum >= 1 and x.size < 2**52 for x in region.variables], bool)
-    boxes = _Boxes(ends[0], ends[1], np.zeros(ends[0].shape))
-    if not 0 < len(region.variables) <= _MAX_VARIABLES:
+def maximise(
+    bound: Callable[[Array, Array], Array], lo: Array, hi: Array, whole: Array, to_beat: float, rounds: int
+) -> Maximum:
+    """The best bound found in at most `rounds`. It stops early where it cannot get under `to_beat`.
+
+    `bound` takes ends by [variable, box], and never gives NaN. `whole` marks the variables that are integers.
+    """
+    boxes = _Boxes(lo[:, None], hi[:, None], np.zeros((lo.size, 1)))
+    if not 0 < lo.size <= _MAX_VARIABLES:
         rounds = 1
-    bounds = region.terms(boxes.lo, boxes.hi).sum(0)
+    bounds = bound(boxes.lo, boxes.hi)
     reached, used = 0.0, 1  # no subdivision gets under what a tiny box has
     while used < rounds and reached < to_beat and bounds.max() > reached * _CLOSE_ENOUGH:
         worst = np.argsort(-bounds, kind="stable")[: _BATCH // 2]
@@ -49,14 +51,14 @@ def refine(region: Region, to_beat: float, rounds: int) -> Refinement:
         while ceilings.size * 2 <= _BATCH:
             parts, ceilings = _halved(parts, whole), np.tile(ceilings, 2)
         batch = parts.joined(_probes(boxes.taken(worst[:_PROBES])))
-        found = region.terms(batch.lo, batch.hi).sum(0)
+        found = bound(batch.lo, batch.hi)
         reached = max(reached, found[ceilings.size :].max())
         kept = np.delete(np.arange(bounds.size), worst)
         boxes = boxes.taken(kept).joined(parts)
         bounds = np.concatenate([bounds[kept], np.minimum(found[: ceilings.size], ceilings)])
         used += 1
     top = boxes.taken(bounds.argmax(keepdims=True))
-    return Refinement(float(bounds.max()) * SLACK, region.terms(top.lo, top.hi)[:, 0], used + 1)
+    return Maximum(float(bounds.max()), (top.lo, top.hi), used)
 
 
 def _halved(boxes: _Boxes, whole: Array) -> _Boxes:
