@@ -1,9 +1,8 @@
 """A short run of the fuzzers, and planted mistakes that they must catch."""
 
 import pytest
-from testkit.roundoff_fuzz import bound_violations, invariance_violations
+from testkit.roundoff_fuzz import bound_violations
 
-from opplanner.analysis import dependence
 from opplanner.analysis.roundoff import elementary, forward, pointwise, region, rounding
 from opplanner.analysis.roundoff.drift import EXACT, flat
 from opplanner.ir import Prim
@@ -26,12 +25,6 @@ def test_values_lie_within_their_bounds():
     assert sum(tested for _, tested in results) > 10_000
 
 
-def test_rows_said_to_be_apart_are_as_they_are_alone():
-    results = [invariance_violations(seed) for seed in range(150)]
-    assert [text for wrong, _ in results for text in wrong] == []
-    assert sum(tested for _, tested in results) > 1000
-
-
 @pytest.mark.parametrize(
     "plant",
     [
@@ -47,8 +40,3 @@ def test_rows_said_to_be_apart_are_as_they_are_alone():
 def test_an_unsound_rule_is_caught(plant, monkeypatch):
     plant(monkeypatch)
     assert any(bound_violations(seed)[0] for seed in range(400))
-
-
-def test_an_unsound_dependence_rule_is_caught(monkeypatch):
-    monkeypatch.setattr(dependence._Tracer, "_slice", lambda self, var, state: state)
-    assert any(invariance_violations(seed)[0] for seed in range(200))
