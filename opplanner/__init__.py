@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from opplanner import ops
-    from opplanner.api import Plan, check, grad, load, plan
-    from opplanner.graph.builder import Graph, Value
+    from opplanner.api import Graph, Plan, Report, check, grad, load, plan
+    from opplanner.graph.builder import Value
     from opplanner.graph.operator import Sample, operator
     from opplanner.ir import Tensor
-    from opplanner.planner.verdicts import Obligation, Report
+    from opplanner.planner.verdicts import Obligation
     from opplanner.support.errors import Error, GuardError
 
 __all__ = [
@@ -32,12 +32,12 @@ __all__ = [
 
 # Imported on first use, so that `opplanner --help` need not wait for NumPy.
 _HOMES = {
-    "api": ("Plan", "check", "grad", "load", "plan"),
+    "api": ("Graph", "Plan", "Report", "check", "grad", "load", "plan"),
     "support.errors": ("Error", "GuardError"),
     "ir": ("Tensor",),
-    "graph.builder": ("Graph", "Value"),
+    "graph.builder": ("Value",),
     "graph.operator": ("Sample", "operator"),
-    "planner.verdicts": ("Obligation", "Report"),
+    "planner.verdicts": ("Obligation",),
 }
 
 

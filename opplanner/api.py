@@ -1,16 +1,46 @@
-"""The public functions. Each hands what a `Graph` holds to the layer that does the work."""
+"""The public classes and functions. Each hands its work to the layer that does it."""
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
+import networkx as nx
+
 from opplanner.formats import loading
-from opplanner.graph.builder import Graph, as_graph, contents
+from opplanner.graph.builder import GraphBuilder, contents
+from opplanner.graph.node_graph import NodeGraph
 from opplanner.ir import Array
-from opplanner.planner.programs import specified
-from opplanner.planner.verdicts import Obligation, Report
+from opplanner.planner.programs import with_spec
+from opplanner.planner.verdicts import Obligation
+from opplanner.report import model
 from opplanner.runtime.runner import Runner, runner_for
 from opplanner.transforms import gradient
+
+
+class Graph(GraphBuilder):
+    """Named inputs and constants, nodes that apply operators to them, and named outputs."""
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the graph as YAML or JSON, by the suffix of `path`, for `load` to open."""
+        from opplanner.formats.graph_files.writer import save_graph
+
+        save_graph(self._contents, path)
+
+    def _repr_html_(self) -> str:
+        from opplanner.report.notebook import graph_html
+
+        return graph_html(self._contents)
+
+
+@dataclass(frozen=True, repr=False)
+class Report(model.Report):
+    """What is known about a graph for every input in a domain, in opplanner's arithmetic."""
+
+    def _repr_html_(self) -> str:
+        from opplanner.report.notebook import report_html
+
+        return report_html(self)
 
 
 class Plan:
@@ -34,8 +64,18 @@ class Plan:
 
         save_plan(self._runner.graph, self._runner.graph.spec, path)
 
+    def to_networkx(self) -> "nx.DiGraph[str]":
+        """The inputs and nodes by name. A node has `operator`, `contract` and `obligations`."""
+        return self._runner.composition()
+
     def __repr__(self) -> str:
         return f"<Plan of {self._runner.graph.name!r} on the {self._runner.options.backend} backend>"
+
+
+def as_graph(held: NodeGraph) -> Graph:
+    graph = Graph()
+    graph._contents = held
+    return graph
 
 
 def load(path: str | os.PathLike[str]) -> Graph:
@@ -61,9 +101,8 @@ def check(
     from opplanner.tasks.check import check_graph
 
     domain = {"dims": dims, "ranges": ranges, "assume": assume}
-    return check_graph(
-        specified(graph, **domain, require=require, waive=waive, precision=precision, keep_f32=keep_f32)
-    )
+    copy = with_spec(graph, **domain, require=require, waive=waive, precision=precision, keep_f32=keep_f32)
+    return Report(**vars(check_graph(copy)))
 
 
 def plan(
@@ -87,7 +126,7 @@ def plan(
     every core, and `cpu` to this machine's. With `checked=False`, results are plain IEEE and integers wrap.
     """
     domain = {"dims": dims, "ranges": ranges, "assume": assume}
-    copy = specified(graph, **domain, require=require, waive=waive, precision=precision, keep_f32=keep_f32)
+    copy = with_spec(graph, **domain, require=require, waive=waive, precision=precision, keep_f32=keep_f32)
     return Plan(runner_for(copy, backend=backend, threads=threads, cpu=cpu, checked=checked))
 
 

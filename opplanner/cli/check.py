@@ -15,7 +15,7 @@ from opplanner.cli.undo import undone_on_failure
 from opplanner.support.file_uses import will_write
 
 if TYPE_CHECKING:
-    from opplanner.planner.verdicts import Report
+    from opplanner.report.model import Report
 
 _FORMATS = ("text", "json", "markdown", "html", "sarif")
 _EXIT_CODES = {"proved": 0, "waived": 0, "refuted": 1, "unknown": 3}

@@ -9,7 +9,8 @@ import pydantic
 from opplanner.claims.contracts import ContractFile
 from opplanner.formats.graph_files.model import GraphFile
 from opplanner.formats.spec_file import SpecFile
-from opplanner.planner import verdicts
+from opplanner.planner.verdicts import Obligation, Status
+from opplanner.report.model import SCHEMA, Report
 from opplanner.support.errors import Error, did_you_mean
 
 KINDS = ("graph", "spec", "contract", "report")
@@ -35,14 +36,12 @@ def _fields(record: Any, **replaced: Any) -> dict[str, Any]:
 
 def _report_model() -> type[pydantic.BaseModel]:
     """What `Report.to_dict` gives."""
-    obligation: Any = pydantic.create_model("Obligation", **_fields(verdicts.Obligation, inputs=None))
+    obligation: Any = pydantic.create_model("Obligation", **_fields(Obligation, inputs=None))
     fields: dict[str, Any] = {
-        "schema_": (Literal[verdicts.SCHEMA], pydantic.Field(alias="schema")),
+        "schema_": (Literal[SCHEMA], pydantic.Field(alias="schema")),
         "arithmetic": (int, ...),
-        "verdict": (verdicts.Status, ...),
-        **_fields(verdicts.Report, obligations=list[obligation]),
+        "verdict": (Status, ...),
+        **_fields(Report, obligations=list[obligation]),
     }
-    model: type[pydantic.BaseModel] = pydantic.create_model(
-        "Report", __doc__=verdicts.Report.__doc__, **fields
-    )
+    model: type[pydantic.BaseModel] = pydantic.create_model("Report", __doc__=Report.__doc__, **fields)
     return model

@@ -1,9 +1,8 @@
-"""The builder: the public `Graph`, and its `Value`s."""
+"""Builds a graph from Python, one `Value` at a time."""
 
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
@@ -22,8 +21,8 @@ from opplanner.ir.subscripts import subscripts
 from opplanner.support.errors import Error
 
 
-class Graph:
-    """Named inputs and constants, nodes that apply operators to them, and named outputs."""
+class GraphBuilder:
+    """All of the public `Graph` but saving and display, which lie in higher layers."""
 
     def __init__(self, name: str = "graph") -> None:
         self._contents = NodeGraph(name)
@@ -81,17 +80,6 @@ class Graph:
         if name in self._contents.outputs or (name in self._contents.values and name != self._own(value)):
             raise Error("duplicate-name", f"The name {name!r} is taken.", "Give the output another name.")
         self._contents.outputs[name] = self._own(value)
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the graph as YAML or JSON, by the suffix of `path`, for `load` to open."""
-        from opplanner.formats.graph_files.writer import save_graph
-
-        save_graph(self._contents, path)
-
-    def _repr_html_(self) -> str:
-        from opplanner.report.notebook import graph_html
-
-        return graph_html(self._contents)
 
     def __repr__(self) -> str:
         count = len(self._contents.nodes)
@@ -155,7 +143,7 @@ class Graph:
 class Value:
     """A tensor in a graph that is being built."""
 
-    graph: Graph
+    graph: GraphBuilder
     name: str
 
     __array_ufunc__ = None
@@ -276,17 +264,11 @@ class Value:
         return typed.values[self.name]
 
 
-def contents(graph: Graph) -> NodeGraph:
-    if not isinstance(graph, Graph):
+def contents(graph: GraphBuilder) -> NodeGraph:
+    if not isinstance(graph, GraphBuilder):
         message = f"A Graph is expected, not a {type(graph).__name__}."
         raise Error("bad-usage", message, "Open a file with opplanner.load(path) first.")
     return graph._contents
-
-
-def as_graph(contents: NodeGraph) -> Graph:
-    graph = Graph()
-    graph._contents = contents
-    return graph
 
 
 def _call(operator: str, *operands: Any) -> Value:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from pydantic_core import to_jsonable_python
 
+from opplanner.graph.dataflow import Dataflow
 from opplanner.ir import NodeTrace, Program
 
 _DEPTH = 2  # levels of operands that count: an edit further up leaves a finding what it was
@@ -31,9 +32,9 @@ class _Cone(NamedTuple):
     inputs: tuple[str, ...]
 
 
-def fingerprints(program: Program, subjects: Sequence[Subject]) -> list[str]:
+def fingerprints(program: Program, flow: Dataflow[NodeTrace], subjects: Sequence[Subject]) -> list[str]:
     """`KIND/DIGEST` for each. Those that look alike end in `-1of2` and `-2of2`, so no two are equal."""
-    cones = _cones(program)
+    cones = _cones(program, flow)
     stems = [f"{kind}/{_digest(kind, statement, cones.get(node))[:12]}" for kind, node, statement in subjects]
     totals, seen = Counter(stems), Counter[str]()
     numbered = []
@@ -44,20 +45,23 @@ def fingerprints(program: Program, subjects: Sequence[Subject]) -> list[str]:
     return numbered
 
 
-def _cones(program: Program) -> dict[str, _Cone]:
+def _cones(program: Program, flow: Dataflow[NodeTrace]) -> dict[str, _Cone]:
     """Of every node, and of the inputs and constants, at which an obligation may lie too."""
-    made = {name for node in program.nodes.values() for name in node.outputs}
-    sources = {name: _source(program, name) for name in program.values if name not in made}
-    values, nodes = dict(sources), {}
-    for node in program.nodes.values():
-        operands = [values[name] for name in node.inputs if name in values]
+    sources = {name: _source(program, name) for name in program.values if name not in flow.producers}
+    cones: dict[str, _Cone] = {}
+
+    def cone_of(value: str) -> _Cone:
+        if (producer := flow.producer(value)) is None:
+            return sources[value]
+        cone, index = cones[producer.name], producer.outputs.index(value)
+        return cone._replace(levels=tuple(f"{x}:{index}" for x in cone.levels)) if index else cone
+
+    for node in flow.nodes.values():
+        operands = [cone_of(value) for value in node.inputs if value]
         label = _label(node)
         levels = (label, *(_digest(label, [x.levels[depth] for x in operands]) for depth in range(_DEPTH)))
-        cone = nodes[node.name] = _Cone(levels, _first(name for x in operands for name in x.inputs))
-        for place, name in enumerate(node.outputs):
-            if name:
-                values[name] = cone._replace(levels=tuple(f"{x}:{place}" for x in levels)) if place else cone
-    return sources | nodes
+        cones[node.name] = _Cone(levels, _first(name for x in operands for name in x.inputs))
+    return sources | cones
 
 
 def _source(program: Program, name: str) -> _Cone:

@@ -9,8 +9,9 @@ from itertools import filterfalse
 from opplanner.analysis.findings import Finding
 from opplanner.analysis.ranges import Ranges, analyze
 from opplanner.claims.contracts import Evidence
+from opplanner.graph.dataflow import Dataflow
 from opplanner.graph.node_graph import run_time_shape_fix
-from opplanner.ir import Check, Program, Property, Role, Var, hazards_of
+from opplanner.ir import Check, NodeTrace, Program, Property, Role, Var, hazards_of
 from opplanner.ir.program import DeferredClaim
 from opplanner.planner.fingerprints import Subject, fingerprints
 from opplanner.planner.stated_claims import deferred_obligations, require_every_claim
@@ -32,6 +33,11 @@ class Assessment:
         return analyze(self.program)
 
     @cached_property
+    def dataflow(self) -> Dataflow[NodeTrace]:
+        """Of the nodes that were lowered."""
+        return Dataflow(self.program.nodes.values(), self.program.values)
+
+    @cached_property
     def analysed(self) -> frozenset[Var]:
         return frozenset(self.program.vars)
 
@@ -47,10 +53,10 @@ class Assessment:
         for finding in found:
             key = (finding.kind, finding.node) if isinstance(finding.about, Var) else finding
             groups.setdefault(key, []).append(finding)
-        places = {name: place for place, name in enumerate(self.program.nodes)}
+        position = {name: index for index, name in enumerate(self.program.nodes)}
         seen: Counter[str] = Counter()
         by_id = {}
-        for group in sorted(groups.values(), key=lambda group: places.get(group[0].node, len(places))):
+        for group in sorted(groups.values(), key=lambda group: position.get(group[0].node, len(position))):
             stem = f"{group[0].kind}@{group[0].node}"
             seen[stem] += 1
             while (name := stem if seen[stem] == 1 else f"{stem}#{seen[stem]}") in by_id:
@@ -73,7 +79,8 @@ class Assessment:
         found = [*(self._obligation(name, group) for name, group in self.findings.items()), *deferred]
         found += deferred_obligations(self.program, self.findings)
         require_every_claim(self.program, (group[0] for group in self.findings.values()))
-        marks = fingerprints(self.program, [Subject(o.kind, o.node, self._statement(o)) for o in found])
+        subjects = [Subject(o.kind, o.node, self._statement(o)) for o in found]
+        marks = fingerprints(self.program, self.dataflow, subjects)
         return tuple(self._waived(replace(o, fingerprint=mark)) for o, mark in zip(found, marks, strict=True))
 
     def deferred_claims(self) -> list[tuple[DeferredClaim, Obligation]]:

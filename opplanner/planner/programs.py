@@ -5,7 +5,7 @@ from typing import Any
 
 from opplanner.backends import reference
 from opplanner.claims.spec import Spec
-from opplanner.graph.builder import Graph, contents
+from opplanner.graph.builder import GraphBuilder, contents
 from opplanner.graph.lowering import lower
 from opplanner.graph.node_graph import NodeGraph
 from opplanner.ir import Array, DType, Program, Resolver, Var
@@ -13,15 +13,15 @@ from opplanner.support.errors import Error
 from opplanner.transforms.precision import with_precision
 
 
-def specified(graph: Graph, **keys: Any) -> NodeGraph:
+def with_spec(graph: GraphBuilder, **keys: Any) -> NodeGraph:
     """A copy of what `graph` holds, with its spec overridden by `keys`."""
     copy = contents(graph).copy()
     copy.spec = copy.spec.overridden_by(Spec.of(keys))
     return copy
 
 
-def program_of(graph: Graph, **keys: Any) -> Program:
-    copy = specified(graph, **keys)
+def program_of(graph: GraphBuilder, **keys: Any) -> Program:
+    copy = with_spec(graph, **keys)
     return program_for(copy, copy.spec)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from opplanner.planner.verdicts import Report
+from opplanner.report.model import Report
 
 
 def render(report: Report) -> str:

@@ -8,7 +8,8 @@ from functools import cached_property
 
 from opplanner.claims.contracts import Evidence
 from opplanner.numerics import ARITHMETIC_VERSION
-from opplanner.planner.verdicts import STATUSES, Obligation, Output, Report, Status
+from opplanner.planner.verdicts import STATUSES, Obligation, Status
+from opplanner.report.model import Output, Report
 from opplanner.report.wording import counted, domain_flags, interval, repeated, rounded, tensor_type
 
 SCOPE = (

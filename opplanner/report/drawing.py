@@ -1,6 +1,5 @@
 """Lays out a small graph, or a part of a large one, in layers from top to bottom."""
 
-from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -41,14 +40,10 @@ class Diagram:
 
     def __init__(self, boxes: Iterable[Box]) -> None:
         self.boxes = {box.name: box for box in boxes}
-        self._reads: dict[str, list[str]] = {}
-        self._readers = defaultdict[str, list[str]](list)
+        self._flow: nx.DiGraph[str] = nx.DiGraph()
+        self._flow.add_nodes_from(self.boxes)
         for name, box in self.boxes.items():
-            self._reads[name] = [
-                read for read in dict.fromkeys(box.reads) if read in self.boxes and read != name
-            ]
-            for read in self._reads[name]:
-                self._readers[read].append(name)
+            self._flow.add_edges_from((x, name) for x in box.reads if x in self.boxes and x != name)
 
     @property
     def is_small(self) -> bool:
@@ -60,7 +55,7 @@ class Diagram:
     def around(self, name: str) -> Drawing:
         """What leads to `name` and what follows it, a few steps each way."""
         near = {name: None}
-        for neighbours, steps in ((self._reads, _UPSTREAM), (self._readers, _DOWNSTREAM)):
+        for neighbours, steps in ((self._flow.pred, _UPSTREAM), (self._flow.succ, _DOWNSTREAM)):
             front = [name]
             for _ in range(steps):
                 reached = dict.fromkeys(
@@ -74,7 +69,7 @@ class Diagram:
         shown = set(names)
         flow: nx.DiGraph[Hashable] = nx.DiGraph()
         flow.add_nodes_from(names)
-        flow.add_edges_from((read, name) for name in names for read in self._reads[name] if read in shown)
+        flow.add_edges_from((read, name) for name in names for read in self._flow.pred[name] if read in shown)
         depth = _depths(flow)
         # A long edge gets a lane in each layer that it crosses, shared by the edges from one box.
         routes = [[a, *((a, level) for level in range(depth[a] + 1, depth[b])), b] for a, b in flow.edges]
@@ -93,7 +88,7 @@ class Diagram:
         stubs = [
             f"M{x[name] + _WIDTH // 4} {y[name] + offset}v{_STUB}"
             for name in names
-            for neighbours, offset in ((self._reads, -_STUB), (self._readers, _HEIGHT))
+            for neighbours, offset in ((self._flow.pred, -_STUB), (self._flow.succ, _HEIGHT))
             if not shown.issuperset(neighbours[name])
         ]
         width = max(x[stop] + widths[stop] // 2 for stop in flow) + _MARGIN
@@ -102,12 +97,12 @@ class Diagram:
 
 
 def _depths(flow: "nx.DiGraph[Hashable]") -> dict[Hashable, int]:
-    """Each box as low as its readers allow, which keeps an input beside its first use."""
+    """Each box as low as its consumers allow, which keeps an input beside its first use."""
     layers = list(nx.topological_generations(flow))
     depth = {box: level for level, layer in enumerate(layers) for box in layer}
     for layer in reversed(layers):
         for box in layer:
-            depth[box] = min((depth[reader] - 1 for reader in flow.successors(box)), default=depth[box])
+            depth[box] = min((depth[consumer] - 1 for consumer in flow.successors(box)), default=depth[box])
     return depth
 
 

@@ -11,10 +11,11 @@ import jinja2
 from markupsafe import Markup
 
 from opplanner.ops.differentiation import gradient
-from opplanner.planner.verdicts import STATUSES, Report
+from opplanner.planner.verdicts import STATUSES
 from opplanner.report.codes import explanations
 from opplanner.report.digest import SCOPE, Digest
 from opplanner.report.drawing import Box, Diagram
+from opplanner.report.model import Report
 from opplanner.report.range_plot import range_plot
 from opplanner.report.wording import counted, interval, tensor_type, visible
 

@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 
-from opplanner.planner.verdicts import Obligation, Report
+from opplanner.planner.verdicts import Obligation
 from opplanner.report.digest import SCOPE, Digest
+from opplanner.report.model import Report
 from opplanner.report.wording import capped, counted, visible
 
 _SHOWN = 20

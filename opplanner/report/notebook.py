@@ -1,9 +1,9 @@
 """Graphs and reports in a notebook: HTML without scripts, whose style reaches nothing around it."""
 
 from opplanner.graph.node_graph import NodeGraph
-from opplanner.planner.verdicts import Report
 from opplanner.report.drawing import Box, Diagram
 from opplanner.report.html import fill, report_context
+from opplanner.report.model import Report
 from opplanner.report.wording import interval, tensor_type
 
 

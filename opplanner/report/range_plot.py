@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from opplanner.ir import DType
-from opplanner.planner.verdicts import NodeSummary, Report
+from opplanner.report.model import NodeSummary, Report
 from opplanner.report.wording import interval, rounded, tensor_type
 
 _MOST_BARS = 2000

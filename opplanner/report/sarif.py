@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from opplanner.planner.verdicts import Obligation, Report
+from opplanner.planner.verdicts import Obligation
 from opplanner.report.codes import explanations
 from opplanner.report.data import strict_json
 from opplanner.report.digest import SCOPE, Digest
+from opplanner.report.model import Report
 from opplanner.report.wording import visible
 
 _SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"

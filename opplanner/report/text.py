@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-from opplanner.planner.verdicts import Obligation, Report
+from opplanner.planner.verdicts import Obligation
 from opplanner.report.digest import SCOPE, Digest
+from opplanner.report.model import Report
 from opplanner.report.terminal import Screen
 from opplanner.report.wording import capped, counted
 

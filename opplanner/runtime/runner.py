@@ -4,12 +4,14 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
+import networkx as nx
 import numpy as np
 
 from opplanner.backends.reference.failures import failure_of_sizes
 from opplanner.claims.spec import Spec
 from opplanner.graph.node_graph import NodeGraph
 from opplanner.ir import Array, Program, Role, Var
+from opplanner.planner.composition import composition
 from opplanner.planner.obligations import Assessment
 from opplanner.planner.programs import program_for
 from opplanner.planner.verdicts import Obligation
@@ -54,6 +56,10 @@ class Runner:
     def obligations(self) -> tuple[Obligation, ...]:
         with ieee_mode():
             return self.assessment.obligations
+
+    def composition(self) -> "nx.DiGraph[str]":
+        with ieee_mode():
+            return composition(self.graph, self.assessment)
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
         """The outputs by name. They belong to the caller."""

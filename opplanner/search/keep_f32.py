@@ -4,8 +4,9 @@ from collections import deque
 from collections.abc import Callable, Collection, Hashable
 
 from opplanner.claims.spec import Spec
+from opplanner.graph.dataflow import Dataflow
 from opplanner.graph.node_graph import NodeGraph
-from opplanner.ir import Prim, Program
+from opplanner.ir import NodeTrace, Prim
 from opplanner.planner.obligations import Assessment
 from opplanner.planner.programs import program_for
 
@@ -13,21 +14,21 @@ _BUDGET = 200_000  # primitives analysed
 _FEWEST_TRIES, _MOST_TRIES = 30, 400
 
 
-def nodes_to_keep(graph: NodeGraph, spec: Spec, program: Program) -> list[str] | None:
+def nodes_to_keep(graph: NodeGraph, spec: Spec, assessment: Assessment) -> list[str] | None:
     """With those that `spec` keeps already; None where not even f32 is proved.
 
     It starts with all nodes kept and releases them in ever smaller groups, so the set is enough whenever
     the budget ends. Matrix products go first, since they are the work.
     """
 
-    spent = 0
+    program, spent = assessment.program, 0
 
     def proves(kept: Collection[str]) -> bool:
         nonlocal spent
         keeping = spec.model_copy(update={"keep_f32": tuple(kept)})
-        assessment = Assessment(program_for(graph, keeping), spec.waive)
-        is_settled = assessment.is_settled
-        spent += len(program.vars) + assessment.ranges.subdivision_cost
+        trial = Assessment(program_for(graph, keeping), spec.waive)
+        is_settled = trial.is_settled
+        spent += len(program.vars) + trial.ranges.subdivision_cost
         return is_settled
 
     kept = {*program.nodes, *spec.keep_f32}
@@ -35,7 +36,7 @@ def nodes_to_keep(graph: NodeGraph, spec: Spec, program: Program) -> list[str] |
         return None
     products = {var.node for var in program.vars if var.prim is Prim.MATMUL}
     free = [name for name in program.nodes if name not in spec.keep_f32]
-    splitters = _splitters(program)
+    splitters = _splitters(assessment.dataflow)
     queue = deque(_grouped(sorted(free, key=lambda name: name not in products), splitters[0]))
     for tries in range(_MOST_TRIES):
         if not queue or (spent > _BUDGET and tries >= _FEWEST_TRIES):
@@ -51,15 +52,9 @@ def nodes_to_keep(graph: NodeGraph, spec: Spec, program: Program) -> list[str] |
     return [name for name in graph.nodes if name in kept]
 
 
-def _splitters(program: Program) -> list[Callable[[str], Hashable]]:
+def _splitters(flow: Dataflow[NodeTrace]) -> list[Callable[[str], Hashable]]:
     """By operator, then by the operators around a node, so that the layers of a model move together."""
-    nodes = program.nodes
-    makers = {value: node for node in nodes.values() for value in node.outputs if value}
-    reads = {name: [makers[x] for x in node.inputs if x in makers] for name, node in nodes.items()}
-    readers: dict[str, set[Hashable]] = {name: set() for name in nodes}
-    for name, sources in reads.items():
-        for source in sources:
-            readers[source.name].add(nodes[name].operator)
+    nodes = flow.nodes
 
     def moves_data(name: str) -> bool:
         return bool(nodes[name].operator.floats == "stored")
@@ -67,8 +62,8 @@ def _splitters(program: Program) -> list[Callable[[str], Hashable]]:
     return [
         lambda name: moves_data(name) or nodes[name].operator,
         lambda name: nodes[name].operator,
-        lambda name: frozenset(readers[name]),
-        lambda name: tuple(source.operator for source in reads[name]),
+        lambda name: frozenset(consumer.operator for consumer in flow.consumers(name)),
+        lambda name: tuple(producer.operator for producer in flow.operands(name)),
     ]
 
 

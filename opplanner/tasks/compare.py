@@ -43,7 +43,7 @@ class Measurement:
 
 
 @dataclass(frozen=True)
-class Mishap:
+class Divergence:
     node: str
     kind: str
     message: str
@@ -61,7 +61,7 @@ class PeerOutput:
 @dataclass(frozen=True)
 class Comparison:
     nodes: list[Measurement]  # worst first, by relative error
-    first_wrong: Mishap | None
+    first_wrong: Divergence | None
     outputs: dict[str, Measurement]
     peer: dict[str, PeerOutput] | None
 
@@ -90,13 +90,13 @@ def compare(
         replay = reference.replay(program, inputs, {}, matmul=quick_matmul)
         if replay.outputs is None:
             raise replay.failures[-1].error()
-        makers: dict[Var, list[tuple[str, str]]] = {}
+        results_of: dict[Var, list[tuple[str, str]]] = {}
         for node in program.nodes.values():
             for name in filter(None, node.outputs):
-                makers.setdefault(program.values[name], []).append((node.name, name))
+                results_of.setdefault(program.values[name], []).append((node.name, name))
         measured, peer = {}, {}
         for var, computed, real in _side_by_side(program, inputs):
-            for node_name, name in makers.get(var, ()):
+            for node_name, name in results_of.get(var, ()):
                 measured[name] = _measurement(graph, program, node_name, name, computed, real)
             for name in [name for name, output in program.outputs.items() if output is var] if theirs else []:
                 assert theirs is not None
@@ -145,7 +145,7 @@ def distance(values: Array, right: Array, dtype: DType, scale: int = 1) -> Dista
 def _side_by_side(program: Program, inputs: Mapping[str, Array]) -> Iterator[tuple[Var, Array, Array]]:
     """Each value as it is computed and in f64. Neither is kept longer than it is needed."""
     evaluator = RealEvaluator(program, list(program.outputs.values()), enclose=False)
-    last_reader = {operand: var for var in evaluator.steps for operand in var.operands}
+    last_use = {operand: var for var in evaluator.steps for operand in var.operands}
     values: dict[Var, Array] = {}
     for var, real in evaluator.run(inputs, {}):
         operands = [values[operand] for operand in var.operands]
@@ -153,7 +153,7 @@ def _side_by_side(program: Program, inputs: Mapping[str, Array]) -> Iterator[tup
         values[var] = np.asarray(value)
         yield var, values[var], real.center
         for operand in var.operands:
-            if last_reader[operand] is var:
+            if last_use[operand] is var:
                 values.pop(operand, None)
 
 
@@ -178,8 +178,8 @@ def _measurement(
 
 def _first_wrong(
     program: Program, measured: list[Measurement], failures: list[reference.Failure], tolerance: float | None
-) -> Mishap | None:
-    mishaps = [Mishap(failure.node, str(failure.kind), failure.message) for failure in failures]
+) -> Divergence | None:
+    divergences = [Divergence(failure.node, str(failure.kind), failure.message) for failure in failures]
     for found in measured:
         dtype = DType(found.dtype)
         # An integer has lost half of its digits when its error reaches the root of its size.
@@ -189,9 +189,9 @@ def _first_wrong(
                 f"Its error, {found.error.absolute:.3g}, is {found.error.relative:.3g} of its largest value, "
                 f"and the tolerance is {limit:.3g}."
             )
-            mishaps.append(Mishap(found.node, "error-bound", message))
-    places = {name: place for place, name in enumerate(program.nodes)}
-    return min(mishaps, key=lambda mishap: places.get(mishap.node, -1), default=None)
+            divergences.append(Divergence(found.node, "error-bound", message))
+    position = {name: index for index, name in enumerate(program.nodes)}
+    return min(divergences, key=lambda x: position.get(x.node, -1), default=None)
 
 
 def _run_onnxruntime(path: Path, inputs: Mapping[str, Array]) -> dict[str, Array]:

@@ -7,10 +7,11 @@ import numpy as np
 from opplanner.analysis.roundoff import ErrorBound
 from opplanner.claims.spec import Spec
 from opplanner.graph.node_graph import NodeGraph
-from opplanner.ir import DType, Var
+from opplanner.ir import DType, Role, Var
 from opplanner.numerics import arrays
 from opplanner.planner.obligations import Assessment
-from opplanner.planner.verdicts import NodeSummary, Output
+from opplanner.report.model import NodeSummary, Output
+from opplanner.search.witnesses.candidates import Candidates
 from opplanner.support.errors import did_you_mean
 
 _CONSTANTS_NAMED = 8
@@ -36,13 +37,13 @@ def nodes_of(
     graph: NodeGraph, assessment: Assessment, errors: Mapping[str, ErrorBound]
 ) -> tuple[NodeSummary, ...]:
     program = assessment.program
-    makers = {value: node.name for node in program.nodes.values() for value in node.outputs if value}
+    producers = assessment.dataflow.producers
     local = next((error.local for error in errors.values()), {})
     summaries = []
     for node in program.nodes.values():
         var = program.values[next(filter(None, node.outputs))]
         reads = dict.fromkeys(
-            makers.get(name, name) for name in node.inputs if name and name not in graph.constants
+            producers.get(name, name) for name in node.inputs if name and name not in graph.constants
         )
         ends = _proved_range(assessment, var)
         summaries.append(
@@ -60,7 +61,27 @@ def nodes_of(
     return tuple(summaries)
 
 
-def waiver_notes(spec: Spec, assessment: Assessment) -> Iterator[str]:
+def notes_of(
+    graph: NodeGraph, spec: Spec, assessment: Assessment, errors: Mapping[str, ErrorBound]
+) -> Iterator[str]:
+    yield from _waiver_notes(spec, assessment)
+    yield from _precision_notes(graph, spec, assessment)
+    yield from _void_notes(assessment)
+    for name, error in errors.items():
+        if error.assumes:
+            yield (
+                f"The error bound of {name} assumes the contract of {error.assumes}. "
+                "`opplanner conform` tests that."
+            )
+    program = assessment.program
+    if any(x.role is Role.ASSUMPTION for x in program.checks) and not Candidates(program).is_inhabited():
+        yield (
+            "No input was found that meets the assumptions. "
+            "If there is none, what is proved is about nothing."
+        )
+
+
+def _waiver_notes(spec: Spec, assessment: Assessment) -> Iterator[str]:
     statuses = {obligation.id: obligation.status for obligation in assessment.obligations}
     others = [name for name, status in statuses.items() if status == "unknown"]
     statuses |= {obligation.fingerprint: obligation.status for obligation in assessment.obligations}
@@ -74,10 +95,10 @@ def waiver_notes(spec: Spec, assessment: Assessment) -> Iterator[str]:
             yield f"The waiver {name} matches nothing that is open: that obligation is proved."
 
 
-def void_notes(assessment: Assessment) -> Iterator[str]:
+def _void_notes(assessment: Assessment) -> Iterator[str]:
     """Hazards that leave no element for the proofs after them to be about."""
-    spoiled = (finding.about for finding in assessment.open_findings if isinstance(finding.about, Var))
-    if nodes := list(dict.fromkeys(var.node for var in spoiled if assessment.ranges.is_void(var))):
+    hazards = (finding.about for finding in assessment.open_findings if isinstance(finding.about, Var))
+    if nodes := list(dict.fromkeys(var.node for var in hazards if assessment.ranges.is_void(var))):
         where = nodes[0] if len(nodes) == 1 else f"{nodes[0]} and {len(nodes) - 1} more"
         yield (
             f"Every element goes wrong at {where}, and later proofs leave those elements out. "
@@ -85,7 +106,7 @@ def void_notes(assessment: Assessment) -> Iterator[str]:
         )
 
 
-def precision_notes(graph: NodeGraph, spec: Spec, assessment: Assessment) -> Iterator[str]:
+def _precision_notes(graph: NodeGraph, spec: Spec, assessment: Assessment) -> Iterator[str]:
     """Constants that the precision turns into zero or infinity."""
     if spec.precision is None:
         return

@@ -7,8 +7,9 @@ from testkit.files import EXAMPLES, bits
 
 import opplanner as op
 from opplanner import ops
+from opplanner.api import as_graph
 from opplanner.formats.spec_file import read_spec
-from opplanner.graph.builder import as_graph, contents
+from opplanner.graph.builder import contents
 from opplanner.graph.operator import registry
 from opplanner.tasks.conform.cases import Case
 

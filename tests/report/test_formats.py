@@ -12,10 +12,10 @@ from testkit.reports import chain, named, node, sample
 
 import opplanner as op
 from opplanner.claims.spec import Spec
-from opplanner.planner.verdicts import Output, Report
 from opplanner.report import data, html, markdown, notebook, sarif, tensors, text
 from opplanner.report.digest import Digest
 from opplanner.report.drawing import Box, Diagram
+from opplanner.report.model import Output, Report
 from opplanner.report.range_plot import range_plot
 from opplanner.report.wording import rounded
 

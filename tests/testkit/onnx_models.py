@@ -4,8 +4,8 @@ import onnx.parser
 from testkit.refusals import refused
 
 import opplanner as op
+from opplanner.api import as_graph
 from opplanner.formats.onnx.reader import read_onnx
-from opplanner.graph.builder import as_graph
 
 
 def model_of(text, opset=18, functions=""):

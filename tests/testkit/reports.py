@@ -1,7 +1,8 @@
 """Reports written out field by field, so that a test of a format does not move with the analyses."""
 
 from opplanner.claims.spec import Spec
-from opplanner.planner.verdicts import NodeSummary, Obligation, Output, Report
+from opplanner.planner.verdicts import Obligation
+from opplanner.report.model import NodeSummary, Output, Report
 
 
 def node(name, operator, reads, ends=(0.0, 1.0), dtype="f32"):

@@ -62,15 +62,11 @@ def _refute_sizes(trials: Trials) -> None:
 
 
 def _leads(trials: Trials) -> list[_Lead]:
-    readers: dict[Var, list[Var]] = {}
-    for var in trials.program.vars:
-        for operand in var.operands:
-            readers.setdefault(operand, []).append(var)
     leads = []
     for name, findings in trials.targets.items():
         for finding in findings[:2]:
             assert not isinstance(finding.about, Property)
-            if margin := Margin.of(finding.about, finding.kind, readers):
+            if margin := Margin.of(finding.about, finding.kind, trials.program.consumers):
                 leads.append(_Lead(name, margin))
     return leads
 

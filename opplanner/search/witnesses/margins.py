@@ -22,9 +22,9 @@ class Margin:
     gate: tuple[Var, bool] | None  # a condition under which the element is selected at all
 
     @classmethod
-    def of(cls, about: Var | Check, kind: str, readers: Mapping[Var, Sequence[Var]]) -> "Margin | None":
+    def of(cls, about: Var | Check, kind: str, consumers: Mapping[Var, Sequence[Var]]) -> "Margin | None":
         if isinstance(about, Var):
-            return None if about.holds_nan else cls(about, kind, _gate(about, readers))
+            return None if about.holds_nan else cls(about, kind, _gate(about, consumers))
         return cls(about.condition, None, None) if isinstance(about.condition, Var) else None
 
     @property
@@ -100,13 +100,13 @@ def _until(condition: Var, wanted: bool, values: Mapping[Var, Array], depth: int
     return np.where(values[condition] == wanted, 0, distance)
 
 
-def _gate(var: Var, readers: Mapping[Var, Sequence[Var]]) -> tuple[Var, bool] | None:
+def _gate(var: Var, consumers: Mapping[Var, Sequence[Var]]) -> tuple[Var, bool] | None:
     """The selection that all of a pointwise `var` passes through, if there is one close by."""
     for _ in range(_LOOKAHEAD):
-        if var.prim not in POINTWISE or len(set(readers.get(var, ()))) != 1:
+        if var.prim not in POINTWISE or len(set(consumers.get(var, ()))) != 1:
             break
-        reader = readers[var][0]
-        if reader.prim is Prim.SELECT and reader.operands[0] is not var:
-            return reader.operands[0], reader.operands[1] is var
-        var = reader
+        consumer = consumers[var][0]
+        if consumer.prim is Prim.SELECT and consumer.operands[0] is not var:
+            return consumer.operands[0], consumer.operands[1] is var
+        var = consumer
     return None

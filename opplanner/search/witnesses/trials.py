@@ -3,8 +3,11 @@
 from collections.abc import Iterable, Mapping
 
 from opplanner.backends import reference
+from opplanner.claims.spec import Spec
+from opplanner.graph.node_graph import NodeGraph
 from opplanner.ir import Array, Check, Property, Role, Var
 from opplanner.planner.obligations import RUN_TIME_SHAPE, Assessment
+from opplanner.runtime.execution import Options
 from opplanner.runtime.interpreting import quick_matmul
 from opplanner.runtime.specialising import Specialiser
 from opplanner.search.witnesses.candidates import Candidates, Inputs, Recipe, Witness
@@ -17,8 +20,8 @@ _PER_TRIAL, _PER_WATCHED = SECOND // 4000, SECOND // 20_000
 
 
 class Trials:
-    def __init__(self, assessment: Assessment, specialiser: Specialiser) -> None:
-        self.program, self._specialiser = assessment.program, specialiser
+    def __init__(self, graph: NodeGraph, spec: Spec, assessment: Assessment) -> None:
+        self.program, self._specialiser = assessment.program, Specialiser(graph, spec, Options())
         self.candidates = Candidates(self.program)
         unknown = {o.id for o in assessment.obligations if o.status == "unknown"}
         self.targets = {

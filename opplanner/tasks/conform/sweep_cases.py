@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from opplanner.claims.contracts import Provision
-from opplanner.graph.builder import Graph
+from opplanner.graph.builder import GraphBuilder
 from opplanner.graph.operator import find_operator
 from opplanner.ir import Array, DType, Prim, Program, Var
 from opplanner.ir.primitives import VIEWS
@@ -37,7 +37,7 @@ class Case:
         return provision
 
     def program(self) -> Program:
-        graph = Graph(self.operator)
+        graph = GraphBuilder(self.operator)
         x = graph.input("x", "f32", [BLOCK], finite=False)
         graph.output("y", find_operator(self.operator)(x, **self.attributes))
         return program_of(graph)

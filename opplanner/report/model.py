@@ -1,0 +1,76 @@
+"""The report that `check` gives, as data."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from opplanner.claims.spec import Spec
+from opplanner.numerics import ARITHMETIC_VERSION
+from opplanner.planner.verdicts import STATUSES, Obligation, Status
+
+SCHEMA = 1
+
+
+@dataclass(frozen=True)
+class Output:
+    dtype: str | None  # None, like `shape`, where only a run can tell
+    shape: list[int | str] | None
+    scale: int = 1
+    range: list[float] | None = None  # in stored units
+    error_bound: float | None = None  # in real units
+    error_sources: list[tuple[str, float]] = field(default_factory=list)  # the nodes that add most to it
+
+
+@dataclass(frozen=True)
+class NodeSummary:
+    name: str
+    operator: str
+    reads: list[str]  # nodes and graph inputs
+    dtype: str  # of its first result, like the fields below
+    shape: list[int | str]
+    range: list[float] | None
+    local_error: float | None  # what this node alone can add
+    untainted_range: list[float] | None = None  # of the finite elements that no hazard has touched
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    """What is known about a graph for every input in a domain, in opplanner's arithmetic."""
+
+    graph: str
+    spec: Spec  # with the ranges that the graph's inputs declare
+    obligations: tuple[Obligation, ...]
+    outputs: Mapping[str, Output]
+    nodes: tuple[NodeSummary, ...] = ()
+    suggested_domain: Mapping[str, Any] | None = None  # dims, ranges and assume
+    keep_f32: list[str] | None = None
+    notes: tuple[str, ...] = ()  # waivers that match nothing, constants that a precision loses
+
+    @property
+    def verdict(self) -> Status:
+        present = {obligation.status for obligation in self.obligations}
+        return next((status for status in STATUSES if status in present), "proved")
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "schema": SCHEMA,
+            "arithmetic": ARITHMETIC_VERSION,
+            "graph": self.graph,
+            "verdict": self.verdict,
+            "spec": self.spec.model_dump(mode="json"),
+            "obligations": [{k: v for k, v in vars(o).items() if k != "inputs"} for o in self.obligations],
+            "outputs": {
+                name: vars(output) | {"error_sources": [list(source) for source in output.error_sources]}
+                for name, output in self.outputs.items()
+            },
+            "nodes": [dict(vars(node)) for node in self.nodes],
+            "suggested_domain": self.suggested_domain,
+            "keep_f32": self.keep_f32,
+            "notes": list(self.notes),
+        }
+
+    def __repr__(self) -> str:
+        counts = {status: sum(o.status == status for o in self.obligations) for status in STATUSES}
+        return (
+            f"<Report on {self.graph!r}: {', '.join(f'{n} {s}' for s, n in counts.items() if n) or 'proved'}>"
+        )
