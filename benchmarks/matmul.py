@@ -9,11 +9,11 @@ import onnxruntime
 from timing import header, race, row
 
 import opplanner as op
-from opplanner.backends.native import jit, pool
-from opplanner.backends.native.code import KERNEL_NAME, module_of
-from opplanner.backends.native.function import Cell
-from opplanner.backends.native.target import host_target
-from opplanner.backends.native.vectors import Vector, VectorEmitter
+from opplanner.backends.native.codegen.function import Local
+from opplanner.backends.native.codegen.target import host_target
+from opplanner.backends.native.codegen.vectors import Vector, VectorEmitter
+from opplanner.backends.native.execution import jit, pool
+from opplanner.backends.native.kernels import KERNEL_NAME, module_of
 from opplanner.ir import DType
 
 # m, k, n, and whether the right operand is a constant.
@@ -37,7 +37,7 @@ class Peak:
         memory = function.scratch.to(DType.F32)
         homes = [memory + chain * emitter.lanes for chain in range(function.target.registers * CHAINS // 16)]
         factor = emitter.hidden(1, DType.F32)
-        sums = [Cell(function, emitter.hidden(chain, DType.F32).value) for chain in range(len(homes))]
+        sums = [Local(function, emitter.hidden(chain, DType.F32).value) for chain in range(len(homes))]
         with function.loop(0, ROUNDS):
             for total in sums:
                 total.set(emitter.fma(factor, factor, Vector(total.get(), DType.F32)).value)

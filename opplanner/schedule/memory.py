@@ -3,16 +3,26 @@
 from __future__ import annotations
 
 from bisect import bisect_left, insort
-from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from heapq import heappop, heappush
 from typing import NamedTuple
 
 from opplanner.ir import Var
-from opplanner.schedule.step import Step
+from opplanner.ir.primitives import REDUCTIONS
+from opplanner.schedule.steps import Step
 from opplanner.schedule.views import count_of
-from opplanner.shapes import evaluate
+from opplanner.shapes import Size, evaluate
 
 ALIGNMENT = 64
+
+
+class Buffer(NamedTuple):
+    """The memory of an intermediate var, and the steps through which it is live."""
+
+    var: Var
+    elements: Size
+    first: int
+    last: int
 
 
 class Layout(NamedTuple):
@@ -24,21 +34,28 @@ def bytes_of(var: Var, sizes: Mapping[str, int]) -> int:
     return evaluate(count_of(var.shape), sizes) * var.dtype.bits // 8
 
 
-def lay_out(steps: Sequence[Step], outputs: Collection[Var], sizes: Mapping[str, int]) -> Layout:
-    """Offsets of all that the steps write, but the outputs."""
+def buffers_of(steps: Sequence[Step], outputs: Collection[Var]) -> tuple[Buffer, ...]:
+    """All that the steps write but the outputs, in the order of their first steps."""
     last = {view.base: place for place, step in enumerate(steps) for view in (*step.reads, *step.writes)}
-    ending: dict[int, list[tuple[int, int]]] = defaultdict(list)
-    offsets: dict[Var, int] = {}
-    heap = _Heap()
+    buffers: dict[Var, Buffer] = {}
     for place, step in enumerate(steps):
         for view in step.writes:
-            if (var := view.base) not in offsets and var not in outputs:
-                written = evaluate(count_of(view.shape), sizes) * var.dtype.bits // 8
-                length = -(-max(bytes_of(var, sizes), written, 1) // ALIGNMENT) * ALIGNMENT
-                offsets[var] = heap.take(length)
-                ending[last[var]].append((offsets[var], length))
-        for start, length in ending.pop(place, ()):
-            heap.give(start, length)
+            if (var := view.base) not in buffers and var not in outputs:
+                shape = view.shape if var.prim in REDUCTIONS else var.shape  # the states of tiles need room
+                buffers[var] = Buffer(var, count_of(shape), place, last[var])
+    return tuple(buffers.values())
+
+
+def lay_out(buffers: Sequence[Buffer], sizes: Mapping[str, int]) -> Layout:
+    live: list[tuple[int, int, int]] = []  # a heap, by last step
+    offsets: dict[Var, int] = {}
+    heap = _Heap()
+    for var, elements, first, last in buffers:
+        while live and live[0][0] < first:
+            heap.give(*heappop(live)[1:])
+        length = -(-max(evaluate(elements, sizes) * var.dtype.bits // 8, 1) // ALIGNMENT) * ALIGNMENT
+        offsets[var] = heap.take(length)
+        heappush(live, (last, offsets[var], length))
     return Layout(offsets, heap.top)
 
 

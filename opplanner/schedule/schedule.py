@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 
 from opplanner.ir import Prim, Program, Range, Role, Var, faults_of
 from opplanner.ir.program import needed_for
-from opplanner.schedule import matmul
-from opplanner.schedule.flow import Flow
-from opplanner.schedule.grouping import Group, Grouping
+from opplanner.schedule import matmul_fusion
+from opplanner.schedule.dataflow import Dataflow
+from opplanner.schedule.fusion import Fusion, FusionGroup
 from opplanner.schedule.guards import Guards
 from opplanner.schedule.loops import loop_of, needs_memory
-from opplanner.schedule.memory import Layout, bytes_of, lay_out
-from opplanner.schedule.step import Step
+from opplanner.schedule.memory import Buffer, Layout, buffers_of, bytes_of, lay_out
+from opplanner.schedule.steps import Step
 from opplanner.shapes import Bounds
 
 
@@ -22,10 +22,11 @@ class Schedule:
     steps: tuple[Step, ...]
     results: tuple[Var, ...]  # as they were asked for
     outputs: tuple[Var, ...]  # whose memory each result is
+    buffers: tuple[Buffer, ...]
     setup: Schedule | None  # runs once, and its results are constants of this one
 
     def layout(self, sizes: Mapping[str, int]) -> Layout:
-        return lay_out(self.steps, set(self.outputs), sizes)
+        return lay_out(self.buffers, sizes)
 
     def peak_bytes(self, sizes: Mapping[str, int]) -> int:
         """The memory of one run: its working buffers and its outputs, without inputs and constants."""
@@ -51,19 +52,19 @@ def _schedule(
     results: Iterable[Var], guards: Guards, ranges: Mapping[Var, Range], bounds: Bounds, fold: bool
 ) -> Schedule:
     results = tuple(results)
-    flow = Flow(results, guards, ranges, bounds, fold)
-    grouping = Grouping(flow, matmul.match(flow))
-    stored = {*flow.published, *flow.destinations}
-    for entry in grouping.order:
-        if isinstance(entry, Group):
-            reads = [view for var in entry.members for view in needs_memory(grouping, entry, var)]
+    flow = Dataflow(results, guards, ranges, bounds, fold)
+    fusion = Fusion(flow, matmul_fusion.match(flow))
+    stored = {*flow.live_out, *flow.destinations}
+    for entry in fusion.order:
+        if isinstance(entry, FusionGroup):
+            reads = [view for var in entry.members for view in needs_memory(fusion, entry, var)]
             stored.update(view.base for view in reads if view.base.prim is not Prim.IOTA)
         else:
             stored.update(view.base for view in entry.reads)
     ordered = tuple(
-        loop_of(grouping, entry, stored) if isinstance(entry, Group) else entry for entry in grouping.order
+        loop_of(fusion, entry, stored) if isinstance(entry, FusionGroup) else entry for entry in fusion.order
     )
-    constant_guards = Guards(guards.hazards & flow.fixed)
+    constant_guards = Guards(guards.hazards & flow.known)
     has_setup = fold and (flow.folded or constant_guards.hazards)
     setup = _schedule(flow.folded, constant_guards, {}, bounds, fold=False) if has_setup else None
-    return Schedule(ordered, results, tuple(flow.outputs), setup)
+    return Schedule(ordered, results, tuple(flow.outputs), buffers_of(ordered, set(flow.outputs)), setup)

@@ -8,6 +8,9 @@ from functools import cached_property, lru_cache
 from opplanner.ir import DType, Prim, Var
 from opplanner.shapes import Shape, Size, element_count, exact_quotient
 
+STRIDED = frozenset({Prim.RESHAPE, Prim.TRANSPOSE, Prim.BROADCAST, Prim.SLICE, Prim.WINDOW})
+"""The primitives that `View.through` turns into strides."""
+
 
 @dataclass(frozen=True)
 class View:
@@ -62,6 +65,7 @@ class View:
         if var.prim is Prim.BROADCAST:
             strides = [0 if size == 1 else stride for size, stride in zip(self.shape, strides, strict=True)]
         else:
+            assert var.prim in STRIDED, var
             stride = strides[var.axis]
             strides[var.axis], offset = stride * var.step, offset + stride * var.start
             strides += [stride * var.dilation] * (var.prim is Prim.WINDOW)

@@ -7,8 +7,8 @@ import numpy as np
 
 from opplanner.backends import reference
 from opplanner.backends.native import compile_program
+from opplanner.backends.native.codegen.target import host_target
 from opplanner.backends.native.compiler import compile_schedule
-from opplanner.backends.native.target import host_target
 from opplanner.ir import (
     Builder,
     Check,

@@ -5,7 +5,7 @@ import platform
 import numpy as np
 from testkit.fusion import Sketch, random_array
 
-from opplanner.backends.native.target import host_target
+from opplanner.backends.native.codegen.target import host_target
 from opplanner.ir import DType, Prim, concat, pointwise, sliced, where, windowed
 from opplanner.shapes import evaluate_shape
 

@@ -7,12 +7,12 @@ from functools import lru_cache
 
 import numpy as np
 
-from opplanner.backends.native import jit
-from opplanner.backends.native.code import KERNEL_NAME, kernels_of, launches_of, module_of
+from opplanner.backends.native.codegen.target import Target, host_target
 from opplanner.backends.native.executable import Executable
+from opplanner.backends.native.execution import jit
+from opplanner.backends.native.execution.pool import Table
+from opplanner.backends.native.kernels import KERNEL_NAME, kernels_of, launches_of, module_of
 from opplanner.backends.native.launch import Kernel, Machine
-from opplanner.backends.native.pool import Table
-from opplanner.backends.native.target import Target, host_target
 from opplanner.ir import Array, Prim, Program, Var
 from opplanner.ir.mapped import mapping_of, release_library, release_pages
 from opplanner.schedule import Guards, Schedule, schedule_of

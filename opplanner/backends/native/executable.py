@@ -9,11 +9,11 @@ from operator import call
 
 import numpy as np
 
-from opplanner.backends.native.code import KERNEL_NAME
-from opplanner.backends.native.jit import Library
+from opplanner.backends.native.execution.jit import Library
+from opplanner.backends.native.execution.memory import Recycler, out_of_memory, require_memory
+from opplanner.backends.native.execution.pool import Address, Call, Table, aligned_bytes
+from opplanner.backends.native.kernels import KERNEL_NAME
 from opplanner.backends.native.launch import Kernel, Launch
-from opplanner.backends.native.memory import Recycler, out_of_memory, require_memory
-from opplanner.backends.native.pool import Address, Call, Table, aligned_bytes
 from opplanner.ir import Array, Prim, Var
 from opplanner.schedule import Schedule
 from opplanner.schedule.memory import bytes_of
@@ -58,7 +58,7 @@ class BoundProgram:
         for slot, var in enumerate([*executable.inputs, *schedule.outputs], 1):
             self._addresses[var] = Address(slot)
         self._held: list[Array] = []
-        works = [(launch.kernel, launch.work(sizes)) for launch in executable.launches]
+        works = [(launch.kernel, launch.work(sizes, executable.threads)) for launch in executable.launches]
         scratch = max((work.scratch_bytes for _, work in works), default=0) * executable.threads
         require_memory(layout.total + scratch + sum(bytes_of(var, sizes) for var in schedule.results))
         self.calls = [
@@ -67,7 +67,7 @@ class BoundProgram:
                 list(map(self._word, work.arguments)),
                 work.tasks,
                 work.scratch_bytes,
-                work.instructions,
+                work.cost,
             )
             for kernel, work in works
             if work.tasks

@@ -1,11 +1,12 @@
 """What a step becomes: kernels, and how to call them at given sizes."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
-from opplanner.backends.native.function import Function
-from opplanner.backends.native.target import Target
+from opplanner.backends.native.codegen.function import Function
+from opplanner.backends.native.codegen.target import Target
 from opplanner.ir import Array
 from opplanner.schedule.views import View
 from opplanner.shapes import Size
@@ -29,16 +30,21 @@ class Work(NamedTuple):
     arguments: Sequence[View | Array | Size | Kernel]
     tasks: int
     scratch_bytes: int = 0
-    instructions: int = 0  # of all tasks, roughly
+    cost: int = 0  # of all tasks, roughly
 
 
-@dataclass(frozen=True)
-class Launch:
+@dataclass(frozen=True, eq=False)
+class Launch(ABC):
+    """One call of a kernel. A subclass holds its arguments, with symbolic sizes, and cuts it into tasks."""
+
     kernel: Kernel
-    work: Callable[[Mapping[str, int]], Work]  # for these values of the named sizes
     # Constants that no launch names here are dropped: packed weights need not keep their originals.
     views: Sequence[View]
-    helpers: Sequence[Kernel] = ()  # compiled too, for `kernel` to call
+    helpers: Sequence[Kernel] = field(default=(), kw_only=True)  # compiled too, for `kernel` to call
+
+    @abstractmethod
+    def work(self, sizes: Mapping[str, int], threads: int) -> Work:
+        """At these values of the named sizes."""
 
 
 @dataclass(frozen=True)
@@ -52,8 +58,8 @@ def divide_up(count: int, parts: int) -> int:
     return -(-count // parts)
 
 
-def task_count(instructions: int, threads: int) -> int:
+def task_count(cost: int, threads: int) -> int:
     """Enough for a thread that is held up to be relieved, and as many for each."""
-    tasks = min(instructions // _TASK_INSTRUCTIONS, threads * _TASKS_PER_THREAD) if threads > 1 else 1
-    tasks = max(tasks, min(instructions // _LONGEST_TASK, _MOST_TASKS))
+    tasks = min(cost // _TASK_INSTRUCTIONS, threads * _TASKS_PER_THREAD) if threads > 1 else 1
+    tasks = max(tasks, min(cost // _LONGEST_TASK, _MOST_TASKS))
     return max(tasks - tasks % threads if tasks > threads else tasks, 1)

@@ -10,9 +10,10 @@ import pytest
 from testkit.fusion import Sketch, expected, run
 from testkit.matmul import CPUS, heads, softmax
 
-from opplanner.backends.native import compiler, executable, jit, pool
-from opplanner.backends.native.code import KERNEL_NAME
-from opplanner.backends.native.target import cross_target
+from opplanner.backends.native import compiler, executable
+from opplanner.backends.native.codegen.target import cross_target
+from opplanner.backends.native.execution import jit, pool
+from opplanner.backends.native.kernels import KERNEL_NAME
 from opplanner.ir import DType, Prim, pointwise, reduce_along, sliced
 from opplanner.ir.primitives import ELEMENTARY
 from opplanner.numerics import ARITHMETIC_VERSION

@@ -6,7 +6,8 @@ from testkit.fences import fenced, fenced_bytes
 from testkit.fusion import assert_same_bits, expected
 from testkit.matmul import CASES, SIZES, arrays_for, program_of
 
-from opplanner.backends.native import compile_program, executable, pool
+from opplanner.backends.native import compile_program, executable
+from opplanner.backends.native.execution import pool
 from opplanner.backends.native.products import packing
 from opplanner.schedule import Guards
 

@@ -7,7 +7,8 @@ import pytest
 
 import opplanner as op
 from opplanner import ops
-from opplanner.backends.native import launch, pool
+from opplanner.backends.native import launch
+from opplanner.backends.native.execution import pool
 from opplanner.backends.native.products import attention
 
 # All do work in proportion to n², in one kernel.

@@ -6,10 +6,11 @@ import weakref
 
 import pytest
 
-from opplanner.backends.native import jit, pool, target
-from opplanner.backends.native.code import module_of
+from opplanner.backends.native.codegen import target
+from opplanner.backends.native.codegen.target import cross_target, host_target
+from opplanner.backends.native.execution import jit, pool
+from opplanner.backends.native.kernels import module_of
 from opplanner.backends.native.products.operands import helpers
-from opplanner.backends.native.target import cross_target, host_target
 from opplanner.ir import DType
 from opplanner.support.errors import Error
 

@@ -10,7 +10,7 @@ from testkit.fences import fenced
 from testkit.fusion import RandomProgram, Sketch, assert_same_bits, compiled, expected, targets
 
 from opplanner.backends.native import compile_program
-from opplanner.backends.native.pool import Address
+from opplanner.backends.native.execution.pool import Address
 from opplanner.schedule import Guards
 from opplanner.support.errors import Error
 

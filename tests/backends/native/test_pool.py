@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 import opplanner as op
-from opplanner.backends.native import default_float_mode, jit, pool
-from opplanner.backends.native.target import host_target
+from opplanner.backends.native import default_float_mode
+from opplanner.backends.native.codegen.target import host_target
+from opplanner.backends.native.execution import jit, pool
 
 # target[task] = source[count - 1 - task] + 1, by way of scratch memory. A negative number raises the flag.
 MIRROR = """

@@ -7,9 +7,10 @@ import pytest
 from testkit.fusion import UNARY, Sketch, assert_same_bits, compiled, edge_values, expected, targets
 
 from opplanner.backends import reference
-from opplanner.backends.native import compile_program, jit
-from opplanner.backends.native.code import module_of
-from opplanner.backends.native.target import cross_target
+from opplanner.backends.native import compile_program
+from opplanner.backends.native.codegen.target import cross_target
+from opplanner.backends.native.execution import jit
+from opplanner.backends.native.kernels import module_of
 from opplanner.ir import DType, Prim, faults_of, hazards_of, pointwise, var_of, where
 from opplanner.ir.primitives import OPERAND_DTYPES, POINTWISE
 from opplanner.schedule import Guards

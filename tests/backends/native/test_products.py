@@ -19,8 +19,8 @@ from testkit.matmul import (
 )
 
 from opplanner.backends.native import compile_program, matmul_arrays
+from opplanner.backends.native.codegen.target import host_target
 from opplanner.backends.native.compiler import compile_schedule
-from opplanner.backends.native.target import host_target
 from opplanner.ir import DType, hazards_of
 from opplanner.schedule import Guards, schedule_of
 

@@ -4,13 +4,13 @@ import pytest
 from testkit.fusion import RandomProgram, all_guards, assert_same_bits, compiled, expected, must_flag, targets
 
 from opplanner.backends import reference
-from opplanner.schedule import Guards, grouping
+from opplanner.schedule import Guards, fusion
 
 
 @pytest.mark.parametrize("seed", range(28))
 def test_bits_and_flags(seed, monkeypatch):
     if seed % 7 == 6:
-        monkeypatch.setattr(grouping, "_MAX_WEIGHT", 0)  # nothing is fused
+        monkeypatch.setattr(fusion, "_MAX_WEIGHT", 0)  # nothing is fused
     case = RandomProgram(seed)
     program, target = case.program, targets()[seed % len(targets())]
     is_checked = seed % 3 > 0

@@ -1,4 +1,4 @@
-"""Two products with a row formula between them, a few rows at a time, so that scores stay in cache."""
+"""Two products with row reductions between them, a few rows at a time, so that scores stay in cache."""
 
 from __future__ import annotations
 
@@ -6,15 +6,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from opplanner.backends.native.function import Function
+from opplanner.backends.native.codegen.function import Function
+from opplanner.backends.native.codegen.vector_loop import lanes_for
 from opplanner.backends.native.launch import Launch, Machine, Work, divide_up
+from opplanner.backends.native.loops.row_plan import RowPlan
+from opplanner.backends.native.loops.rows import Row, RowCode
 from opplanner.backends.native.products.blocks import FEW_ROWS, evenly, wanted_tasks
 from opplanner.backends.native.products.calls import write
 from opplanner.backends.native.products.operands import (
     Arguments,
     Engine,
-    Epilogue,
-    Formula,
+    EpilogueCode,
+    EpilogueSpec,
     InPlace,
     Left,
     Right,
@@ -23,12 +26,9 @@ from opplanner.backends.native.products.operands import (
     helpers,
 )
 from opplanner.backends.native.products.tiles import Tile
-from opplanner.backends.native.row_plan import RowPlan
-from opplanner.backends.native.rows import Row, RowCode
-from opplanner.backends.native.sweeps import lanes_for
 from opplanner.ir import DType
 from opplanner.numerics.order import TILE
-from opplanner.schedule.matmul import AttentionStep
+from opplanner.schedule.steps import AttentionStep
 from opplanner.shapes import MAX_ELEMENTS, evaluate_shape
 
 _LONGEST_TASK = 1 << 31  # multiply-adds
@@ -38,17 +38,25 @@ _FEWEST_TILES, _MOST_TILES = 4, 16  # of rows at a time
 
 
 def launch(step: AttentionStep, machine: Machine) -> Launch:
-    tile, threads = Tile.of(machine.target, DType.F32), machine.threads
     kernel = Attention(
         packs_queries=step.queries.column_stride != 1,
-        rows=Formula.of(step.rows),
+        rows=EpilogueSpec.of(step.rows),
         longest=MAX_ELEMENTS if step.longest > TILE else lanes_for(step.longest),
-        epilogue=Formula.of(step.epilogue, step.result),
+        epilogue=EpilogueSpec.of(step.epilogue, step.result),
     )
-    outputs = (*step.epilogue.reads, step.result)
-    keys_in_place, values_in_place = InPlace.of(step.keys), InPlace.of(step.values)
+    called = helpers(DType.F32, InPlace.of(step.keys), InPlace.of(step.values))
+    tile = Tile.of(machine.target, DType.F32)
+    return AttentionLaunch(kernel, (*step.reads, *step.writes), step, tile, helpers=called)
 
-    def work(sizes: Mapping[str, int]) -> Work:
+
+@dataclass(frozen=True, eq=False)
+class AttentionLaunch(Launch):
+    kernel: Attention
+    step: AttentionStep
+    tile: Tile
+
+    def work(self, sizes: Mapping[str, int], threads: int) -> Work:
+        kernel, step, tile = self.kernel, self.step, self.tile
         batch, m, k, n, width = evaluate_shape((*step.extent, step.width), sizes)
         # Each task packs its keys and values, so an item of the batch is cut only for idle threads or Ctrl-C.
         item = m * n * (k + width)
@@ -59,35 +67,27 @@ def launch(step: AttentionStep, machine: Machine) -> Launch:
         arguments = Arguments(DType.F32, tile, sizes)
         arguments.add(m, k, n, width, share, rows, divide_up(m, share))
         arguments.left(step.queries, kernel.packs_queries, rows, k)
-        arguments.right(step.keys, k, n, keys_in_place if m <= FEW_ROWS else None)
-        arguments.right(step.values, n, width, values_in_place if m <= FEW_ROWS else None)
+        arguments.right(step.keys, k, n, InPlace.of(step.keys) if m <= FEW_ROWS else None)
+        arguments.right(step.values, n, width, InPlace.of(step.values) if m <= FEW_ROWS else None)
         for columns in (n, n, width):
             arguments.block(rows, columns)
         arguments.room(rows, DType.I64)
         arguments.room(kernel.plan.scratch_bytes(n) * _ROWS_TOGETHER, DType.U8)
         arguments.streams(step.rows.reads, rows)
-        arguments.streams(outputs, rows)
+        arguments.streams((*step.epilogue.reads, step.result), rows)
         return arguments.work(batch * divide_up(m, share), batch * item)
-
-    operands = (step.queries, step.keys, step.values, *step.rows.reads, *outputs)
-    return Launch(
-        kernel,
-        work,
-        [matrices.view for matrices in operands],
-        helpers(DType.F32, keys_in_place, values_in_place),
-    )
 
 
 @dataclass(frozen=True)
 class Attention:
     packs_queries: bool
-    rows: Formula
+    rows: EpilogueSpec
     longest: int  # of a row of scores
-    epilogue: Formula
+    epilogue: EpilogueSpec
 
     @cached_property
     def plan(self) -> RowPlan:
-        return RowPlan(self.rows.terms, [1, *self.rows.steps, 1], self.longest)
+        return RowPlan(self.rows.instrs, [1, *self.rows.steps, 1], self.longest)
 
     def emit(self, function: Function) -> None:
         engine = Engine(function, DType.F32)
@@ -95,7 +95,7 @@ class Attention:
         queries, keys, values = Left(engine, self.packs_queries), Right(engine), Right(engine)
         scores, weights, mixed = engine.block(), engine.block(), engine.block()
         lines, row_code = engine.room(DType.I64), RowCode(function, self.plan, n, engine.room(DType.U8))
-        streams, epilogue = Streams(engine, self.rows), Epilogue(engine, self.epilogue)
+        streams, epilogue = Streams(engine, self.rows), EpilogueCode(engine, self.epilogue)
 
         item, top = function.task // cuts, function.task % cuts * share
         end = item * m + (top + share).minimum(m)

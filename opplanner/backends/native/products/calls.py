@@ -1,6 +1,6 @@
 """Calls from one kernel to another, which is compiled once for all its callers."""
 
-from opplanner.backends.native.function import I64, POINTER, Function, Index, Pointer, word
+from opplanner.backends.native.codegen.function import I64, POINTER, Function, Index, Pointer, word
 from opplanner.ir import DType
 
 

@@ -8,7 +8,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from opplanner.backends.native.function import Cell, Function, Index
+from opplanner.backends.native.codegen.function import Function, Index, Local
+from opplanner.backends.native.codegen.vector_loop import Widths, vector_loop
+from opplanner.backends.native.codegen.vectors import Vector, VectorEmitter
 from opplanner.backends.native.launch import Launch, Machine, Work, divide_up
 from opplanner.backends.native.products.blocks import evenly, wanted_tasks
 from opplanner.backends.native.products.calls import read, write
@@ -17,17 +19,15 @@ from opplanner.backends.native.products.operands import (
     Axes,
     Block,
     Engine,
-    Epilogue,
-    Formula,
+    EpilogueCode,
+    EpilogueSpec,
     Right,
     helpers,
 )
 from opplanner.backends.native.products.tiles import Tile
-from opplanner.backends.native.sweeps import Widths, sweep
-from opplanner.backends.native.vectors import Vector, VectorEmitter
 from opplanner.ir import DType
-from opplanner.schedule.matmul import MatmulStep
 from opplanner.schedule.matmul_layout import Matrices
+from opplanner.schedule.steps import MatmulStep
 from opplanner.shapes import evaluate_shape
 
 _MOST_TAPS = 256
@@ -41,11 +41,18 @@ def fits(step: MatmulStep) -> bool:
 
 
 def launch(step: MatmulStep, machine: Machine) -> Launch:
-    tile, threads, data = Tile.of(machine.target, DType.F32), machine.threads, step.right
-    filters = Matrices(step.left.view, (), step.left.columns, step.left.batch)
-    streams = (*step.epilogue.reads, step.result)
+    kernel, tile = Depthwise(EpilogueSpec.of(step.epilogue, step.result)), Tile.of(machine.target, DType.F32)
+    return DepthwiseLaunch(kernel, (*step.reads, *step.writes), step, tile, helpers=helpers(DType.F32))
 
-    def work(sizes: Mapping[str, int]) -> Work:
+
+@dataclass(frozen=True, eq=False)
+class DepthwiseLaunch(Launch):
+    step: MatmulStep
+    tile: Tile
+
+    def work(self, sizes: Mapping[str, int], threads: int) -> Work:
+        step, tile, data = self.step, self.tile, self.step.right
+        filters = Matrices(step.left.view, (), step.left.columns, step.left.batch)
         batch, _, k, n = evaluate_shape(step.extent, sizes)
         down = divide_up(batch, _ITEMS)
         cuts = max(divide_up(n, _PLACES), divide_up(wanted_tasks(batch * k * n, threads), max(down, 1)))
@@ -59,23 +66,20 @@ def launch(step: MatmulStep, machine: Machine) -> Launch:
             arguments.room(count, DType.I64)
         for _ in range(2):
             arguments.room(_ITEMS * places)
-        arguments.streams(streams, _ITEMS)
+        arguments.streams((*step.epilogue.reads, step.result), _ITEMS)
         return arguments.work(down * divide_up(n, places), batch * k * n)
-
-    views = [matrices.view for matrices in (data, filters, *streams)]
-    return Launch(Depthwise(Formula.of(step.epilogue, step.result)), work, views, helpers(DType.F32))
 
 
 @dataclass(frozen=True)
 class Depthwise:
-    epilogue: Formula
+    epilogue: EpilogueSpec
 
     def emit(self, function: Function) -> None:
         engine = Engine(function, DType.F32)
         batch, k, n, most_places, down = (function.next_index() for _ in range(5))
         data, tap_axes, place_axes = function.next_pointer(DType.F32), Axes(engine), Axes(engine)
         filters, item_list, place_list = Right(engine), engine.room(DType.I64), engine.room(DType.I64)
-        sums, turned, epilogue = engine.room(), engine.room(), Epilogue(engine, self.epilogue)
+        sums, turned, epilogue = engine.room(), engine.room(), EpilogueCode(engine, self.epilogue)
 
         item, first = function.task % down * _ITEMS, function.task // down * most_places
         items, places = (batch - item).minimum(_ITEMS), (n - first).minimum(most_places)
@@ -86,14 +90,14 @@ class Depthwise:
             corner = data + read(starts + place) + item
 
             def body(emitter: VectorEmitter, at: Index, mask: Vector | None) -> None:
-                total = Cell(function, emitter.constant(0, DType.F32).value)
+                total = Local(function, emitter.constant(0, DType.F32).value)
                 with function.loop(0, k) as tap:
                     weight = emitter.load(weights + tap * engine.tile.padded(items) + at)
                     x = emitter.load(corner + read(taps + tap) + at, mask)
                     total.set(emitter.fma(weight, x, Vector(total.get(), DType.F32)).value)
                 emitter.store(Vector(total.get(), DType.F32), sums + place * _ITEMS + at)
 
-            sweep(function, items, Widths(4 * lanes, lanes), body)
+            vector_loop(function, items, Widths(4 * lanes, lanes), body)
             write(place_list + place, place * _ITEMS)
         with function.loop(0, items) as line:
             write(item_list + line, line)

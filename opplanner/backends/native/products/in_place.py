@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from opplanner.backends.native.function import Function, Index
+from opplanner.backends.native.codegen.function import Function, Index
+from opplanner.backends.native.codegen.vector_loop import Widths, vector_loop
+from opplanner.backends.native.codegen.vectors import Vector, VectorEmitter
 from opplanner.backends.native.products.calls import read
 from opplanner.backends.native.products.packing import gathered, transposed
 from opplanner.backends.native.products.tiles import LINE_BYTES, Product, Tile, multiply_add
-from opplanner.backends.native.sweeps import Widths, sweep
-from opplanner.backends.native.vectors import Vector, VectorEmitter
 from opplanner.ir import DType
 
 _DEPTH = 8  # steps between the load of a sum and its store
@@ -44,7 +44,7 @@ def _along_rows(emitter: VectorEmitter, product: Product) -> None:
         def body(emitter: VectorEmitter, column: Index, mask: Vector | None) -> None:
             _add(emitter, product, step, column, [emitter.load(start + column, mask) for start in starts])
 
-        sweep(function, product.columns, Widths(emitter.lanes, emitter.lanes), body)
+        vector_loop(function, product.columns, Widths(emitter.lanes, emitter.lanes), body)
 
     with function.loop(0, whole, _DEPTH) as step:
         advance(step, _DEPTH)

@@ -6,17 +6,17 @@ import weakref
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from opplanner.backends.native.function import Cell, Function, Index, Pointer, choose
+from opplanner.backends.native.codegen.function import Function, Index, Local, Pointer, choose
+from opplanner.backends.native.codegen.vectors import UNSIGNED, Vector, VectorEmitter
 from opplanner.backends.native.launch import Launch, Machine, Work, divide_up
-from opplanner.backends.native.products import attention, depthwise
 from opplanner.backends.native.products.blocks import FEW_ROWS, Source, blocks_of, goes_down_first
 from opplanner.backends.native.products.calls import read
 from opplanner.backends.native.products.operands import (
     Arguments,
     Axes,
     Engine,
-    Epilogue,
-    Formula,
+    EpilogueCode,
+    EpilogueSpec,
     InPlace,
     Left,
     Panels,
@@ -25,12 +25,10 @@ from opplanner.backends.native.products.operands import (
 )
 from opplanner.backends.native.products.packing import packed
 from opplanner.backends.native.products.tiles import Tile
-from opplanner.backends.native.vectors import UNSIGNED, Vector, VectorEmitter
 from opplanner.ir import Array, DType, Prim
 from opplanner.ir.mapped import release_pages
-from opplanner.schedule import Step
-from opplanner.schedule.matmul import AttentionStep, MatmulStep
 from opplanner.schedule.matmul_layout import Matrices
+from opplanner.schedule.steps import MatmulStep
 from opplanner.schedule.views import View, count_of, dense_strides
 from opplanner.shapes import evaluate_shape
 
@@ -39,52 +37,56 @@ _packed_weights: weakref.WeakValueDictionary[tuple[View, int, int, Tile], Array]
 )
 
 
-def launches(step: Step, machine: Machine) -> list[Launch]:
-    if isinstance(step, AttentionStep):
-        return [attention.launch(step, machine)]
-    assert isinstance(step, MatmulStep)
-    if depthwise.fits(step):
-        return [depthwise.launch(step, machine)]
-    dtype, right = step.left.view.dtype, step.right
-    tile, streams = Tile.of(machine.target, dtype), (*step.epilogue.reads, step.result)
-    left, extent = step.left, step.extent
-    if right.is_shared:
-        extent = extent._replace(batch=1, m=extent.batch * extent.m)
+def launch(step: MatmulStep, machine: Machine) -> Launch:
+    dtype = step.left.view.dtype
+    tile = Tile.of(machine.target, dtype)
     weights = _weights(step, machine, tile) if dtype.is_float else None
     kernel = Matmul(
         dtype,
-        packs_left=left.column_stride != 1 or step.guards_overflow,
+        packs_left=step.left.column_stride != 1 or step.guards_overflow,
         packs_right=weights is None,
         guards_overflow=step.guards_overflow,
-        epilogue=Formula.of(step.epilogue, step.result),
+        epilogue=EpilogueSpec.of(step.epilogue, step.result),
     )
-    threads = machine.threads
-    in_place = None if weights or step.guards_overflow else InPlace.of(right)
+    in_place = None if weights or step.guards_overflow else InPlace.of(step.right)
+    views = [
+        x.view for x in (step.left, *step.epilogue.reads, step.result, *[step.right] * kernel.packs_right)
+    ]
+    return MatmulLaunch(kernel, views, step, tile, weights, in_place, helpers=helpers(dtype, in_place))
 
-    def work(sizes: Mapping[str, int]) -> Work:
-        batch, m, k, n = evaluate_shape(extent, sizes)
+
+@dataclass(frozen=True, eq=False)
+class MatmulLaunch(Launch):
+    kernel: Matmul
+    step: MatmulStep
+    tile: Tile
+    weights: tuple[Array, Matrices] | None  # as `_weights` gives them
+    in_place: InPlace | None
+
+    def work(self, sizes: Mapping[str, int], threads: int) -> Work:
+        kernel, step, tile, weights, in_place = self.kernel, self.step, self.tile, self.weights, self.in_place
+        batch, m, k, n = evaluate_shape(step.extent, sizes)
+        if step.right.is_shared:
+            batch, m = 1, batch * m
         source = (
             Source.WEIGHTS if weights else Source.IN_PLACE if in_place and m <= FEW_ROWS else Source.SCRATCH
         )
         blocks = blocks_of(batch, m, k, n, tile, threads, source)
         down, across = divide_up(m, blocks.rows), divide_up(n, blocks.columns)
-        arguments = Arguments(dtype, tile, sizes)
+        arguments = Arguments(kernel.dtype, tile, sizes)
         arguments.add(m, k, n, *blocks, down, across)
         arguments.add(*((1, down) if goes_down_first(m, k, n) else (across, 1)))
-        arguments.left(left, kernel.packs_left, blocks.rows, blocks.depth)
+        arguments.left(step.left, kernel.packs_left, blocks.rows, blocks.depth)
         if weights is None:
             arguments.right(
-                right, blocks.depth, blocks.columns, in_place if source is Source.IN_PLACE else None
+                step.right, blocks.depth, blocks.columns, in_place if source is Source.IN_PLACE else None
             )
         else:
             arguments.add(weights[0])
             arguments.axes(weights[1].batch, 1)
         arguments.block(blocks.rows, blocks.columns)
-        arguments.streams(streams, blocks.rows)
+        arguments.streams((*step.epilogue.reads, step.result), blocks.rows)
         return arguments.work(batch * down * across, batch * m * k * n)
-
-    views = [matrices.view for matrices in (left, *streams, *[right] * kernel.packs_right)]
-    return [Launch(kernel, work, views, helpers(dtype, in_place))]
 
 
 def _weights(step: MatmulStep, machine: Machine, tile: Tile) -> tuple[Array, Matrices] | None:
@@ -120,7 +122,7 @@ class Matmul:
     packs_left: bool
     packs_right: bool  # or else it was packed when the plan was made
     guards_overflow: bool
-    epilogue: Formula
+    epilogue: EpilogueSpec
 
     def emit(self, function: Function) -> None:
         engine = Engine(function, self.dtype)
@@ -131,7 +133,7 @@ class Matmul:
             right = Right(engine)
         else:
             weights, stack = function.next_pointer(self.dtype), Axes(engine)
-        block, epilogue = engine.block(), Epilogue(engine, self.epilogue)
+        block, epilogue = engine.block(), EpilogueCode(engine, self.epilogue)
         bound = _SumBound(engine) if self.guards_overflow else None
 
         item, top = function.task // across // down, function.task // row_pitch % down * most_rows
@@ -165,13 +167,13 @@ class _SumBound:
 
     def __init__(self, engine: Engine) -> None:
         self._engine, self._scalar = engine, VectorEmitter(engine.function, 1)
-        self._total = Cell(engine.function, self._scalar.constant(0, DType.F64).value)
+        self._total = Local(engine.function, self._scalar.constant(0, DType.F64).value)
 
     def add(self, a: Pointer, a_count: Index, b: Pointer, b_count: Index, steps: Index) -> None:
         scalar = self._scalar
-        term = scalar.apply(Prim.MUL, self._largest(a, a_count), self._largest(b, b_count))
-        term = scalar.apply(Prim.MUL, term, scalar.cast(scalar.splat(steps), DType.F64))
-        total = scalar.apply(Prim.ADD, Vector(self._total.get(), DType.F64), term)
+        instr = scalar.apply(Prim.MUL, self._largest(a, a_count), self._largest(b, b_count))
+        instr = scalar.apply(Prim.MUL, instr, scalar.cast(scalar.splat(steps), DType.F64))
+        total = scalar.apply(Prim.ADD, Vector(self._total.get(), DType.F64), instr)
         self._total.set(total.value)
         limit = scalar.constant(self._engine.dtype.highest * (1 - 2.0**-10), DType.F64)  # room for rounding
         self._engine.function.fault_if(scalar.any(scalar.apply(Prim.LT, limit, total)))
@@ -179,7 +181,7 @@ class _SumBound:
     def _largest(self, start: Pointer, count: Index) -> Vector:
         function, unsigned = self._engine.function, UNSIGNED[start.dtype.bits]
         emitter = VectorEmitter(function, self._engine.tile.lanes)
-        top = Cell(function, emitter.constant(0, unsigned).value)
+        top = Local(function, emitter.constant(0, unsigned).value)
         with function.loop(0, count, emitter.lanes) as at:
             size = emitter.bitcast(emitter.apply(Prim.ABS, emitter.load(start + at)), unsigned)
             top.set(emitter.apply(Prim.MAX, Vector(top.get(), unsigned), size).value)

@@ -10,20 +10,20 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from opplanner.backends.native.evaluation import Access, Cursor, effects_of
-from opplanner.backends.native.function import Function, Index, Pointer, choose, equal
+from opplanner.backends.native.codegen.evaluation import Access, Cursor, effects_of
+from opplanner.backends.native.codegen.function import Function, Index, Pointer, choose, equal
+from opplanner.backends.native.codegen.vector_loop import vector_loop, widths_for
+from opplanner.backends.native.codegen.vectors import Vector, VectorEmitter
 from opplanner.backends.native.launch import Kernel, Work, divide_up
 from opplanner.backends.native.products.calls import Helper, read, write
 from opplanner.backends.native.products.in_place import MultiplyInPlace
 from opplanner.backends.native.products.packing import Offsets, Pack, axes_table
 from opplanner.backends.native.products.tiles import Multiply, Tile
-from opplanner.backends.native.sweeps import sweep, widths_for
-from opplanner.backends.native.vectors import Vector, VectorEmitter
 from opplanner.ir import Array, DType
-from opplanner.schedule.expressions import Op, Term
-from opplanner.schedule.matmul import Sequel
+from opplanner.schedule.instructions import Instruction, Op
 from opplanner.schedule.matmul_layout import Matrices, Runs
 from opplanner.schedule.memory import ALIGNMENT
+from opplanner.schedule.steps import Epilogue
 from opplanner.schedule.views import View
 from opplanner.shapes import MAX_ELEMENTS, Size
 
@@ -207,29 +207,31 @@ class Block(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Formula:
-    """A `Sequel` without its sizes and addresses. It loads products from slot 0, and stores to the last."""
+class EpilogueSpec:
+    """An `Epilogue` without sizes and addresses. It loads products from slot 0, and stores to the last."""
 
-    terms: tuple[Term, ...]
+    instrs: tuple[Instruction, ...]
     dtypes: tuple[DType, ...]  # of the streams, which are the slots from 1 on
     steps: tuple[int | None, ...]  # their strides along a row: 0, 1, or None where only a run can tell
 
     @classmethod
-    def of(cls, sequel: Sequel, result: Matrices | None = None) -> Formula:
-        chain, streams = sequel.chain, [*sequel.reads, *filter(None, [result])]
-        store = Term(Op.STORE, chain.terms[chain.result].dtype, (chain.result,), slot=len(sequel.reads) + 1)
+    def of(cls, epilogue: Epilogue, result: Matrices | None = None) -> EpilogueSpec:
+        instrs, streams = epilogue.instrs, [*epilogue.reads, *filter(None, [result])]
+        store = Instruction(
+            Op.STORE, instrs[epilogue.result].dtype, (epilogue.result,), slot=len(epilogue.reads) + 1
+        )
         strides = [stream.column_stride for stream in streams]
         steps = tuple(1 if stride == 1 else 0 if stride == 0 else None for stride in strides)
-        return cls((*chain.terms, store), tuple(stream.view.dtype for stream in streams), steps)
+        return cls((*instrs, store), tuple(stream.view.dtype for stream in streams), steps)
 
 
 class Streams:
-    """The tensors that a formula reads or writes beside a block, row for row."""
+    """The tensors that an epilogue reads or writes beside a block, row for row."""
 
-    def __init__(self, engine: Engine, formula: Formula) -> None:
+    def __init__(self, engine: Engine, spec: EpilogueSpec) -> None:
         function = engine.function
         self._streams: list[tuple[Cursor, Axes]] = []
-        for dtype, step in zip(formula.dtypes, formula.steps, strict=True):
+        for dtype, step in zip(spec.dtypes, spec.steps, strict=True):
             start, axes, stride = function.next_pointer(dtype), Axes(engine), function.next_index()
             self._streams.append((Cursor(start, stride if step is None else step), axes))
 
@@ -239,11 +241,11 @@ class Streams:
         return lambda line: [corner + read(offsets + line) for corner, offsets in corners]
 
 
-class Epilogue:
-    """Takes a block of sums through a pointwise formula."""
+class EpilogueCode:
+    """Takes a block of sums through a pointwise epilogue."""
 
-    def __init__(self, engine: Engine, formula: Formula) -> None:
-        self._function, self._terms, self._streams = engine.function, formula.terms, Streams(engine, formula)
+    def __init__(self, engine: Engine, spec: EpilogueSpec) -> None:
+        self._function, self._instrs, self._streams = engine.function, spec.instrs, Streams(engine, spec)
 
     def finish(self, block: Block, row: Index, rows: Index, column: Index | int, columns: Index) -> None:
         function, streams_at = self._function, self._streams.of_block(row, rows, column)
@@ -251,6 +253,6 @@ class Epilogue:
             cursors = [block.line(line), *streams_at(line)]
 
             def body(emitter: VectorEmitter, at: Index, mask: Vector | None) -> None:
-                Access(emitter, self._terms, cursors, at, mask).run(effects_of(self._terms))
+                Access(emitter, self._instrs, cursors, at, mask).run(effects_of(self._instrs))
 
-            sweep(function, columns, widths_for(function.target, self._terms, MAX_ELEMENTS), body)
+            vector_loop(function, columns, widths_for(function.target, self._instrs, MAX_ELEMENTS), body)

@@ -8,11 +8,11 @@ from functools import lru_cache
 
 import numpy as np
 
-from opplanner.backends.native.function import I1, Cell, Function, Index, Pointer, equal, word
-from opplanner.backends.native.pool import aligned_bytes
+from opplanner.backends.native.codegen.function import I1, Function, Index, Local, Pointer, equal, word
+from opplanner.backends.native.codegen.vectors import Vector, VectorEmitter
+from opplanner.backends.native.execution.pool import aligned_bytes
 from opplanner.backends.native.products.calls import read, write
 from opplanner.backends.native.products.tiles import Tile
-from opplanner.backends.native.vectors import Vector, VectorEmitter
 from opplanner.ir import Array, DType, Prim
 from opplanner.schedule.matmul_layout import Runs
 from opplanner.shapes import evaluate
@@ -42,9 +42,9 @@ class Offsets:
         room = function.entry.alloca(word(0).type, _MOST_AXES)
         room.type = table.value.type
         digits, axes = Pointer(builder, room, DType.I64), read(table)
-        rest, offset = Cell(function, first.value), Cell(function, word(0))
+        rest, offset = Local(function, first.value), Local(function, word(0))
 
-        def get(cell: Cell) -> Index:
+        def get(cell: Local) -> Index:
             return Index(builder, cell.get())
 
         with function.when(count > 0):
@@ -54,7 +54,7 @@ class Offsets:
                 offset.set((get(offset) + digit * stride).value)
                 rest.set((get(rest) // size).value)
             inner_size, inner_stride = read(table + 1), read(table + 2)
-            inner = Cell(function, read(digits).value)
+            inner = Local(function, read(digits).value)
             with function.loop(0, count) as place:
                 write(out + place, get(offset))
                 offset.set((get(offset) + inner_stride).value)
@@ -62,7 +62,7 @@ class Offsets:
                 with function.when(equal(get(inner), inner_size)):
                     inner.set(word(0))
                     offset.set((get(offset) - inner_size * inner_stride).value)
-                    carried = Cell(function, word(1))
+                    carried = Local(function, word(1))
                     with function.repeat() as go_on_if:
                         axis = get(carried)
                         go_on_if(axis < axes)
@@ -104,7 +104,7 @@ class Pack:
         with function.loop(0, rows, lanes) as row:
             height = (rows - row).minimum(lanes)
             starts = row_offsets + row
-            rows_adjoin = Cell(function, equal(height, lanes))
+            rows_adjoin = Local(function, equal(height, lanes))
             with function.when(rows_adjoin.get()):
                 rows_adjoin.set(_adjoin(emitter, starts))
             with function.loop(0, columns, width) as first:

@@ -10,10 +10,10 @@ import itertools
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
-from opplanner.backends.native.function import Cell, Function, Index, Pointer, choose, equal, word
+from opplanner.backends.native.codegen.function import Function, Index, Local, Pointer, choose, equal, word
+from opplanner.backends.native.codegen.target import Target
+from opplanner.backends.native.codegen.vectors import Vector, VectorEmitter
 from opplanner.backends.native.products.calls import read
-from opplanner.backends.native.target import Target
-from opplanner.backends.native.vectors import Vector, VectorEmitter
 from opplanner.ir import DType, Prim
 
 LINE_BYTES = 64
@@ -106,8 +106,8 @@ def _emit_band(function: Function, tile: Tile, band: Product) -> None:
         width = tile.padded(columns - column).minimum(tile.width)
         panel = band.right + column * band.depth + band.first_step * width
         following = band.right + (column + tile.width) * band.depth + band.first_step * tile.width
-        ahead = Cell(function, choose(columns - column > tile.width, following, band.upcoming).value)
-        position = Cell(function, word(0))
+        ahead = Local(function, choose(columns - column > tile.width, following, band.upcoming).value)
+        position = Local(function, word(0))
         with function.repeat() as go_on_if:
             row = Index(function.builder, position.get())
             go_on_if(row < rows)
@@ -130,7 +130,7 @@ def _lines_ahead(tile: Tile, dtype: DType) -> int:
     return min(tile.unroll * tile.width * dtype.bits // (16 * LINE_BYTES), 4)
 
 
-def _emit_tile(function: Function, tile: Tile, place: Product, ahead: Cell, pace: Index) -> None:
+def _emit_tile(function: Function, tile: Tile, place: Product, ahead: Local, pace: Index) -> None:
     dtype = place.right.dtype
     wide, single = VectorEmitter(function, tile.lanes), VectorEmitter(function, 1)
     rows = [place.left + read(place.offsets + row) for row in range(tile.rows)]
@@ -139,7 +139,7 @@ def _emit_tile(function: Function, tile: Tile, place: Product, ahead: Cell, pace
         for row in range(tile.rows)
         for vector in range(tile.vectors)
     }
-    sums = {key: Cell(function, wide.constant(0, dtype).value) for key in homes}
+    sums = {key: Local(function, wide.constant(0, dtype).value) for key in homes}
     with function.when(place.resume > 0):
         for key, home in homes.items():
             sums[key].set(wide.load(home).value)

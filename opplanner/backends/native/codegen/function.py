@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from llvmlite import ir
 
-from opplanner.backends.native.target import Target
+from opplanner.backends.native.codegen.target import Target
 from opplanner.ir import DType
 
 I1, I8, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 32, 64))
@@ -98,7 +98,7 @@ def choose(condition: Any, a: Chosen, b: Chosen) -> Chosen:
     return replace(a, value=a.builder.select(condition, a.value, b.value))
 
 
-class Cell:
+class Local:
     """A variable that holds an LLVM value. LLVM turns it into a register."""
 
     def __init__(self, function: Function, initial: Any, *, on_entry: bool = False) -> None:
@@ -126,8 +126,8 @@ class Function:
         self.task = Index(self.builder, task)
         self.scratch = Pointer(self.builder, scratch, DType.U8)
         self._taken = 0
-        self._alarms: dict[str, Cell] = {}
-        self._float_alarms: dict[str, Cell] = {}
+        self._flags: dict[str, Local] = {}
+        self._nan_flags: dict[str, Local] = {}
 
     def index(self, value: Index | int) -> Index:
         return Index(self.builder, word(value))
@@ -163,7 +163,7 @@ class Function:
     @contextmanager
     def loop(self, start: Index | int, stop: Index | int, step: Index | int = 1) -> Iterator[Index]:
         """`for index in range(start, stop, step)`, with a positive step."""
-        position = Cell(self, word(start))
+        position = Local(self, word(start))
         with self.repeat() as go_on_if:
             index = Index(self.builder, position.get())
             go_on_if(index < stop)
@@ -205,21 +205,21 @@ class Function:
 
     def flag_bits(self, bits: Any) -> None:
         """Raise the flag if any lane of this integer vector has its sign bit set."""
-        self._accumulate(self._alarms, bits)
+        self._accumulate(self._flags, bits)
 
     def flag_nan_bits(self, bits: Any) -> None:
         """Raise the flag on NaN. Each lane holds, as an integer, the bits of a zero or of a NaN."""
-        self._accumulate(self._float_alarms, bits)
+        self._accumulate(self._nan_flags, bits)
 
     def drop_flags(self) -> None:
         """Those of the code that has been written so far. Faults cannot be dropped."""
-        for cell in (*self._alarms.values(), *self._float_alarms.values()):
+        for cell in (*self._flags.values(), *self._nan_flags.values()):
             cell.set(ir.Constant(cell.get().type, None))
 
-    def _accumulate(self, alarms: dict[str, Cell], bits: Any) -> None:
-        if (key := str(bits.type)) not in alarms:
-            alarms[key] = Cell(self, ir.Constant(bits.type, None), on_entry=True)
-        alarms[key].set(self.builder.or_(alarms[key].get(), bits))
+    def _accumulate(self, flags: dict[str, Local], bits: Any) -> None:
+        if (key := str(bits.type)) not in flags:
+            flags[key] = Local(self, ir.Constant(bits.type, None), on_entry=True)
+        flags[key].set(self.builder.or_(flags[key].get(), bits))
 
     def finish(self) -> None:
         bits = self.target.vector_bits
@@ -227,11 +227,11 @@ class Function:
         # llvmlite's own `add` knows no quoted attributes.
         set.update(self.function.attributes, {"nounwind", '"no-builtins"', *widths})
         builder, raised = self.builder, ir.Constant(I1, 0)
-        seen = [cell.get() for cell in self._alarms.values()]
+        seen = [cell.get() for cell in self._flags.values()]
         # Doubling drops the sign, and brings up the top bit of the exponent.
-        seen += [builder.add(cell.get(), cell.get()) for cell in self._float_alarms.values()]
-        for alarm in seen:
-            signs = builder.icmp_signed("<", alarm, ir.Constant(alarm.type, None))
-            raised = builder.or_(raised, self.call(f"llvm.vector.reduce.or.v{alarm.type.count}i1", I1, signs))
+        seen += [builder.add(cell.get(), cell.get()) for cell in self._nan_flags.values()]
+        for flag in seen:
+            signs = builder.icmp_signed("<", flag, ir.Constant(flag.type, None))
+            raised = builder.or_(raised, self.call(f"llvm.vector.reduce.or.v{flag.type.count}i1", I1, signs))
         builder.ret(builder.zext(raised, I32))
         self.entry.branch(self._body)

@@ -16,8 +16,8 @@ import llvmlite.binding as llvm
 import platformdirs
 from llvmlite import ir
 
-from opplanner.backends.native.jit_symbols import undefined_symbols
-from opplanner.backends.native.target import Target
+from opplanner.backends.native.codegen.target import Target
+from opplanner.backends.native.execution.object_symbols import undefined_symbols
 
 _RECIPE = "O2 pic small"  # change it with `object_code`, so that old cache entries are not found
 _CACHE_LIMIT = 256 << 20

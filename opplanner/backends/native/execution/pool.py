@@ -17,8 +17,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opplanner.backends.native import jit
-from opplanner.backends.native.target import Target, host_target
+from opplanner.backends.native.codegen.target import Target, host_target
+from opplanner.backends.native.execution import jit
 from opplanner.ir import Array
 
 MAX_THREADS = 256
@@ -90,7 +90,7 @@ class Call(NamedTuple):
     arguments: Sequence[int | Address]
     tasks: int  # under 2³²
     scratch_bytes: int = 0
-    instructions: int = 0  # of all tasks, roughly
+    cost: int = 0  # of all tasks, roughly
 
 
 class Table:
@@ -113,8 +113,8 @@ class Table:
         at = [array.ctypes.data for array in self._arrays]
         self._header = np.array([at[0], len(calls), at[1], at[2], len(offsets), self._threads], np.int64)
         self._run = _runtime().run
-        self._instructions = [call.instructions for call in calls]
-        self._is_long = sum(self._instructions) > _STRETCH_INSTRUCTIONS * self._threads
+        self._costs = [call.cost for call in calls]
+        self._is_long = sum(self._costs) > _STRETCH_INSTRUCTIONS * self._threads
 
     def run(self, *buffers: Array) -> bool:
         """Run every step, with the GIL released, and return the flag."""
@@ -152,11 +152,11 @@ class Table:
         stretch: list[tuple[int, int, int]] = []
         spent = 0
         steps = self._arrays[0].reshape(-1, 3).tolist()
-        for (kernel, arguments, tasks), instructions in zip(steps, self._instructions, strict=True):
-            at_once = max(budget * tasks // max(instructions, 1) // self._threads, 1) * self._threads
+        for (kernel, arguments, tasks), cost in zip(steps, self._costs, strict=True):
+            at_once = max(budget * tasks // max(cost, 1) // self._threads, 1) * self._threads
             for first in range(0, tasks, at_once):
                 count = min(at_once, tasks - first)
-                cost = instructions * count // tasks
+                cost = cost * count // tasks
                 if stretch and spent + cost > budget:
                     yield stretch
                     stretch, spent = [], 0

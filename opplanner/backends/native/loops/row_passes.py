@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from opplanner.backends.native.evaluation import Access, Cursor, inputs_of, needed_terms
-from opplanner.backends.native.function import Index, Pointer
-from opplanner.backends.native.reducers import Accumulator, Extreme, Reducer, Scanner, squared_distance
-from opplanner.backends.native.row_plan import RowPlan
-from opplanner.backends.native.sweeps import Widths, sweep, widths_for
-from opplanner.backends.native.vectors import Vector, VectorEmitter
+from opplanner.backends.native.codegen.evaluation import Access, Cursor, inputs_of, needed_instrs
+from opplanner.backends.native.codegen.function import Index, Pointer
+from opplanner.backends.native.codegen.vector_loop import Widths, vector_loop, widths_for
+from opplanner.backends.native.codegen.vectors import Vector, VectorEmitter
+from opplanner.backends.native.loops.reducers import Accumulator, Extreme, Reducer, Scanner, squared_distance
+from opplanner.backends.native.loops.row_plan import RowPlan
 from opplanner.ir import DType, Prim
 from opplanner.numerics.order import LANES
-from opplanner.schedule.expressions import Op, before_widening
+from opplanner.schedule.instructions import Op, before_widening
 
 
 class Stream(NamedTuple):
@@ -22,37 +22,37 @@ class Stream(NamedTuple):
     cursors: Sequence[Cursor]  # where it starts, for each slot
     upcoming: Mapping[int, Pointer]  # for some slots, memory to fetch while it computes
     scalars: Access
-    memory: Mapping[int, Pointer]  # for each term that the plan has in scratch
+    memory: Mapping[int, Pointer]  # for each instruction that the plan has in scratch
 
 
 class PassCode:
     """Making one writes the scalars that the pass needs. `run_passes` then writes its loop."""
 
     def __init__(self, plan: RowPlan, number: int, stream: Stream) -> None:
-        terms, step = plan.terms, plan.passes[number]
+        instrs, step = plan.instrs, plan.passes[number]
         self.plan, self.stream = plan, stream
         self._to_keep = [place for place, keeper in plan.kept.items() if keeper == number]
         self._roots = [*plan.roots(step), *self._to_keep]
         at_hand = {place for place, keeper in plan.kept.items() if keeper < number}
-        needed = needed_terms(terms, self._roots, {*at_hand, *stream.scalars.values})
+        needed = needed_instrs(instrs, self._roots, {*at_hand, *stream.scalars.values})
         stream.scalars.run(place for place in needed if place not in plan.varying)
-        used = [*self._roots, *(x for place in needed for x in inputs_of(terms, place))]
+        used = [*self._roots, *(x for place in needed for x in inputs_of(instrs, place))]
         self._loaded = sorted(at_hand.intersection(used))
-        self.work = [terms[place] for place in (*plan.varying.intersection(needed), *self._loaded)]
-        self.reducers = {place: Reducer.of(terms, place) for place in step.reductions}
+        self.work = [instrs[place] for place in (*plan.varying.intersection(needed), *self._loaded)]
+        self.reducers = {place: Reducer.of(instrs, place) for place in step.reductions}
         self._scanners = {
-            place: Scanner(stream.scalars.emitter.function, Reducer.of(terms, place))
+            place: Scanner(stream.scalars.emitter.function, Reducer.of(instrs, place))
             for place in step.values
-            if terms[place].op is Prim.CUMSUM and place not in at_hand
+            if instrs[place].op is Prim.CUMSUM and place not in at_hand
         }
         self._totals: dict[int, Accumulator | Extreme] = {}
 
     def start(self, e: VectorEmitter) -> None:
         """A tile, whose reductions take vectors of this width, or a multiple of it."""
-        plan, terms = self.plan, self.plan.terms
+        plan, instrs = self.plan, self.plan.instrs
         for place, reducer in self.reducers.items():
-            summed = before_widening(terms, terms[place].operands[0])
-            is_bare = terms[summed].op is Op.LOAD or summed in self._loaded
+            summed = before_widening(instrs, instrs[place].operands[0])
+            is_bare = instrs[summed].op is Op.LOAD or summed in self._loaded
             self._totals[place] = (
                 Extreme(e, reducer, place in plan.finite_extremes)
                 if plan.is_extreme(place)
@@ -60,19 +60,19 @@ class PassCode:
             )
 
     def advance(self, e: VectorEmitter, at: Index, mask: Vector | None, mean: Vector | None) -> None:
-        """One vector. With a `mean`, this is the second sweep of a REDUCE_M2."""
-        stream, terms = self.stream, self.plan.terms
+        """One vector. With a `mean`, this is the second loop of a REDUCE_M2."""
+        stream, instrs = self.stream, self.plan.instrs
         kept = {place: e.load(stream.memory[place] + at) for place in self._loaded}
-        access = Access(e, terms, stream.cursors, at, mask, stream.scalars.values | kept)
+        access = Access(e, instrs, stream.cursors, at, mask, stream.scalars.values | kept)
         for slot, pointer in () if mean else stream.upcoming.items():
             e.prefetch(pointer + at, write=slot in self.plan.stored_slots)
         for place, scanner in self._scanners.items():
-            access.set(place, scanner.advance(e, access.value(terms[place].operands[0]), mask))
+            access.set(place, scanner.advance(e, access.value(instrs[place].operands[0]), mask))
         access.run(self._roots)
         for place in self._to_keep:
             e.store(access.value(place), stream.memory[place] + at)
         for place, total in self._totals.items():
-            x = access.value(terms[place].operands[0])
+            x = access.value(instrs[place].operands[0])
             total.add(e, squared_distance(e, x, mean) if mean else x, mask)
 
     def results(self) -> list[Vector]:
@@ -82,17 +82,17 @@ class PassCode:
 def run_passes(passes: Sequence[PassCode], length: Index | int, pitch: Index | int = 1) -> None:
     """A reduction with a slot leaves the state of each tile at that slot's cursor, fields `pitch` apart."""
     plan, one = passes[0].plan, passes[0].stream.scalars.emitter
-    function, terms = one.function, plan.terms
+    function, instrs = one.function, plan.instrs
     reductions = [
         (code.stream, place, reducer) for code in passes for place, reducer in code.reducers.items()
     ]
     is_ordered = any(reducer.is_ordered for *_, reducer in reductions)
-    work = [term for code in passes for term in code.work]
+    work = [instr for code in passes for instr in code.work]
     widths = widths_for(function.target, work, plan.longest, LANES if is_ordered else 1)
     if len(passes) > 1:  # the registers hold the lanes of them all
         widths = widths._replace(wide=max(widths.narrow, min(widths.wide, LANES)))
 
-    is_merged_later = any(terms[place].slot >= 0 for _, place, _ in reductions)
+    is_merged_later = any(instrs[place].slot >= 0 for _, place, _ in reductions)
     tile = min((reducer.tile for *_, reducer in reductions), default=0)
     if not is_merged_later and (not is_ordered or plan.longest <= tile):
         for (stream, place, _), state in zip(reductions, _states(passes, widths, 0, length), strict=True):
@@ -100,7 +100,7 @@ def run_passes(passes: Sequence[PassCode], length: Index | int, pitch: Index | i
         return
     tiles = ((function.index(length) + (tile - 1)) // tile).maximum(1)
     if is_merged_later:
-        homes = [stream.cursors[terms[place].slot].pointer for stream, place, _ in reductions]
+        homes = [stream.cursors[instrs[place].slot].pointer for stream, place, _ in reductions]
     else:
         homes, pitch = [stream.memory[place] for stream, place, _ in reductions], 1
     with function.loop(0, tiles) as index:
@@ -119,19 +119,19 @@ def _states(
     """Of one tile, for each reduction."""
     one = passes[0].stream.scalars.emitter
 
-    def swept(means: Sequence[Vector | None]) -> list[Vector]:
+    def reduced(means: Sequence[Vector | None]) -> list[Vector]:
         def body(e: VectorEmitter, offset: Index, mask: Vector | None) -> None:
             for code, mean in zip(passes, means, strict=True):
                 code.advance(e, offset + start, mask, mean)
 
         for code in passes:
             code.start(VectorEmitter(one.function, widths.narrow))
-        sweep(one.function, count, widths, body)
+        vector_loop(one.function, count, widths, body)
         return [result for code in passes for result in code.results()]
 
-    results = swept([None] * len(passes))
+    results = reduced([None] * len(passes))
     if not any(reducer.prim is Prim.REDUCE_M2 for reducer in passes[0].reducers.values()):
         return [[result] for result in results]
     size = one.cast(one.splat(one.function.index(count)), DType.F64)
     means = [one.apply(Prim.DIV, total, size) for total in results]
-    return [[m2, mean, size] for m2, mean in zip(swept(means), means, strict=True)]
+    return [[m2, mean, size] for m2, mean in zip(reduced(means), means, strict=True)]

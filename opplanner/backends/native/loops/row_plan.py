@@ -6,16 +6,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from opplanner.backends.native.evaluation import effects_of, inputs_of
-from opplanner.backends.native.function import Index
-from opplanner.backends.native.reducers import Reducer
-from opplanner.backends.native.sweeps import LIGHT, varying_terms
-from opplanner.backends.native.target import Target
+from opplanner.backends.native.codegen.evaluation import effects_of, inputs_of
+from opplanner.backends.native.codegen.function import Index
+from opplanner.backends.native.codegen.target import Target
+from opplanner.backends.native.codegen.vector_loop import LIGHT, varying_instrs
+from opplanner.backends.native.loops.reducers import Reducer
 from opplanner.ir import Prim
 from opplanner.ir.primitives import REDUCTIONS
 from opplanner.numerics.order import LANES
-from opplanner.schedule.expressions import Op, Term, before_widening, weight_of
-from opplanner.schedule.loops import fields_of, tile_of
+from opplanner.schedule.instructions import WEIGHTS, Instruction, Op, before_widening
+from opplanner.schedule.steps import fields_of, tile_of
 
 Length = TypeVar("Length", int, Index)
 
@@ -34,25 +34,27 @@ class Pass:
 
 
 class RowPlan:
-    """Which terms each pass runs, and which it keeps in scratch memory for later ones.
+    """Which instructions each pass runs, and which it keeps in scratch memory for later ones.
 
     `steps` has, for each slot, the stride along the row, or None where only a run can tell.
     """
 
-    def __init__(self, terms: Sequence[Term], steps: Sequence[int | None], longest: int) -> None:
-        self.terms, self.longest = terms, longest
-        self.varying = varying_terms(terms, steps, along_rows=True)
+    def __init__(self, instrs: Sequence[Instruction], steps: Sequence[int | None], longest: int) -> None:
+        self.instrs, self.longest = instrs, longest
+        self.varying = varying_instrs(instrs, steps, along_rows=True)
         self.after_reductions: set[int] = set()  # those, and the scalars that are made of them
-        for place, term in enumerate(terms):
-            is_after = term.op in REDUCTIONS or not self.after_reductions.isdisjoint(term.operands)
+        for place, instr in enumerate(instrs):
+            is_after = instr.op in REDUCTIONS or not self.after_reductions.isdisjoint(instr.operands)
             if is_after and place not in self.varying:
                 self.after_reductions.add(place)
         self.passes: list[Pass] = []
-        self.last_effects = [place for place in effects_of(terms) if place not in self.varying]
+        self.last_effects = [place for place in effects_of(instrs) if place not in self.varying]
         self.finite_extremes: set[int] = set()  # reductions that test their operand
         self.kept: dict[int, int] = {}  # by the pass that computes it
         self.weights: list[int] = []  # of the passes
-        self.stored_slots = {term.slot for term in terms if term.op is Op.STORE and steps[term.slot] != 0}
+        self.stored_slots = {
+            instr.slot for instr in instrs if instr.op is Op.STORE and steps[instr.slot] != 0
+        }
         costs = self._costs(steps)
         self._divide(costs)
         self._choose_kept(costs)
@@ -65,10 +67,10 @@ class RowPlan:
 
     def bytes_of(self, place: int, length: Length) -> Length:
         """The room for a kept row, or for the states of a reduction's tiles."""
-        term = self.terms[place]
+        instr = self.instrs[place]
         if place in self.kept:
-            return (length // _SLACK + 2) * (_SLACK * term.dtype.bits // 8)
-        return (length // (8 * tile_of(term.op)) + 1) * (64 * fields_of(term.op))
+            return (length // _SLACK + 2) * (_SLACK * instr.dtype.bits // 8)
+        return (length // (8 * tile_of(instr.op)) + 1) * (64 * fields_of(instr.op))
 
     def scratch_bytes(self, length: Length) -> Length:
         """For one row of this length."""
@@ -76,7 +78,7 @@ class RowPlan:
 
     def can_overlap(self, target: Target) -> bool:
         """Whether one loop can hold all the passes. A moment needs two loops, and a fault ends the kernel."""
-        if len(self.passes) < 2 or any(term.op in (Prim.REDUCE_M2, Op.POSITION) for term in self.terms):
+        if len(self.passes) < 2 or any(instr.op in (Prim.REDUCE_M2, Op.POSITION) for instr in self.instrs):
             return False
         return sum(self.weights) <= _HEAVY_ROW and (target.registers > 16 or max(self.weights) <= LIGHT)
 
@@ -94,41 +96,43 @@ class RowPlan:
             return 1
         registers = 0
         for place in self.passes[number].reductions:
-            reducer = Reducer.of(self.terms, place)
+            reducer = Reducer.of(self.instrs, place)
             lanes = LANES * 64 // target.vector_bits + (reducer.prim is Prim.REDUCE_M2)
             registers += lanes if reducer.is_ordered else 3 if self.is_extreme(place) else 1
         return min(max((target.registers - 4) // registers, 1), _MOST_STREAMS)
 
     def is_extreme(self, place: int) -> bool:
-        term = self.terms[place]
-        return term.dtype.is_float and term.op in (Prim.REDUCE_MAX, Prim.REDUCE_MIN)
+        instr = self.instrs[place]
+        return instr.dtype.is_float and instr.op in (Prim.REDUCE_MAX, Prim.REDUCE_MIN)
 
     def roots(self, step: Pass) -> list[int]:
-        return [*step.effects, *step.values, *(self.terms[place].operands[0] for place in step.reductions)]
+        return [*step.effects, *step.values, *(self.instrs[place].operands[0] for place in step.reductions)]
 
     def _divide(self, costs: Mapping[int, int]) -> None:
-        terms = self.terms
+        instrs = self.instrs
         stages: list[int] = []
-        for term in terms:
-            stages.append(max((stages[x] for x in term.operands), default=0) + (term.op in REDUCTIONS))
-        effects = [place for place in effects_of(terms) if place in self.varying]
-        reductions = [place for place, term in enumerate(terms) if term.op in REDUCTIONS]
+        for instr in instrs:
+            stages.append(max((stages[x] for x in instr.operands), default=0) + (instr.op in REDUCTIONS))
+        effects = [place for place in effects_of(instrs) if place in self.varying]
+        reductions = [place for place, instr in enumerate(instrs) if instr.op in REDUCTIONS]
         for place in filter(self.is_extreme, reductions):
-            test = Term(Op.TEST_FINITE, terms[place].dtype, terms[place].operands)
-            if test in terms and terms.index(test) in effects:
-                effects.remove(terms.index(test))
+            test = Instruction(Op.TEST_FINITE, instrs[place].dtype, instrs[place].operands)
+            if test in instrs and instrs.index(test) in effects:
+                effects.remove(instrs.index(test))
                 self.finite_extremes.add(place)
         for stage in range(max(stages, default=0) + 1):
             scans = [
-                place for place, term in enumerate(terms) if (term.op, stages[place]) == (Prim.CUMSUM, stage)
+                place
+                for place, instr in enumerate(instrs)
+                if (instr.op, stages[place]) == (Prim.CUMSUM, stage)
             ]
             first, later = Pass([], [place for place in effects if stages[place] == stage], scans), []
             for place in (place for place in reductions if stages[place] == stage + 1):
-                summed = before_widening(terms, terms[place].operands[0])
+                summed = before_widening(instrs, instrs[place].operands[0])
                 # Widening a costly value as it is made lengthens its chain; from scratch it is quick.
-                is_costly = Reducer.of(terms, place).is_ordered and costs.get(summed, 0) > LIGHT
+                is_costly = Reducer.of(instrs, place).is_ordered and costs.get(summed, 0) > LIGHT
                 first.values += [summed] * is_costly
-                if is_costly or terms[place].op is Prim.REDUCE_M2:
+                if is_costly or instrs[place].op is Prim.REDUCE_M2:
                     later.append(Pass([place], [], []))
                 else:
                     first.reductions.append(place)
@@ -144,18 +148,22 @@ class RowPlan:
                     continue
                 seen.add(place)
                 is_done = first.setdefault(place, number) < number
-                if is_done and costs[place] >= _WORTH_KEEPING and before_widening(self.terms, place) == place:
+                if (
+                    is_done
+                    and costs[place] >= _WORTH_KEEPING
+                    and before_widening(self.instrs, place) == place
+                ):
                     self.kept[place] = first[place]
                 else:
-                    stack += inputs_of(self.terms, place)
-                    self.weights[number] += weight_of(self.terms[place].op)
+                    stack += inputs_of(self.instrs, place)
+                    self.weights[number] += WEIGHTS[self.instrs[place].op]
 
     def _costs(self, steps: Sequence[int | None]) -> dict[int, int]:
-        """Of computing each varying term afresh, up to a limit."""
+        """Of computing each varying instruction afresh, up to a limit."""
         costs: dict[int, int] = {}
         for place in sorted(self.varying):
-            term = self.terms[place]
-            must_keep = term.op is Prim.CUMSUM or (term.op is Op.LOAD and steps[term.slot] != 1)
-            own = _WORTH_KEEPING if must_keep else weight_of(term.op)
-            costs[place] = min(own + sum(costs.get(x, 0) for x in set(term.operands)), LIGHT + 1)
+            instr = self.instrs[place]
+            must_keep = instr.op is Prim.CUMSUM or (instr.op is Op.LOAD and steps[instr.slot] != 1)
+            own = _WORTH_KEEPING if must_keep else WEIGHTS[instr.op]
+            costs[place] = min(own + sum(costs.get(x, 0) for x in set(instr.operands)), LIGHT + 1)
         return costs

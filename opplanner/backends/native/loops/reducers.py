@@ -6,16 +6,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 
-from opplanner.backends.native import guards
-from opplanner.backends.native.function import Cell, Function, Index, Pointer
-from opplanner.backends.native.vectors import SIGNED, UNSIGNED, Vector, VectorEmitter
+from opplanner.backends.native.codegen import guards
+from opplanner.backends.native.codegen.function import Function, Index, Local, Pointer
+from opplanner.backends.native.codegen.vectors import SIGNED, UNSIGNED, Vector, VectorEmitter
 from opplanner.ir import DType, Prim
 from opplanner.numerics.order import LANES
-from opplanner.schedule.expressions import Op, Term
-from opplanner.schedule.flow import identity_of
-from opplanner.schedule.loops import fields_of, tile_of
+from opplanner.schedule.dataflow import identity_of
+from opplanner.schedule.instructions import Instruction, Op
+from opplanner.schedule.steps import fields_of, tile_of
 
-_STEPS = {Prim.REDUCE_PROD: Prim.MUL, Prim.REDUCE_MAX: Prim.MAX, Prim.REDUCE_MIN: Prim.MIN}
+COMBINERS = {
+    **dict.fromkeys([Prim.REDUCE_SUM, Prim.REDUCE_M2, Prim.CUMSUM], Prim.ADD),
+    Prim.REDUCE_PROD: Prim.MUL,
+    Prim.REDUCE_MAX: Prim.MAX,
+    Prim.REDUCE_MIN: Prim.MIN,
+}
 
 
 @dataclass(frozen=True)
@@ -25,10 +30,12 @@ class Reducer:
     is_guarded: bool  # against integer overflow, of which it flags every partial one
 
     @classmethod
-    def of(cls, terms: Sequence[Term], place: int) -> Reducer:
-        term = terms[place]
-        assert isinstance(term.op, Prim)
-        return cls(term.op, term.dtype, any(t.op is Op.TEST_HAZARD and t.operands[0] == place for t in terms))
+    def of(cls, instrs: Sequence[Instruction], place: int) -> Reducer:
+        instr = instrs[place]
+        assert isinstance(instr.op, Prim)
+        return cls(
+            instr.op, instr.dtype, any(t.op is Op.TEST_HAZARD and t.operands[0] == place for t in instrs)
+        )
 
     @property
     def is_ordered(self) -> bool:
@@ -50,10 +57,10 @@ class Reducer:
         return e.apply(Prim.SELECT, mask, x, self.identity(e)) if mask else x
 
     def combine(self, e: VectorEmitter, a: Vector, b: Vector) -> Vector:
-        e, step = VectorEmitter(e.function, a.lanes), _STEPS.get(self.prim, Prim.ADD)
+        e, step = VectorEmitter(e.function, a.lanes), COMBINERS[self.prim]
         result = e.apply(step, a, b)
         if self.is_guarded:
-            guards.flag(e, guards.went_wrong(e, step, result, [a, b]), bits=self.dtype.bits)
+            guards.flag(e, guards.hazard_lanes(e, step, result, [a, b]), bits=self.dtype.bits)
         return result
 
     def add_by_fma(self, e: VectorEmitter, total: Vector, x: Vector) -> Vector:
@@ -80,7 +87,7 @@ class Reducer:
                 e.load(states + (tile * self.fields + field) * pitch, mask) for field in range(self.fields)
             ]
 
-        distance = Cell(function, function.index(1).value)
+        distance = Local(function, function.index(1).value)
         with function.repeat() as go_on_if:
             apart = Index(function.builder, distance.get())
             go_on_if(apart < tiles)
@@ -112,7 +119,7 @@ class Accumulator:
     def __init__(self, e: VectorEmitter, reducer: Reducer, by_fma: bool = False) -> None:
         e = VectorEmitter(e.function, min(e.lanes, LANES)) if reducer.is_ordered else e
         self._emitter, self._reducer, self._by_fma = e, reducer, by_fma
-        self._lanes = Cell(e.function, reducer.identity(e).value)
+        self._lanes = Local(e.function, reducer.identity(e).value)
 
     def add(self, e: VectorEmitter, x: Vector, mask: Vector | None) -> None:
         reducer, lanes = self._reducer, Vector(self._lanes.get(), x.dtype)
@@ -131,7 +138,7 @@ class Scanner:
 
     def __init__(self, function: Function, reducer: Reducer) -> None:
         self._reducer = reducer
-        self._carry = Cell(function, reducer.identity(VectorEmitter(function, 1)).value)
+        self._carry = Local(function, reducer.identity(VectorEmitter(function, 1)).value)
 
     def advance(self, e: VectorEmitter, x: Vector, mask: Vector | None) -> Vector:
         reducer, carry = self._reducer, Vector(self._carry.get(), x.dtype)

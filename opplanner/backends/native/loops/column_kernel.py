@@ -6,19 +6,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from opplanner.backends.native.addressing import Views, fixed, slots_of, view_arguments
-from opplanner.backends.native.function import Function
-from opplanner.backends.native.launch import Launch, Machine, Work, divide_up, task_count
-from opplanner.backends.native.merge_kernel import merge_launches
-from opplanner.backends.native.strips import SKEW, Strip, StripPlan
-from opplanner.backends.native.sweeps import lanes_for
+from opplanner.backends.native.codegen.addressing import Views, fixed, slots_of, view_arguments
+from opplanner.backends.native.codegen.function import Function
+from opplanner.backends.native.codegen.vector_loop import lanes_for
+from opplanner.backends.native.launch import Launch, Work, divide_up, task_count
+from opplanner.backends.native.loops.column_strips import SKEW, Strip, StripPlan
 from opplanner.ir import Prim
 from opplanner.numerics.order import LANES
-from opplanner.schedule.expressions import ACCESSES, weight_of
-from opplanner.schedule.loops import SHARED_HEIGHT, Loop
-from opplanner.schedule.spaces import Kind
-from opplanner.schedule.views import count_of
-from opplanner.shapes import evaluate
+from opplanner.schedule.instructions import ACCESSES, WEIGHTS
+from opplanner.schedule.steps import SHARED_HEIGHT, Kind, Loop
+from opplanner.schedule.views import View, count_of
+from opplanner.shapes import Shape, Size, evaluate, evaluate_shape
 
 _WIDEST_STRIP = 2048  # columns, so that the lanes of a sum stay in the second-level cache
 _STRIP_UNIT = 64
@@ -92,12 +90,35 @@ def _cut(plan: StripPlan, stacked: int, length: int, columns: int, tasks: int, t
 def _is_flat(step: Loop) -> bool:
     if (len(step.along), len(step.inner)) != (1, 1) or (fixed(step.inner[0]) or _WHOLE_AXIS) > _WIDEST_FLAT:
         return False
-    strides = {step.views[term.slot].strides[-2:] for term in step.terms if term.op in ACCESSES}
-    is_plain = not any(term.op in (Prim.REDUCE_M2, Prim.CUMSUM) for term in step.terms)
+    strides = {step.views[instr.slot].strides[-2:] for instr in step.instrs if instr.op in ACCESSES}
+    is_plain = not any(instr.op in (Prim.REDUCE_M2, Prim.CUMSUM) for instr in step.instrs)
     return is_plain and strides <= {(0, 0), (step.inner[0], 1)}
 
 
-def column_launches(step: Loop, machine: Machine) -> list[Launch]:
+@dataclass(frozen=True, eq=False)
+class ColumnLaunch(Launch):
+    kernel: ColumnKernel
+    extent: Shape  # columns, the length of the reduced axis, results
+    arguments: tuple[View | Size, ...]
+    cost: Size
+
+    def work(self, sizes: Mapping[str, int], threads: int) -> Work:
+        cut = self._cut(sizes, threads)
+        tasks, scratch = divide_up(cut.items, cut.per_task or 1), self.kernel.plan.scratch_bytes(cut.strip)
+        return Work([*cut, *self.arguments], tasks, scratch, evaluate(self.cost, sizes))
+
+    def states(self, sizes: Mapping[str, int], threads: int) -> int:
+        """How many it leaves for each result, for a merge to fold."""
+        cut = self._cut(sizes, threads)
+        return cut.tiles * (LANES if cut.groups > 1 else 1)
+
+    def _cut(self, sizes: Mapping[str, int], threads: int) -> _Cut:
+        columns, length, results = evaluate_shape(self.extent, sizes)
+        tasks = task_count(evaluate(self.cost, sizes), threads)
+        return _cut(self.kernel.plan, results // max(columns, 1), length, max(columns, 1), tasks, threads)
+
+
+def column_launch(step: Loop) -> ColumnLaunch:
     shape = step.outer + step.along + step.inner
     reduced = list(range(len(step.outer), len(step.outer) + len(step.along)))
     kept = [axis for axis in range(len(shape)) if axis not in reduced]
@@ -106,32 +127,17 @@ def column_launches(step: Loop, machine: Machine) -> list[Launch]:
     views = step.views
     if not reduced:
         views, reduced = tuple(view.with_axis() for view in views), [len(shape)]
-    slots = slots_of(step.terms, views, vector_axis)
+    slots = slots_of(step.instrs, views, vector_axis)
     is_flat = _is_flat(step)
     widest = _STRIP_UNIT if is_flat else min(lanes_for(fixed(width) or _STRIP_UNIT), _STRIP_UNIT)
-    plan = StripPlan(step.terms, slots, widest, min(lanes_for(step.longest), _TALL), is_flat)
+    plan = StripPlan(step.instrs, slots, widest, min(lanes_for(step.longest), _TALL), is_flat)
     kernel = ColumnKernel(plan, len(kept), tuple(map(fixed, step.along[1:])))
-    extent = [width, count_of(step.along), count_of(step.outer + step.inner)]
+    extent = (width, count_of(step.along), count_of(step.outer + step.inner))
     arguments = [
         *extent,
         *(shape[axis] for axis in kept),
         *(size for size in step.along[1:] if fixed(size) is None),
         *view_arguments(slots, views, vector_axis, kept + reduced),
     ]
-    instructions = count_of(shape) * sum(weight_of(term.op) for term in step.terms)
-
-    def cut_for(sizes: Mapping[str, int]) -> _Cut:
-        columns, length, results = (evaluate(size, sizes) for size in extent)
-        tasks = task_count(evaluate(instructions, sizes), machine.threads)
-        return _cut(plan, results // max(columns, 1), length, max(columns, 1), tasks, machine.threads)
-
-    def work(sizes: Mapping[str, int]) -> Work:
-        cut = cut_for(sizes)
-        tasks = divide_up(cut.items, cut.per_task or 1)
-        return Work([*cut, *arguments], tasks, plan.scratch_bytes(cut.strip), evaluate(instructions, sizes))
-
-    def states(sizes: Mapping[str, int]) -> int:
-        cut = cut_for(sizes)
-        return cut.tiles * (LANES if cut.groups > 1 else 1)
-
-    return [Launch(kernel, work, step.reads), *merge_launches(step, machine, states)]
+    cost = count_of(shape) * sum(WEIGHTS[instr.op] for instr in step.instrs)
+    return ColumnLaunch(kernel, step.reads, extent, tuple(arguments), cost)

@@ -1,4 +1,4 @@
-"""Writes the code of terms for one vector of elements."""
+"""Writes the code of instructions for one vector of elements."""
 
 from __future__ import annotations
 
@@ -7,13 +7,13 @@ from copy import copy
 from dataclasses import dataclass
 from typing import Self
 
-from opplanner.backends.native import guards
-from opplanner.backends.native.function import Index, Pointer, word
-from opplanner.backends.native.vectors import Vector, VectorEmitter
+from opplanner.backends.native.codegen import guards
+from opplanner.backends.native.codegen.function import Index, Pointer, word
+from opplanner.backends.native.codegen.vectors import Vector, VectorEmitter
 from opplanner.ir import DType, Prim
 from opplanner.ir.primitives import POINTWISE, REDUCTIONS
 from opplanner.numerics.elementary.definitions import exp_of_nonpositive
-from opplanner.schedule.expressions import EFFECTS, Op, Term
+from opplanner.schedule.instructions import EFFECTS, Instruction, Op
 
 NEAR_STEPS = (-1, 0, 1, 2, 4)
 """The strides along a vector that need no gather."""
@@ -21,36 +21,36 @@ NEAR_STEPS = (-1, 0, 1, 2, 4)
 _TESTS = EFFECTS - {Op.STORE}
 
 
-def needed_terms(terms: Sequence[Term], roots: Iterable[int], known: Container[int]) -> list[int]:
+def needed_instrs(instrs: Sequence[Instruction], roots: Iterable[int], known: Container[int]) -> list[int]:
     """`roots` and what they are computed from, in order, short of what is `known`."""
     stack = [root for root in roots if root not in known]
     seen = set(stack)
     while stack:
-        for operand in inputs_of(terms, stack.pop()):
+        for operand in inputs_of(instrs, stack.pop()):
             if operand not in seen and operand not in known:
                 seen.add(operand)
                 stack.append(operand)
     # A test follows its operands at once, so that they need not stay in registers.
     return sorted(
-        seen, key=lambda place: (max(terms[place].operands) if terms[place].op in _TESTS else place, place)
+        seen, key=lambda place: (max(instrs[place].operands) if instrs[place].op in _TESTS else place, place)
     )
 
 
-def inputs_of(terms: Sequence[Term], place: int) -> tuple[int, ...]:
+def inputs_of(instrs: Sequence[Instruction], place: int) -> tuple[int, ...]:
     """A hazard's test looks at the operands of what it tests too."""
-    term = terms[place]
-    if term.op is Op.TEST_HAZARD and (tested := terms[term.operands[0]]).op in POINTWISE:
-        return term.operands + tested.operands
-    return term.operands
+    instr = instrs[place]
+    if instr.op is Op.TEST_HAZARD and (tested := instrs[instr.operands[0]]).op in POINTWISE:
+        return instr.operands + tested.operands
+    return instr.operands
 
 
-def effects_of(terms: Sequence[Term]) -> list[int]:
+def effects_of(instrs: Sequence[Instruction]) -> list[int]:
     """Stores and tests, but for the tests of reductions that a merge finishes."""
-    merged = {place for place, term in enumerate(terms) if term.op in REDUCTIONS and term.slot >= 0}
+    merged = {place for place, instr in enumerate(instrs) if instr.op in REDUCTIONS and instr.slot >= 0}
     return [
         place
-        for place, term in enumerate(terms)
-        if term.op is Op.POSITION or (term.op in EFFECTS and term.operands[0] not in merged)
+        for place, instr in enumerate(instrs)
+        if instr.op is Op.POSITION or (instr.op in EFFECTS and instr.operands[0] not in merged)
     ]
 
 
@@ -61,33 +61,33 @@ def _canonical(e: VectorEmitter, x: Vector) -> Vector:
 
 
 class Evaluation:
-    """Pointwise terms and tests. `known` values may have one lane; lanes outside `mask` raise no flag."""
+    """Pointwise work and tests. `known` values may have one lane; masked-off lanes raise no flag."""
 
     def __init__(
         self,
         emitter: VectorEmitter,
-        terms: Sequence[Term],
+        instrs: Sequence[Instruction],
         load: Callable[[int], Vector],
         mask: Vector | None = None,
         known: Mapping[int, Vector] | None = None,
     ) -> None:
-        self.emitter, self.terms, self.mask = emitter, terms, mask
+        self.emitter, self.instrs, self.mask = emitter, instrs, mask
         self.values = dict(known or {})
         self._load = load
         self._done = set(self.values)
 
     def finish(self, result: int) -> Vector:
-        """Run all the tests, and give the value of the term `result`."""
-        self.run([result, *effects_of(self.terms)])
+        """Run all the tests, and give the value of the instruction `result`."""
+        self.run([result, *effects_of(self.instrs)])
         return self.value(result)
 
     def run(self, roots: Iterable[int]) -> None:
-        for place in needed_terms(self.terms, roots, self._done):
+        for place in needed_instrs(self.instrs, roots, self._done):
             self._done.add(place)
-            if (term := self.terms[place]).op in EFFECTS:
-                self._act(term)
+            if (instr := self.instrs[place]).op in EFFECTS:
+                self._act(instr)
             else:
-                self.values[place] = self._compute(term)
+                self.values[place] = self._compute(instr)
 
     def value(self, place: int) -> Vector:
         if place not in self._done:
@@ -108,42 +108,42 @@ class Evaluation:
         """Another evaluation has run these."""
         self._done.update(places)
 
-    def _compute(self, term: Term) -> Vector:
-        e, operands = self.emitter, [self.value(place) for place in term.operands]
-        match term.op:
+    def _compute(self, instr: Instruction) -> Vector:
+        e, operands = self.emitter, [self.value(place) for place in instr.operands]
+        match instr.op:
             case Op.LOAD:
-                return self._load(term.slot)
+                return self._load(instr.slot)
             case Op.NUMBER:
-                return e.from_bits(term.bits, term.dtype)
+                return e.from_bits(instr.bits, instr.dtype)
             case Op.EXP_NONPOSITIVE:
                 return exp_of_nonpositive(e, *operands)
             case Op.CANONICAL:
                 return _canonical(e, *operands)
             case Prim.CAST:
-                return e.cast(operands[0], term.dtype)
-        assert isinstance(term.op, Prim)
-        return e.apply(term.op, *operands)
+                return e.cast(operands[0], instr.dtype)
+        assert isinstance(instr.op, Prim)
+        return e.apply(instr.op, *operands)
 
-    def _act(self, term: Term) -> None:
+    def _act(self, instr: Instruction) -> None:
         e, mask = self.emitter, self.mask
-        x, *conditions = (self.value(place) for place in term.operands)
-        tested = self.terms[term.operands[0]]
+        x, *conditions = (self.value(place) for place in instr.operands)
+        tested = self.instrs[instr.operands[0]]
         for condition in conditions:
             mask = e.apply(Prim.AND, mask, condition) if mask else condition
-        bits = self.terms[tested.operands[0]].dtype.bits if tested.operands else x.dtype.bits
-        match term.op:
+        bits = self.instrs[tested.operands[0]].dtype.bits if tested.operands else x.dtype.bits
+        match instr.op:
             case Op.TEST_FINITE:
                 guards.flag_unless_finite(e, x, mask)
             case Op.TEST_TRUE:
                 guards.flag(e, e.apply(Prim.NOT, x), mask, bits)
-            case Op.TEST_RANGE if term.range:
-                guards.flag(e, guards.is_outside(e, x, term.range), mask, x.dtype.bits)
+            case Op.TEST_RANGE if instr.range:
+                guards.flag(e, guards.is_outside(e, x, instr.range), mask, x.dtype.bits)
             case Op.TEST_DIVISOR:
                 guards.flag(e, e.apply(Prim.EQ, x, e.constant(0, x.dtype)), mask, x.dtype.bits)
             case Op.TEST_HAZARD if isinstance(tested.op, Prim) and tested.op in POINTWISE:
                 # A reduction tests its own partial results.
                 operands = [self.value(place) for place in tested.operands]
-                guards.flag(e, guards.went_wrong(e, tested.op, x, operands), mask, bits)
+                guards.flag(e, guards.hazard_lanes(e, tested.op, x, operands), mask, bits)
 
 
 @dataclass(frozen=True)
@@ -190,29 +190,33 @@ class Access(Evaluation):
     def __init__(
         self,
         emitter: VectorEmitter,
-        terms: Sequence[Term],
+        instrs: Sequence[Instruction],
         cursors: Sequence[Cursor],
         at: Index | int = 0,
         mask: Vector | None = None,
         known: Mapping[int, Vector] | None = None,
     ) -> None:
         super().__init__(
-            emitter, terms, lambda slot: cursors[slot].ahead(at).load(emitter, mask), mask, known
+            emitter, instrs, lambda slot: cursors[slot].ahead(at).load(emitter, mask), mask, known
         )
         self._cursors, self._at = cursors, at
 
-    def _compute(self, term: Term) -> Vector:
+    def _compute(self, instr: Instruction) -> Vector:
         e = self.emitter
-        if term.op is Op.POSITION:
-            return self._position(*map(self.value, term.operands))
-        if term.op is Prim.CAST and term.dtype is DType.F64 and self.terms[term.operands[0]].op is Op.LOAD:
-            return e.cast(self.load_again(term.operands[0]), term.dtype)
-        if term.op not in (Op.OFFSET, Op.FETCH):
-            return super()._compute(term)
-        cursor = self._cursors[term.slot].ahead(self._at)
+        if instr.op is Op.POSITION:
+            return self._position(*map(self.value, instr.operands))
+        if (
+            instr.op is Prim.CAST
+            and instr.dtype is DType.F64
+            and self.instrs[instr.operands[0]].op is Op.LOAD
+        ):
+            return e.cast(self.load_again(instr.operands[0]), instr.dtype)
+        if instr.op not in (Op.OFFSET, Op.FETCH):
+            return super()._compute(instr)
+        cursor = self._cursors[instr.slot].ahead(self._at)
         if isinstance(cursor.start, Index):
             return e.apply(Prim.ADD, e.splat(cursor.start), cursor.offsets(e))
-        offset = self.values[term.operands[0]]
+        offset = self.values[instr.operands[0]]
         if offset.lanes == 1:
             return (cursor + Index(e.builder, e.builder.extract_element(offset.value, word(0)))).load(
                 e, self.mask
@@ -221,7 +225,7 @@ class Access(Evaluation):
 
     def load_again(self, place: int) -> Vector:
         """A load that LLVM cannot share: x86 widens from memory twice as fast as from a register."""
-        cursor = self._cursors[self.terms[place].slot]
+        cursor = self._cursors[self.instrs[place].slot]
         if cursor.step != 1:
             return self.value(place)
         return (cursor + self.emitter.function.opaque_zero()).ahead(self._at).load(self.emitter, self.mask)
@@ -234,10 +238,10 @@ class Access(Evaluation):
         e.function.fault_if(e.any(e.apply(Prim.AND, outside, self.mask) if self.mask else outside))
         return position
 
-    def _act(self, term: Term) -> None:
-        if term.op is Op.STORE:
-            self._cursors[term.slot].ahead(self._at).store(
-                self.emitter, self.value(*term.operands), self.mask
+    def _act(self, instr: Instruction) -> None:
+        if instr.op is Op.STORE:
+            self._cursors[instr.slot].ahead(self._at).store(
+                self.emitter, self.value(*instr.operands), self.mask
             )
         else:
-            super()._act(term)
+            super()._act(instr)

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from opplanner.backends.native.evaluation import NEAR_STEPS, Cursor
-from opplanner.backends.native.function import Cell, Function, Index, Pointer, choose
+from opplanner.backends.native.codegen.evaluation import NEAR_STEPS, Cursor
+from opplanner.backends.native.codegen.function import Function, Index, Local, Pointer, choose
 from opplanner.ir import DType
-from opplanner.schedule.expressions import Op, Term
+from opplanner.schedule.instructions import Instruction, Op
 from opplanner.schedule.views import View
 from opplanner.shapes import Size
 
@@ -29,8 +29,10 @@ class Slot:
     step: int | None  # along the vector axis; None where it is an argument
 
 
-def slots_of(terms: Sequence[Term], views: Sequence[View], vector_axis: int | None) -> tuple[Slot, ...]:
-    counting = {term.slot for term in terms if term.op is Op.OFFSET}
+def slots_of(
+    instrs: Sequence[Instruction], views: Sequence[View], vector_axis: int | None
+) -> tuple[Slot, ...]:
+    counting = {instr.slot for instr in instrs if instr.op is Op.OFFSET}
     steps = [0 if vector_axis is None else view.strides[vector_axis] for view in views]
     return tuple(
         Slot(
@@ -53,11 +55,11 @@ def view_arguments(
     return arguments
 
 
-def further_on(
-    terms: Sequence[Term], cursors: Sequence[Cursor], elements: int = _AHEAD
+def prefetch_addresses(
+    instrs: Sequence[Instruction], cursors: Sequence[Cursor], elements: int = _AHEAD
 ) -> dict[int, Pointer]:
     """What steady reading is about to reach, by slot."""
-    loaded = {term.slot: cursors[term.slot] for term in terms if term.op is Op.LOAD}
+    loaded = {instr.slot: cursors[instr.slot] for instr in instrs if instr.op is Op.LOAD}
     return {slot: cursor.pointer + elements for slot, cursor in loaded.items() if cursor.step == 1}
 
 
@@ -101,7 +103,7 @@ class Views:
             with function.loop(start, stop) as row:
                 yield self.moved(self.cursors, row, sizes)
             return
-        position = Cell(function, start.value)
+        position = Local(function, start.value)
         with function.repeat() as go_on_if:
             row = Index(function.builder, position.get())
             go_on_if(row < stop)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from opplanner.backends.native.pool import aligned_bytes
+from opplanner.backends.native.execution.pool import aligned_bytes
 from opplanner.ir import Array
 from opplanner.support.errors import Error
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from enum import StrEnum, auto
 from functools import lru_cache
 from itertools import pairwise
 from typing import TypeAlias
 
+from opplanner.schedule.steps import Kind
 from opplanner.schedule.views import View, count_of, quotient_of
 from opplanner.shapes import Shape, Size
 
@@ -15,14 +15,6 @@ Cuts: TypeAlias = frozenset[Size]
 """The element counts of inner blocks, at whose ends some view's address jumps."""
 
 NO_CUTS: Cuts = frozenset()
-
-
-class Kind(StrEnum):
-    POINTWISE = auto()
-    ROWS = auto()  # whole rows, in several passes: a reduction's result is at hand for the next pass
-    TILES = auto()  # rows so long that threads share them; a merge finishes the reductions
-    COLUMNS = auto()  # vectors lie across the reduced axis; a merge finishes the reductions
-    SCAN = auto()
 
 
 @dataclass(frozen=True)

@@ -6,17 +6,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from opplanner.backends.native import guards
-from opplanner.backends.native.addressing import Slot, further_on
-from opplanner.backends.native.evaluation import Access, Cursor, effects_of, needed_terms
-from opplanner.backends.native.function import Cell, Function, Index, Pointer, choose, word
-from opplanner.backends.native.reducers import Reducer, squared_distance
-from opplanner.backends.native.sweeps import Widths, sweep, varying_terms, widths_for
-from opplanner.backends.native.vectors import Vector, VectorEmitter
+from opplanner.backends.native.codegen import guards
+from opplanner.backends.native.codegen.addressing import Slot, prefetch_addresses
+from opplanner.backends.native.codegen.evaluation import Access, Cursor, effects_of, needed_instrs
+from opplanner.backends.native.codegen.function import Function, Index, Local, Pointer, choose, word
+from opplanner.backends.native.codegen.vector_loop import Widths, varying_instrs, vector_loop, widths_for
+from opplanner.backends.native.codegen.vectors import Vector, VectorEmitter
+from opplanner.backends.native.loops.reducers import Reducer, squared_distance
 from opplanner.ir import DType, Prim
 from opplanner.ir.primitives import REDUCTIONS
 from opplanner.numerics.order import LANES
-from opplanner.schedule.expressions import Op, Term, before_widening
+from opplanner.schedule.instructions import Instruction, Op, before_widening
 
 SKEW = 8  # elements between lanes, so that they fall into different sets of the cache
 _ROWS_AT_ONCE = 6  # added to a lane between its load and its store
@@ -26,7 +26,7 @@ _SHORT, _SHORT_LANES = 48, 4  # so few rows are folded down to so many lanes bef
 
 @dataclass(frozen=True)
 class StripPlan:
-    terms: tuple[Term, ...]
+    instrs: tuple[Instruction, ...]
     slots: tuple[Slot, ...]
     widest: int
     tallest: int  # as a power of two
@@ -34,8 +34,10 @@ class StripPlan:
 
     @property
     def reducers(self) -> dict[int, Reducer]:
-        places = [p for p, term in enumerate(self.terms) if term.op in REDUCTIONS or term.op is Prim.CUMSUM]
-        return {place: Reducer.of(self.terms, place) for place in places}
+        places = [
+            p for p, instr in enumerate(self.instrs) if instr.op in REDUCTIONS or instr.op is Prim.CUMSUM
+        ]
+        return {place: Reducer.of(self.instrs, place) for place in places}
 
     @property
     def lanes(self) -> int:
@@ -43,7 +45,7 @@ class StripPlan:
         return min(self.tallest, LANES) if has_lanes else 1
 
     def has(self, prim: Prim) -> bool:
-        return any(term.op is prim for term in self.terms)
+        return any(instr.op is prim for instr in self.instrs)
 
     def scratch_bytes(self, strip: int) -> int:
         return len(self.reducers) * (self.lanes + 1) * (strip + SKEW) * 8
@@ -57,15 +59,15 @@ class _MaskedRows(NamedTuple):
     tests: list[int]  # that `value` is finite: needed in skipped rows only, since the sum shows the rest
 
 
-def _masked_rows(terms: Sequence[Term], place: int, varying: set[int]) -> _MaskedRows | None:
-    choice = terms[before_widening(terms, terms[place].operands[0])]
-    if terms[place].op is not Prim.REDUCE_SUM or choice.op is not Prim.SELECT:
+def _masked_rows(instrs: Sequence[Instruction], place: int, varying: set[int]) -> _MaskedRows | None:
+    choice = instrs[before_widening(instrs, instrs[place].operands[0])]
+    if instrs[place].op is not Prim.REDUCE_SUM or choice.op is not Prim.SELECT:
         return None
     condition, value, otherwise = choice.operands
-    if condition in varying or terms[otherwise] != Term(Op.NUMBER, choice.dtype):
+    if condition in varying or instrs[otherwise] != Instruction(Op.NUMBER, choice.dtype):
         return None
-    test = Term(Op.TEST_FINITE, choice.dtype, (value,))
-    return _MaskedRows(condition, value, [terms.index(test)] if test in terms and value in varying else [])
+    test = Instruction(Op.TEST_FINITE, choice.dtype, (value,))
+    return _MaskedRows(condition, value, [instrs.index(test)] if test in instrs and value in varying else [])
 
 
 class Strip:
@@ -84,16 +86,16 @@ class Strip:
     ) -> None:
         self._plan, self._function, self._row_at = plan, function, row_at
         self._height, self._width, self._pitch = height, width, width if plan.is_flat else pitch
-        self._terms, self._reducers, self._lanes = plan.terms, plan.reducers, plan.lanes
+        self._instrs, self._reducers, self._lanes = plan.instrs, plan.reducers, plan.lanes
         self._groups = groups
         self._first_lane, self._end_lane = (n * plan.lanes // groups for n in (group, group + 1))
-        self._varying = varying_terms(plan.terms, [slot.step for slot in plan.slots], along_rows=False)
-        wide = widths_for(function.target, plan.terms, plan.widest, at_least=2 * LANES).wide
-        self._widths = widths_for(function.target, plan.terms, plan.widest)._replace(wide=wide)
+        self._varying = varying_instrs(plan.instrs, [slot.step for slot in plan.slots], along_rows=False)
+        wide = widths_for(function.target, plan.instrs, plan.widest, at_least=2 * LANES).wide
+        self._widths = widths_for(function.target, plan.instrs, plan.widest)._replace(wide=wide)
         self._masked_rows = {
             place: rows
             for place in self._reducers
-            if (rows := _masked_rows(self._terms, place, self._varying))
+            if (rows := _masked_rows(self._instrs, place, self._varying))
         }
         self._memory = {
             place: (function.scratch + pitch * (number * (plan.lanes + 1) * 8)).to(reducer.dtype)
@@ -113,9 +115,9 @@ class Strip:
                 e.store(mean, self._lane(place, self._lanes) + at)
 
         moved = {test for rows in self._masked_rows.values() for test in rows.tests}
-        self._accumulate([place for place in effects_of(self._terms) if place not in moved], False)
+        self._accumulate([place for place in effects_of(self._instrs) if place not in moved], False)
         if self._plan.has(Prim.REDUCE_M2):
-            sweep(function, self._width, narrow, find_means)
+            vector_loop(function, self._width, narrow, find_means)
             self._accumulate([], around_mean=True)
         if self._plan.has(Prim.CUMSUM):
             return
@@ -137,10 +139,10 @@ class Strip:
                 if reducer.fields > 1:
                     state += [e.load(self._lane(place, self._lanes) + at), self._count(e)]
                 for field, value in enumerate(state):
-                    home = cursors[self._terms[place].slot] + (tile * len(state) + field) * results
+                    home = cursors[self._instrs[place].slot] + (tile * len(state) + field) * results
                     home.ahead(at).store(e, value, mask)
 
-        sweep(self._function, self._width, Widths(self._widths.narrow, self._widths.narrow), body)
+        vector_loop(self._function, self._width, Widths(self._widths.narrow, self._widths.narrow), body)
 
     def _accumulate(self, effects: list[int], around_mean: bool) -> None:
         """Leaves the folded lanes in the first, unless they are shared out."""
@@ -170,11 +172,11 @@ class Strip:
                     self._add_row(self._access(e, row, at, mask, effects), sums, at, effects, around_mean)
                 self._store(e, sums, lane, at)
 
-            sweep(function, width, self._widths, body)
+            vector_loop(function, width, self._widths, body)
 
         if self._plan.is_flat:
             # The rows of all the lanes lie end to end, as one long row. Only the last round may be shorter.
-            done = Cell(function, word(0))
+            done = Local(function, word(0))
             with function.repeat() as go_on_if:
                 top = Index(function.builder, done.get())
                 left = self._height - top
@@ -200,7 +202,7 @@ class Strip:
         function = self._function
 
         def body(e: VectorEmitter, at: Index, mask: Vector | None) -> None:
-            def subtree(first: Index, step: int) -> dict[int, Cell]:
+            def subtree(first: Index, step: int) -> dict[int, Local]:
                 if step == self._lanes:
                     sums = self._identities(e)
                     with function.loop(first, self._height, step) as row:
@@ -217,42 +219,42 @@ class Strip:
             self._store(e, subtree(lane, _SHORT_LANES), lane, at)
 
         with function.loop(0, _SHORT_LANES) as lane:
-            sweep(function, self._width, self._widths, body)
+            vector_loop(function, self._width, self._widths, body)
         self._fold(_SHORT_LANES)
 
-    def _identities(self, e: VectorEmitter) -> dict[int, Cell]:
-        return {place: Cell(self._function, r.identity(e).value) for place, r in self._reducers.items()}
+    def _identities(self, e: VectorEmitter) -> dict[int, Local]:
+        return {place: Local(self._function, r.identity(e).value) for place, r in self._reducers.items()}
 
-    def _store(self, e: VectorEmitter, sums: dict[int, Cell], lane: Index | int, at: Index) -> None:
+    def _store(self, e: VectorEmitter, sums: dict[int, Local], lane: Index | int, at: Index) -> None:
         for place, total in sums.items():
             e.store(Vector(total.get(), self._reducers[place].dtype), self._lane(place, lane) + at)
 
     def _add_row(
-        self, access: Access, sums: dict[int, Cell], at: Index, effects: list[int], around_mean: bool
+        self, access: Access, sums: dict[int, Local], at: Index, effects: list[int], around_mean: bool
     ) -> None:
         for place, total in sums.items():
             mean = access.emitter.load(self._lane(place, self._lanes) + at) if around_mean else None
             self._add(access, place, total, mean)
         access.run(effects)
 
-    def _add(self, access: Access, place: int, total: Cell, mean: Vector | None) -> None:
-        e, reducer, terms = access.emitter, self._reducers[place], self._terms
+    def _add(self, access: Access, place: int, total: Local, mean: Vector | None) -> None:
+        e, reducer, instrs = access.emitter, self._reducers[place], self._instrs
 
         def add(access: Access, source: int) -> None:
-            x = access.value(terms[place].operands[0])
+            x = access.value(instrs[place].operands[0])
             x = reducer.masked(e, squared_distance(e, x, mean) if mean else x, access.mask)
-            combine = reducer.add_by_fma if terms[source].op is Op.LOAD else reducer.combine
+            combine = reducer.add_by_fma if instrs[source].op is Op.LOAD else reducer.combine
             access.set(place, combine(e, Vector(total.get(), x.dtype), x))
             total.set(access.value(place).value)
 
         if (rows := self._masked_rows.get(place)) is None:
-            add(access, before_widening(terms, terms[place].operands[0]))
+            add(access, before_widening(instrs, instrs[place].operands[0]))
             return
         with e.builder.if_else(e.any(access.values[rows.condition])) as (kept, skipped):
             with kept:
                 branch = access.branch()
                 branch.set(rows.condition, e.constant(1, DType.BOOL))
-                if terms[rows.value].op is Op.LOAD:
+                if instrs[rows.value].op is Op.LOAD:
                     branch.set(rows.value, access.load_again(rows.value))
                 add(branch, rows.value)
             with skipped:
@@ -263,13 +265,13 @@ class Strip:
     ) -> Access:
         cursors = self._row_at(row)
         if not self._function.target.reads_ahead:
-            for pointer in further_on(self._terms, cursors, _AHEAD).values():
+            for pointer in prefetch_addresses(self._instrs, cursors, _AHEAD).values():
                 e.prefetch(pointer + at)
-        roots = [*effects, *(self._terms[place].operands[0] for place in self._reducers)]
-        scalars = Access(VectorEmitter(self._function, 1), self._terms, cursors)
-        uniform = [place for place in needed_terms(self._terms, roots, ()) if place not in self._varying]
+        roots = [*effects, *(self._instrs[place].operands[0] for place in self._reducers)]
+        scalars = Access(VectorEmitter(self._function, 1), self._instrs, cursors)
+        uniform = [place for place in needed_instrs(self._instrs, roots, ()) if place not in self._varying]
         scalars.run(uniform)
-        access = Access(e, self._terms, cursors, at, mask, scalars.values)
+        access = Access(e, self._instrs, cursors, at, mask, scalars.values)
         access.skip(uniform)
         return access
 
@@ -285,4 +287,4 @@ class Strip:
                 e.store(lanes[0], self._lane(place, 0) + at, mask if self._plan.is_flat else None)
 
         if count > 1:
-            sweep(self._function, self._width, Widths(self._widths.narrow, self._widths.narrow), body)
+            vector_loop(self._function, self._width, Widths(self._widths.narrow, self._widths.narrow), body)

@@ -1,7 +1,7 @@
 """Decides which vars share a kernel.
 
-A pointwise var waits until something needs it: a reduction, an output, a step, or a view that reorders it.
-Then it joins, with all that waited before it, the kernel that made its operands, or else starts a new one.
+A pointwise var is deferred until it is needed: by a reduction, an output, a step, or a view that reorders it.
+Then it joins, with its deferred operands, the kernel that made its operands, or else starts a new one.
 """
 
 from __future__ import annotations
@@ -10,13 +10,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 from opplanner.ir import Prim, Var
-from opplanner.ir.primitives import REDUCTIONS
+from opplanner.ir.primitives import POINTWISE, REDUCTIONS
 from opplanner.numerics.order import TILE
-from opplanner.schedule.expressions import is_number, weight_of
-from opplanner.schedule.flow import Flow, widens
-from opplanner.schedule.spaces import NO_CUTS, Cuts, Kind, Space, cuts_of, nested
-from opplanner.schedule.step import Step
-from opplanner.schedule.views import View, count_of
+from opplanner.schedule.dataflow import Dataflow, widens
+from opplanner.schedule.instructions import WEIGHTS, is_number
+from opplanner.schedule.iteration_space import NO_CUTS, Cuts, Space, cuts_of, nested
+from opplanner.schedule.steps import Kind, Step
+from opplanner.schedule.views import STRIDED, View, count_of
 
 _MAX_WEIGHT = 384  # of a kernel, so that compile time stays linear
 _ACCESS_WEIGHT = 4  # of a view, whose address and strides take registers
@@ -26,9 +26,13 @@ _FEW_ROWS = 8
 _LONG_ROW = 1 << 17  # leaves the second-level cache
 _SHORT_ROW = 8
 
+_ELEMENT_BY_ELEMENT = POINTWISE | {Prim.RESHAPE, Prim.GATHER}
+_WITHOUT_INSTRUCTIONS = {Prim.INPUT, Prim.CONSTANT, Prim.SIZES, Prim.IOTA, Prim.CONCAT, Prim.MATMUL, *STRIDED}
+SCHEDULED = (_ELEMENT_BY_ELEMENT | REDUCTIONS | {Prim.CUMSUM}).intersection(WEIGHTS) | _WITHOUT_INSTRUCTIONS
+
 
 @dataclass(eq=False)
-class Group:
+class FusionGroup:
     space: Space
     cuts: Cuts = NO_CUTS
     members: dict[Var, int] = field(default_factory=dict)  # with their places; operands first
@@ -36,7 +40,7 @@ class Group:
     weight: int = 0
     has_moments: bool | None = None  # whether its reductions are REDUCE_M2
 
-    def has_at_hand(self, view: View) -> bool:
+    def has_in_registers(self, view: View) -> bool:
         """Whether `view` of a member needs no memory within this kernel."""
         space = self.space
         if view.base not in self.members:
@@ -49,28 +53,30 @@ class Group:
         return count_of(view.base.shape) == space.outer and (view.offset, view.runs()) == (0, spread.runs())
 
 
-class Grouping:
-    def __init__(self, flow: Flow, claims: Iterable[Step]) -> None:
+class Fusion:
+    def __init__(self, flow: Dataflow, matched: Iterable[Step]) -> None:
         self.flow = flow
-        self.order: list[Group | Step] = []
-        self.homes: dict[Var, Group | Step] = {}  # what makes each var, and stores it if it must
-        self._positions: dict[Group | Step | None, int] = {None: -1}
-        self._cuts: dict[Var, Cuts] = {}  # of a waiting var and all that waits before it
+        self.order: list[FusionGroup | Step] = []
+        self.producers: dict[Var, FusionGroup | Step] = {}  # what makes each var, and stores it if it must
+        self._positions: dict[FusionGroup | Step | None, int] = {None: -1}
+        self._cuts: dict[Var, Cuts] = {}  # of a deferred var and its deferred operands
         self._weights: dict[Var, int] = {}  # likewise; shared operands count twice
-        steps = {step.vars[-1]: step for step in claims}
-        claimed = {var for step in steps.values() for var in step.vars}
+        steps = {step.vars[-1]: step for step in matched}
+        fused = {var for step in steps.values() for var in step.vars}
         for var in flow.vars:
             if var in steps:
                 self._add_step(steps[var])
-            elif var in claimed:
+            elif var in fused:
                 continue
             elif var.prim is Prim.CONCAT:
-                parts = (self.homes[part.base] for part in flow.reads(var))
-                self.homes[var] = max(parts, key=self._positions.__getitem__)
+                parts = (self.producers[part.base] for part in flow.reads(var))
+                self.producers[var] = max(parts, key=self._positions.__getitem__)
             elif var.prim in REDUCTIONS or var.prim is Prim.CUMSUM:
                 self._reduce(var)
+            elif var.prim in _ELEMENT_BY_ELEMENT:
+                self._defer(var)
             else:
-                self._wait(var)
+                raise NotImplementedError(f"No schedule for {var.prim}.")
         self._add_input_tests()
 
     def table_of(self, var: Var) -> View | None:
@@ -79,32 +85,34 @@ class Grouping:
 
     def _add_step(self, step: Step) -> None:
         for view in step.reads:
-            if view.base.prim is Prim.IOTA and view.base not in self.homes:
+            if view.base.prim is Prim.IOTA and view.base not in self.producers:
                 self._join(
                     self._start(Space(Kind.POINTWISE, count_of(view.base.shape))), [view.base], NO_CUTS
                 )
             self._place(view.base)
-        self.homes.update((view.base, step) for view in step.writes)
+        self.producers.update((view.base, step) for view in step.writes)
         self._append(step)
 
     def _add_input_tests(self) -> None:
-        groups = [group for group in reversed(self.order) if isinstance(group, Group)]
-        first_readers = {base: group for group in groups for base in group.whole_reads}
+        groups = [group for group in reversed(self.order) if isinstance(group, FusionGroup)]
+        first_consumers = {base: group for group in groups for base in group.whole_reads}
         for test in self.flow.input_tests:
-            group = first_readers.get(test.operands[0]) or self._start(
+            group = first_consumers.get(test.operands[0]) or self._start(
                 Space(Kind.POINTWISE, count_of(test.shape))
             )
             self._join(group, [test], NO_CUTS)
 
-    def _is_waiting(self, var: Var) -> bool:
+    def _is_deferred(self, var: Var) -> bool:
         # It is cheaper to widen a value again than to store the wider one.
-        return var in self._cuts and (var not in self.homes or widens(var))
+        return var in self._cuts and (var not in self.producers or widens(var))
 
-    def _waiting_operands(self, var: Var) -> list[Var]:
+    def _deferred_operands(self, var: Var) -> list[Var]:
         table = self.table_of(var)
         reads = self.flow.reads(var)
         return [
-            view.base for view in reads if view is not table and view.is_whole and self._is_waiting(view.base)
+            view.base
+            for view in reads
+            if view is not table and view.is_whole and self._is_deferred(view.base)
         ]
 
     def _survey(self, var: Var) -> Cuts:
@@ -115,32 +123,34 @@ class Grouping:
             own |= cuts_of(view)
             if view is table or not view.is_whole:
                 self._place(view.base)
-        cuts = own.union(*(self._cuts[operand] for operand in self._waiting_operands(var)))
+        cuts = own.union(*(self._cuts[operand] for operand in self._deferred_operands(var)))
         if len(cuts) < 2 or nested(cuts):
             return cuts
-        self._detach(var)
+        self._materialize_operands(var)
         return own
 
-    def _detach(self, var: Var) -> None:
+    def _materialize_operands(self, var: Var) -> None:
         """Have `var` read its operands from memory, in their narrowest form."""
-        for operand in self._waiting_operands(var):
-            while widens(operand) and (earlier := self._waiting_operands(operand)):
+        for operand in self._deferred_operands(var):
+            while widens(operand) and (earlier := self._deferred_operands(operand)):
                 self._cuts[operand], operand = NO_CUTS, earlier[0]
             self._place(operand)
             self._cuts.pop(operand, None)
 
-    def _wait(self, var: Var) -> None:
+    def _defer(self, var: Var) -> None:
         self._cuts[var] = self._survey(var)
-        weight = self._own_weight(var) + sum(map(self._weights.__getitem__, set(self._waiting_operands(var))))
+        weight = self._own_weight(var) + sum(
+            map(self._weights.__getitem__, set(self._deferred_operands(var)))
+        )
         if too_heavy := weight > _MAX_WEIGHT // 2:
             weight = sum(map(self._own_weight, self._cone(var)))
             too_heavy = weight > _MAX_WEIGHT // 4  # or shared operands would have it counted at every step
         self._weights[var] = 1 if too_heavy else weight
-        if too_heavy or not self.flow.readers[var] or var in self.flow.destinations:
+        if too_heavy or not self.flow.consumers[var] or var in self.flow.destinations:
             self._place(var)
 
     def _cone(self, root: Var) -> list[Var]:
-        """`root` and all that waits before it, operands first."""
+        """`root` and its deferred ancestors, operands first."""
         cone: dict[Var, None] = {}
         stack = [(root, False)]
         while stack:
@@ -149,17 +159,17 @@ class Grouping:
                 cone[var] = None
             elif var not in cone:
                 stack.append((var, True))
-                stack += [(operand, False) for operand in reversed(self._waiting_operands(var))]
+                stack += [(operand, False) for operand in reversed(self._deferred_operands(var))]
         return list(cone)
 
     def _place(self, var: Var) -> None:
-        if var in self._cuts and var not in self.homes:
+        if var in self._cuts and var not in self.producers:
             self._assign(var, Space(Kind.POINTWISE, count_of(var.shape)), self._cuts[var])
 
     def _reduce(self, var: Var) -> None:
         cuts = self._survey(var)
         if not (space := self._space_for(var, cuts)).allows(cuts):
-            self._detach(var)
+            self._materialize_operands(var)
             cuts = cuts_of(self.flow.reads(var)[0])
             space = self._space_for(var, cuts)
             if not space.allows(cuts):  # a view that has the operand's own axes always fits columns
@@ -198,7 +208,9 @@ class Grouping:
         ]
         whole = {view.base for view in reads if view.is_whole}
         weight = sum(map(self._own_weight, cone)) + _ACCESS_WEIGHT
-        latest = max((self._positions[self.homes.get(view.base)] for view in (*reads, *tables)), default=-1)
+        latest = max(
+            (self._positions[self.producers.get(view.base)] for view in (*reads, *tables)), default=-1
+        )
         for group in self._candidates(latest, reads, tables, whole):
             if group.weight + weight <= _MAX_WEIGHT and (fit := _fit(group, root, space, cuts)):
                 group.space, cuts = fit
@@ -215,45 +227,47 @@ class Grouping:
 
     def _candidates(
         self, latest: int, reads: list[View], tables: list[View], whole: set[Var]
-    ) -> Iterator[Group]:
-        """The kernel that makes the last operand, if it has that at hand; then neighbours that share data."""
-        if latest >= 0 and isinstance(maker := self.order[latest], Group):
-            made = [view for view in reads if self.homes.get(view.base) is maker]
-            if all(map(maker.has_at_hand, made)) and all(self.homes.get(x.base) is not maker for x in tables):
+    ) -> Iterator[FusionGroup]:
+        """The producer of the last operand, if it has that in registers; then others that share data."""
+        if latest >= 0 and isinstance(maker := self.order[latest], FusionGroup):
+            made = [view for view in reads if self.producers.get(view.base) is maker]
+            if all(map(maker.has_in_registers, made)) and all(
+                self.producers.get(x.base) is not maker for x in tables
+            ):
                 yield maker
         for group in reversed(self.order[max(latest + 1, len(self.order) - _NEIGHBOURS) :]):
-            if isinstance(group, Group) and not whole.isdisjoint(group.whole_reads):
+            if isinstance(group, FusionGroup) and not whole.isdisjoint(group.whole_reads):
                 yield group
 
     def _own_weight(self, var: Var) -> int:
         loads = sum(view.base not in self._cuts and not is_number(view.base) for view in self.flow.reads(var))
-        return (_PASS_WEIGHT if var.prim in REDUCTIONS else weight_of(var.prim)) + loads * _ACCESS_WEIGHT
+        return (_PASS_WEIGHT if var.prim in REDUCTIONS else WEIGHTS[var.prim]) + loads * _ACCESS_WEIGHT
 
-    def _start(self, space: Space) -> Group:
-        group = Group(space)
+    def _start(self, space: Space) -> FusionGroup:
+        group = FusionGroup(space)
         self._append(group)
         return group
 
-    def _append(self, entry: Group | Step) -> None:
+    def _append(self, entry: FusionGroup | Step) -> None:
         self._positions[entry] = len(self.order)
         self.order.append(entry)
 
     def _overtake_rows(self) -> None:
         """A side operand, such as a row's length, goes before the row kernel, which can then still use it."""
         rows, side = self.order[-2:]
-        if isinstance(rows, Group) and rows.space.kind is Kind.ROWS:
+        if isinstance(rows, FusionGroup) and rows.space.kind is Kind.ROWS:
             del self.order[-2:]
             self._append(side)
             self._append(rows)
 
-    def _join(self, group: Group, cone: list[Var], cuts: Cuts) -> None:
+    def _join(self, group: FusionGroup, cone: list[Var], cuts: Cuts) -> None:
         group.cuts |= cuts
         for var in cone:
             group.members.setdefault(var, len(group.members))
-            self.homes.setdefault(var, group)
+            self.producers.setdefault(var, group)
 
 
-def _fit(group: Group, root: Var, space: Space, cuts: Cuts) -> tuple[Space, Cuts] | None:
+def _fit(group: FusionGroup, root: Var, space: Space, cuts: Cuts) -> tuple[Space, Cuts] | None:
     """The group's space once `root` has joined, and the cuts that it brings, if it can join."""
     own = group.space
     if space.kind is Kind.POINTWISE:

@@ -6,20 +6,26 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from opplanner.backends.native.addressing import Slot, Views, fixed, further_on, slots_of, view_arguments
-from opplanner.backends.native.evaluation import Cursor
-from opplanner.backends.native.function import Function
+from opplanner.backends.native.codegen.addressing import (
+    Slot,
+    Views,
+    fixed,
+    prefetch_addresses,
+    slots_of,
+    view_arguments,
+)
+from opplanner.backends.native.codegen.evaluation import Cursor
+from opplanner.backends.native.codegen.function import Function
+from opplanner.backends.native.codegen.target import Target
+from opplanner.backends.native.codegen.vector_loop import LIGHT, lanes_for
 from opplanner.backends.native.launch import Launch, Machine, Work, task_count
-from opplanner.backends.native.row_plan import RowPlan
-from opplanner.backends.native.rows import Row, RowCode
-from opplanner.backends.native.sweeps import LIGHT, lanes_for
-from opplanner.backends.native.target import Target
+from opplanner.backends.native.loops.row_plan import RowPlan
+from opplanner.backends.native.loops.rows import Row, RowCode
 from opplanner.ir import DType
 from opplanner.ir.primitives import REDUCTIONS
 from opplanner.numerics.order import TILE
-from opplanner.schedule.expressions import Term, weight_of
-from opplanner.schedule.loops import Loop, fields_of, tile_of
-from opplanner.schedule.spaces import Kind
+from opplanner.schedule.instructions import WEIGHTS, Instruction
+from opplanner.schedule.steps import Kind, Loop, fields_of, tile_of
 from opplanner.schedule.views import View, count_of
 from opplanner.shapes import MAX_ELEMENTS, Shape, Size, evaluate
 
@@ -32,7 +38,7 @@ _LONGEST_OVERLAPPING = 1 << 15  # the rows in hand stay in the second-level cach
 class RowKernel:
     """A task is a range of rows."""
 
-    terms: tuple[Term, ...]
+    instrs: tuple[Instruction, ...]
     slots: tuple[Slot, ...]
     axes: int  # before the last
     length: int | None
@@ -41,12 +47,12 @@ class RowKernel:
 
     @cached_property
     def plan(self) -> RowPlan:
-        return RowPlan(self.terms, [slot.step for slot in self.slots], self.longest)
+        return RowPlan(self.instrs, [slot.step for slot in self.slots], self.longest)
 
     def suited(self, target: Target) -> Target:
         """Where a kernel does little but widen for its sums, it uses the vectors that widen quickest."""
         plan = self.plan
-        sums = any(term.op in REDUCTIONS and term.dtype is DType.F64 for term in self.terms)
+        sums = any(instr.op in REDUCTIONS and instr.dtype is DType.F64 for instr in self.instrs)
         return (
             target.for_widening() if sums and len(plan.passes) == 1 and plan.weights[0] <= LIGHT else target
         )
@@ -56,7 +62,7 @@ class RowKernel:
         if self.overlaps:
             return len(self.plan.passes)
         is_end_of_row = self.length is None and any(
-            term.op in REDUCTIONS and term.slot >= 0 for term in self.terms
+            instr.op in REDUCTIONS and instr.slot >= 0 for instr in self.instrs
         )
         return self.plan.streams(self.suited(target)) if self.axes and not is_end_of_row else 1
 
@@ -70,7 +76,9 @@ class RowKernel:
         def row_at(cursors: Sequence[Cursor]) -> Row:
             if len(self.plan.passes) > 1:
                 return Row(cursors, views.next_row(cursors, self.axes - 1, length) if self.axes else {})
-            return Row(cursors, {} if function.target.reads_ahead else further_on(self.terms, cursors))
+            return Row(
+                cursors, {} if function.target.reads_ahead else prefetch_addresses(self.instrs, cursors)
+            )
 
         first, stop = function.task * rows // tasks, (function.task + 1) * rows // tasks
         if self.overlaps:
@@ -86,32 +94,65 @@ class RowKernel:
                 code.run_together([row_at(cursors)])
 
 
+@dataclass(frozen=True, eq=False)
+class RowLaunch(Launch):
+    kernel: RowKernel
+    rows: Size
+    length: Size
+    arguments: tuple[View | Size, ...]
+    streams: int  # rows in hand, without overlap
+    weight: int  # of one element
+    skips_empty: Size  # unless 0: a reduction of nothing has a result, but the empty end of a row has no work
+    is_paired: bool = False  # with a launch that differs in `kernel.overlaps`; one of the two has work
+
+    def work(self, sizes: Mapping[str, int], threads: int) -> Work:
+        rows, length = evaluate(self.rows, sizes), evaluate(self.length, sizes)
+        if not rows or (not length and evaluate(self.skips_empty, sizes)):
+            return Work((), 0)
+        plan, streams, cost = self.kernel.plan, self.streams, rows * length * self.weight
+        most = min(max(rows // streams, threads), rows, 2**63 // rows)  # the kernel has task · rows
+        tasks = min(task_count(cost, threads), most)
+        # Overlap pays only in a task of many rows.
+        depth, fewest = len(plan.passes), min(tasks, threads)
+        pays = rows >= fewest * depth * _FEWEST_ROWS_A_PASS and length <= _LONGEST_OVERLAPPING
+        if self.is_paired and pays != self.kernel.overlaps:
+            return Work((), 0)
+        if self.kernel.overlaps:
+            tasks = max(min(tasks, rows // (depth * _ROWS_A_PASS) // threads * threads), fewest)
+            streams = depth
+        return Work([rows, tasks, *self.arguments], tasks, plan.scratch_bytes(length) * streams, cost)
+
+
 def row_launches(step: Loop, machine: Machine) -> list[Launch]:
     shape, views = step.outer + step.along, step.views
     if not (shape if step.kind == Kind.POINTWISE else step.along):
         shape, views = (*shape, 1), tuple(view.with_axis() for view in views)
     leading, length = shape[:-1], shape[-1]
     longest = (fixed(length) or MAX_ELEMENTS) if step.kind == Kind.POINTWISE else step.longest
-    slots = slots_of(step.terms, views, -1)
+    slots = slots_of(step.instrs, views, -1)
     across = _axis_across(step, views, slots)
     piece = TILE if across is None else _TRANSPOSED_PIECE
     if step.kind == Kind.ROWS or longest <= piece:
         # Lengths that make the same code should make equal kernels.
         longest = MAX_ELEMENTS if longest > TILE else lanes_for(longest)
-        kernel = RowKernel(step.terms, slots, len(leading), fixed(length), longest)
+        kernel = RowKernel(step.instrs, slots, len(leading), fixed(length), longest)
         plain = _launch(step, kernel, views, shape, machine)
         if step.kind == Kind.ROWS and kernel.plan.can_overlap(machine.target):
-            return _overlapping(plain, replace(kernel, overlaps=True), shape, machine)
+            both = [
+                replace(plain, kernel=replace(kernel, overlaps=on), is_paired=True) for on in (True, False)
+            ]
+            is_symbolic = None in map(fixed, shape)
+            return [launch for launch in both if is_symbolic or launch.work({}, machine.threads).tasks]
         return [plain]
 
     # Each whole piece becomes a row of its own, and a second launch takes what is left.
-    kernel = RowKernel(step.terms, slots, len(leading) + 1, None, piece)
+    kernel = RowKernel(step.instrs, slots, len(leading) + 1, None, piece)
     # A pointwise kernel serves both launches. A reduction has registers to spare only without a tail.
     for_pieces = replace(kernel, length=piece) if step.kind == Kind.TILES else kernel
     jumps = [view.strides[-1] * piece for view in views]
-    for term in step.terms:
-        if term.op in REDUCTIONS:
-            jumps[term.slot] = piece // tile_of(term.op) * fields_of(term.op) * count_of(leading)
+    for instr in step.instrs:
+        if instr.op in REDUCTIONS:
+            jumps[instr.slot] = piece // tile_of(instr.op) * fields_of(instr.op) * count_of(leading)
 
     def with_pieces(axes: Shape, extra: Size) -> Shape:
         if across is None:
@@ -138,51 +179,16 @@ def _axis_across(step: Loop, views: Sequence[View], slots: Sequence[Slot]) -> in
 
 def _launch(
     step: Loop, kernel: RowKernel, views: Sequence[View], shape: Shape, machine: Machine, uncut: Size = 0
-) -> Launch:
+) -> RowLaunch:
     leading, length = shape[:-1], shape[-1]
-    arguments = [
-        length,
-        count_of(step.outer),
-        *leading,
-        *view_arguments(kernel.slots, views, -1, range(len(leading))),
-    ]
-    weight, streams = sum(weight_of(term.op) for term in step.terms), kernel.streams(machine.target)
-
-    def work(sizes: Mapping[str, int]) -> Work:
-        rows, count = evaluate(count_of(leading), sizes), evaluate(length, sizes)
-        # A reduction of nothing still has a result, but the empty end of a row needs no work.
-        if not rows or (not count and (step.kind == Kind.POINTWISE or evaluate(uncut, sizes))):
-            return Work((), 0)
-        instructions = rows * count * weight
-        most = min(max(rows // streams, machine.threads), rows, 2**63 // rows)  # the kernel has task · rows
-        tasks = min(task_count(instructions, machine.threads), most)
-        return Work(
-            [rows, tasks, *arguments], tasks, kernel.plan.scratch_bytes(count) * streams, instructions
-        )
-
-    return Launch(kernel, work, step.reads)
-
-
-def _overlapping(plain: Launch, kernel: RowKernel, shape: Shape, machine: Machine) -> list[Launch]:
-    """Two launches, of which one has work: overlap pays only in a task of many rows."""
-    depth, threads = len(kernel.plan.passes), machine.threads
-
-    def overlapping(sizes: Mapping[str, int]) -> Work:
-        work, rows, length = (
-            plain.work(sizes),
-            evaluate(count_of(shape[:-1]), sizes),
-            evaluate(shape[-1], sizes),
-        )
-        fewest = min(work.tasks, threads)
-        if not rows or rows < fewest * depth * _FEWEST_ROWS_A_PASS or length > _LONGEST_OVERLAPPING:
-            return Work((), 0)
-        tasks = max(min(work.tasks, rows // (depth * _ROWS_A_PASS) // threads * threads), fewest)
-        scratch = kernel.plan.scratch_bytes(length) * depth
-        return Work([rows, tasks, *work.arguments[2:]], tasks, scratch, work.instructions)
-
-    launches = [
-        replace(plain, kernel=kernel, work=overlapping),
-        replace(plain, work=lambda sizes: Work((), 0) if overlapping(sizes).tasks else plain.work(sizes)),
-    ]
-    is_fixed = None not in map(fixed, shape)
-    return [launch for launch in launches if not is_fixed or launch.work({}).tasks]
+    addressing = view_arguments(kernel.slots, views, -1, range(len(leading)))
+    return RowLaunch(
+        kernel,
+        step.reads,
+        rows=count_of(leading),
+        length=length,
+        arguments=(length, count_of(step.outer), *leading, *addressing),
+        streams=kernel.streams(machine.target),
+        weight=sum(WEIGHTS[instr.op] for instr in step.instrs),
+        skips_empty=1 if step.kind == Kind.POINTWISE else uncut,
+    )

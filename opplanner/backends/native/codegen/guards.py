@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import reduce
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
 
 from llvmlite import ir
 
-from opplanner.backends.native.function import I1
-from opplanner.backends.native.vectors import SIGNED, UNSIGNED, Vector, VectorEmitter, suffix
+from opplanner.backends.native.codegen.function import I1
+from opplanner.backends.native.codegen.vectors import SIGNED, UNSIGNED, Vector, VectorEmitter, suffix
 from opplanner.ir import DType, Prim, Range
 
 
@@ -58,40 +58,52 @@ def is_outside(e: VectorEmitter, x: Vector, limits: Range) -> Vector:
     return e.apply(Prim.AND, outside, is_finite(e, x)) if x.dtype.is_float and not limits.finite else outside
 
 
-def went_wrong(e: VectorEmitter, prim: Prim, result: Vector, operands: Sequence[Vector]) -> Vector:
+def hazard_lanes(e: VectorEmitter, prim: Prim, result: Vector, operands: Sequence[Vector]) -> Vector:
     """The lanes in which this pointwise primitive met a hazard, in the form that `flag` takes."""
     if result.dtype.is_float:
         return _made_special(e, result, operands)
-    apply, x, y, dtype = e.apply, operands[0], operands[-1], result.dtype
-    match prim:
-        case Prim.CAST:
-            return _does_not_fit(e, x, dtype)
-        case Prim.ADD if dtype.is_signed:
-            return apply(Prim.AND, apply(Prim.XOR, x, result), apply(Prim.XOR, y, result))
-        case Prim.SUB if dtype.is_signed:
-            return apply(Prim.AND, apply(Prim.XOR, x, result), apply(Prim.XOR, x, y))
-        case Prim.ADD:
-            return apply(Prim.LT, result, x)
-        case Prim.SUB:
-            return apply(Prim.LT, x, y)
-        case Prim.MUL:
-            name = f"llvm.{'s' if dtype.is_signed else 'u'}mul.with.overflow.{suffix(x.value.type)}"
-            both = ir.LiteralStructType([x.value.type, ir.VectorType(I1, e.lanes)])
-            return Vector(
-                e.builder.extract_value(e.function.call(name, both, x.value, y.value), 1), DType.BOOL
-            )
-        case Prim.SHIFT_LEFT:
-            return apply(Prim.NOT, apply(Prim.EQ, apply(Prim.SHIFT_RIGHT, result, y), x))
-        case Prim.ISQRT:
-            return x
-        case Prim.NEG if not dtype.is_signed:
-            return e.cast(x, DType.BOOL)
-        case _ if not dtype.is_signed:
-            return e.constant(0, DType.BOOL)
-        case Prim.NEG | Prim.ABS:
-            return apply(Prim.AND, x, result)
-    assert prim in (Prim.DIV, Prim.FLOOR_DIV)
-    return apply(Prim.AND, apply(Prim.AND, x, y), result)  # a negative quotient of two negative numbers
+    return INTEGER_TESTS[prim](e, operands[0], operands[-1], result)
+
+
+def _sum_wrapped(e: VectorEmitter, x: Vector, y: Vector, result: Vector) -> Vector:
+    if not x.dtype.is_signed:
+        return e.apply(Prim.LT, result, x)
+    return e.apply(Prim.AND, e.apply(Prim.XOR, x, result), e.apply(Prim.XOR, y, result))
+
+
+def _difference_wrapped(e: VectorEmitter, x: Vector, y: Vector, result: Vector) -> Vector:
+    if not x.dtype.is_signed:
+        return e.apply(Prim.LT, x, y)
+    return e.apply(Prim.AND, e.apply(Prim.XOR, x, result), e.apply(Prim.XOR, x, y))
+
+
+def _product_wrapped(e: VectorEmitter, x: Vector, y: Vector, _: Vector) -> Vector:
+    name = f"llvm.{'s' if x.dtype.is_signed else 'u'}mul.with.overflow.{suffix(x.value.type)}"
+    both = ir.LiteralStructType([x.value.type, ir.VectorType(I1, e.lanes)])
+    return Vector(e.builder.extract_value(e.function.call(name, both, x.value, y.value), 1), DType.BOOL)
+
+
+def _all_negative(e: VectorEmitter, *values: Vector) -> Vector:
+    return (
+        reduce(partial(e.apply, Prim.AND), values) if values[0].dtype.is_signed else e.constant(0, DType.BOOL)
+    )
+
+
+INTEGER_TESTS: dict[Prim, Callable[[VectorEmitter, Vector, Vector, Vector], Vector]] = {
+    Prim.ADD: _sum_wrapped,
+    Prim.SUB: _difference_wrapped,
+    Prim.MUL: _product_wrapped,
+    Prim.DIV: _all_negative,
+    Prim.FLOOR_DIV: _all_negative,
+    Prim.ABS: lambda e, x, _, r: _all_negative(e, x, r),
+    Prim.NEG: lambda e, x, _, r: _all_negative(e, x, r) if x.dtype.is_signed else e.cast(x, DType.BOOL),
+    Prim.SHIFT_LEFT: lambda e, x, y, r: e.apply(
+        Prim.NOT, e.apply(Prim.EQ, e.apply(Prim.SHIFT_RIGHT, r, y), x)
+    ),
+    Prim.ISQRT: lambda e, x, *_: x,
+    Prim.CAST: lambda e, x, _, r: _does_not_fit(e, x, r.dtype),
+}
+"""Each takes the first operand, the last, and the result."""
 
 
 def _made_special(e: VectorEmitter, result: Vector, operands: Sequence[Vector]) -> Vector:

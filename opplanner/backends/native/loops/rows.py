@@ -6,12 +6,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from opplanner.backends.native.addressing import further_on
-from opplanner.backends.native.evaluation import Access, Cursor
-from opplanner.backends.native.function import Cell, Function, Index, Pointer, choose, equal
-from opplanner.backends.native.passes import PassCode, Stream, run_passes
-from opplanner.backends.native.row_plan import RowPlan
-from opplanner.backends.native.vectors import Vector, VectorEmitter
+from opplanner.backends.native.codegen.addressing import prefetch_addresses
+from opplanner.backends.native.codegen.evaluation import Access, Cursor
+from opplanner.backends.native.codegen.function import Function, Index, Local, Pointer, choose, equal
+from opplanner.backends.native.codegen.vectors import Vector, VectorEmitter
+from opplanner.backends.native.loops.row_passes import PassCode, Stream, run_passes
+from opplanner.backends.native.loops.row_plan import RowPlan
 
 
 class Row(NamedTuple):
@@ -52,23 +52,23 @@ class RowCode:
         one = VectorEmitter(function, 1)
         with function.loop(0, count + (depth - 1)) as turn:
             passes: list[PassCode] = []
-            handed_on: list[dict[int, Cell]] = [{}]
+            carried: list[dict[int, Local]] = [{}]
             for number in range(depth):
                 row = (turn - number).maximum(0)
                 cursors = row_at(choose(row < count, row, row - count))
-                upcoming = {} if number else further_on(plan.terms, cursors)
+                upcoming = {} if number else prefetch_addresses(plan.instrs, cursors)
                 stream = self._stream(Row(cursors, upcoming), (turn + (depth - number)) % depth)
-                for place, cell in handed_on[-1].items():
-                    stream.scalars.set(place, Vector(cell.get(), plan.terms[place].dtype))
+                for place, cell in carried[-1].items():
+                    stream.scalars.set(place, Vector(cell.get(), plan.instrs[place].dtype))
                 passes.append(PassCode(plan, number, stream))
                 known = plan.after_reductions.intersection([*stream.scalars.values, *passes[-1].reducers])
-                blanks = {place: one.constant(1, plan.terms[place].dtype) for place in sorted(known)}
-                handed_on.append(
-                    {place: Cell(function, x.value, on_entry=True) for place, x in blanks.items()}
+                blanks = {place: one.constant(1, plan.instrs[place].dtype) for place in sorted(known)}
+                carried.append(
+                    {place: Local(function, x.value, on_entry=True) for place, x in blanks.items()}
                 )
             run_passes(passes, self.length)
             passes[-1].stream.scalars.run(plan.last_effects)
-            for code, cells in zip(passes, handed_on[1:], strict=True):
+            for code, cells in zip(passes, carried[1:], strict=True):
                 for place, cell in cells.items():
                     cell.set(code.stream.scalars.values[place].value)
             with function.when(equal(turn, depth - 2)):
@@ -78,6 +78,6 @@ class RowCode:
         plan, length, memory = self.plan, self.function.index(self.length), {}
         scratch = self.scratch + self.function.index(plan.scratch_bytes(length)) * room
         for place in plan.in_scratch:
-            memory[place] = scratch.to(plan.terms[place].dtype)
+            memory[place] = scratch.to(plan.instrs[place].dtype)
             scratch += plan.bytes_of(place, length)
-        return Stream(*row, Access(VectorEmitter(self.function, 1), plan.terms, row.cursors), memory)
+        return Stream(*row, Access(VectorEmitter(self.function, 1), plan.instrs, row.cursors), memory)

@@ -12,9 +12,9 @@ import numpy as np
 from opplanner.ir import DType, Prim, Range, Var, faults_of
 from opplanner.ir.primitives import POINTWISE, REDUCTIONS, SOURCES, VIEWS
 from opplanner.ir.program import needed_for
-from opplanner.schedule.expressions import is_number
-from opplanner.schedule.guarding import Test, plan_tests
+from opplanner.schedule.guard_placement import GuardTest, place_guards
 from opplanner.schedule.guards import Guards
+from opplanner.schedule.instructions import is_number
 from opplanner.schedule.matmul_layout import storage_order
 from opplanner.schedule.views import View, count_of, dense_strides
 from opplanner.shapes import Bounds, Shape, Size
@@ -27,19 +27,17 @@ COUNTING = Var(0, Prim.IOTA, (), DType.I64, (), "", True)
 
 
 def identity_of(prim: Prim, dtype: DType) -> float:
-    """What a reduction makes of nothing."""
-    if prim is Prim.REDUCE_MAX:
-        return -math.inf if dtype.is_float else dtype.lowest
-    if prim is Prim.REDUCE_MIN:
-        return math.inf if dtype.is_float else dtype.highest
-    return int(prim is Prim.REDUCE_PROD)
+    """What a reduction or a scan makes of nothing."""
+    lowest, highest = (-math.inf, math.inf) if dtype.is_float else (dtype.lowest, dtype.highest)
+    sums = dict.fromkeys([Prim.REDUCE_SUM, Prim.REDUCE_M2, Prim.CUMSUM], 0)
+    return {**sums, Prim.REDUCE_PROD: 1, Prim.REDUCE_MAX: lowest, Prim.REDUCE_MIN: highest}[prim]
 
 
 def widens(var: Var) -> bool:
     return var.prim is Prim.CAST and var.dtype.bits > var.operands[0].dtype.bits
 
 
-class Flow:
+class Dataflow:
     """A RESHAPE among `vars` is a copy of what it reads, element for element in row-major order.
 
     With `fold`, constant vars are left out, and `folded` lists those that must be computed beforehand.
@@ -50,16 +48,16 @@ class Flow:
     ) -> None:
         self.bounds = bounds
         self.vars: list[Var] = []
-        self.readers: dict[Var, list[Var]] = defaultdict(list)
-        self.tests: dict[Var, list[Test]] = {}
+        self.consumers: dict[Var, list[Var]] = defaultdict(list)  # through any view, unlike a program's
+        self.tests: dict[Var, list[GuardTest]] = {}
         self.outputs: list[Var] = []  # whose memory each output is
-        self.published: set[Var] = set()
-        self.canonical: set[Var] = set()  # the published vars that may hold a NaN
+        self.live_out: set[Var] = set()
+        self.canonical: set[Var] = set()  # the live-out vars that may hold a NaN
         self.input_tests: list[Var] = []  # copies that are not in `vars`, to be done where the input is read
         self.destinations: dict[Var, View] = {}  # of the parts of a CONCAT
         self.indexed_axes: dict[Var, list[tuple[Size, Size]]] = {}  # of a GATHER: size and stride
         self.folded: dict[Var, None] = {}
-        self.fixed: set[Var] = set()
+        self.known: set[Var] = set()  # before the first run
         self._views: dict[Var, View] = {}
         self._reads: dict[Var, tuple[View, ...]] = {}
         self._products: set[Var] = set()  # and what is made of them pointwise
@@ -69,7 +67,7 @@ class Flow:
         outputs = list(outputs)
         conditions = [check.condition for check in guards.checks if isinstance(check.condition, Var)]
         order = needed_for([*outputs, *conditions, *guards.hazards, *ranges])
-        tests = self._planned = plan_tests(order, outputs, guards, ranges, bounds)
+        tests = self._planned = place_guards(order, outputs, guards, ranges, bounds)
         places: dict[Var, list[int]] = defaultdict(list)
         for place, var in enumerate(outputs):
             places[var].append(place)
@@ -79,7 +77,7 @@ class Flow:
             if var in tests and count_of(var.shape) != 0:
                 self._test(var, tests[var])
             for place in places.get(var, ()):
-                self.outputs[place] = self._publish(var)
+                self.outputs[place] = self._make_live_out(var)
                 if var.dtype.is_float and var not in guards.never_nan:
                     self.canonical.add(self.outputs[place])
 
@@ -90,15 +88,15 @@ class Flow:
         """One view for each operand. A GATHER's have its result's shape, and its table comes first."""
         return self._reads[var]
 
-    def is_fixed(self, view: View) -> bool:
+    def is_known(self, view: View) -> bool:
         """Whether the base's elements are known before the first run."""
         return view.base.prim is Prim.CONSTANT or (
-            view.base in self.fixed and view.base.prim is not Prim.IOTA
+            view.base in self.known and view.base.prim is not Prim.IOTA
         )
 
-    def is_free(self, var: Var, claimed: Collection[Var]) -> bool:
-        """Whether nothing but the vars `claimed` needs `var`."""
-        return var not in self.published and all(reader in claimed for reader in self.readers[var])
+    def is_used_only_by(self, var: Var, fused: Collection[Var]) -> bool:
+        """Whether nothing but the vars `fused` needs `var`."""
+        return var not in self.live_out and all(consumer in fused for consumer in self.consumers[var])
 
     def is_exp_of_nonpositive(self, var: Var) -> bool:
         """Whether `var` is the f32 exp(x − max(x))."""
@@ -119,7 +117,7 @@ class Flow:
             self._views[var] = _filled(var)
         elif var.prim in SOURCES:
             if var.is_constant:
-                self.fixed.add(var)
+                self.known.add(var)
         elif var.prim is Prim.IS_NAN and operands[0].base in self._finite_inputs:
             self._views[var] = _filled(var)  # a NaN there raises the flag, and then no result is used
         elif var.prim is Prim.SELECT and is_number(operands[0].base):
@@ -127,7 +125,7 @@ class Flow:
         elif var.prim in VIEWS and (view := operands[0].through(var)):
             self._views[var] = view
         elif self._fold and self._is_worth_folding(var, operands):
-            self.fixed.add(var)
+            self.known.add(var)
             if faults_of(var):
                 self.folded[var] = None
         elif var.prim is Prim.RESHAPE and count_of(var.shape) != count_of(operands[0].shape):
@@ -154,7 +152,7 @@ class Flow:
         """The axes in the order of memory, for pointwise work on a transposed product, such as a convolution.
 
         In that order it joins the product's kernel. Conditions and what they select keep the plain order,
-        in which tests pair their elements, and so does a widening, which belongs with its reader.
+        in which tests pair their elements, and so does a widening, which belongs with its consumer.
         """
         if var.prim not in POINTWISE or var.dtype is DType.BOOL or widens(var):
             return ()
@@ -171,7 +169,7 @@ class Flow:
     def _is_worth_folding(self, var: Var, operands: tuple[View, ...]) -> bool:
         """What is much larger than its sources, such as a broadcast, is best computed where it is used."""
         bases = {view.base for view in operands}
-        if not var.is_constant or not all(base in self.fixed or base.prim is Prim.CONSTANT for base in bases):
+        if not var.is_constant or not all(base in self.known or base.prim is Prim.CONSTANT for base in bases):
             return False
         stored = sum(count_of(base.shape) for base in bases if base.prim is not Prim.IOTA)
         limit = _LARGEST_FOLDED_PRODUCT if var.prim is Prim.MATMUL else _SMALL_CONSTANT
@@ -182,8 +180,8 @@ class Flow:
         if listed:
             self.vars.append(var)
         for view in reads:
-            self.readers[view.base].append(var)
-            if view.base in self.fixed and view.base.prim not in SOURCES:
+            self.consumers[view.base].append(var)
+            if view.base in self.known and view.base.prim not in SOURCES:
                 self.folded[view.base] = None
 
     def _copy(self, var: Var, listed: bool = True) -> Var:
@@ -191,26 +189,26 @@ class Flow:
         self._list(copy, (self.view(var),), listed)
         return copy
 
-    def _test(self, var: Var, tests: list[Test]) -> None:
+    def _test(self, var: Var, tests: list[GuardTest]) -> None:
         if var in self._reads and var.prim is not Prim.CONCAT:
             self.tests[var] = tests
         elif var.prim is Prim.INPUT:
             self.input_tests.append(self._copy(var, listed=False))
             self.tests[self.input_tests[-1]] = tests
-        elif var not in self.fixed or var.dtype is DType.BOOL or var.holds_nan:
-            # Any other fixed var is folded, and its hazards are tested with it.
+        elif var not in self.known or var.dtype is DType.BOOL or var.holds_nan:
+            # Any other known var is folded, and its hazards are tested with it.
             self.tests[self._copy(var)] = tests
 
-    def _publish(self, var: Var) -> Var:
+    def _make_live_out(self, var: Var) -> Var:
         view = self.view(var)
         base = view.base
-        # A reduction may need more memory than its result, and a copy may be claimed by a step.
+        # A reduction may need more memory than its result, and a copy may be fused into a step.
         direct = base in self._reads and base.prim not in REDUCTIONS and base.prim is not Prim.RESHAPE
         if count_of(var.shape) == 0:
             base = replace(var)
-        elif not (direct and view.is_whole) or base in self.published:
+        elif not (direct and view.is_whole) or base in self.live_out:
             base = self._copy(var)
-        self.published.add(base)
+        self.live_out.add(base)
         return base
 
     def _concatenate(self, var: Var) -> None:
@@ -246,6 +244,6 @@ class Flow:
 
 def _filled(var: Var) -> View:
     """With a reduction's identity, or else zero."""
-    data = np.array(identity_of(var.prim, var.dtype), var.dtype.numpy)
+    data = np.array(identity_of(var.prim, var.dtype) if var.prim in REDUCTIONS else 0, var.dtype.numpy)
     constant = Var(var.index, Prim.CONSTANT, (), var.dtype, (), var.node, True, data=data)
     return View(constant, var.shape, (0,) * len(var.shape))

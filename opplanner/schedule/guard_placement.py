@@ -17,13 +17,15 @@ import numpy as np
 from opplanner.ir import Prim, Range, Var, faults_of, hazards_of
 from opplanner.ir.mapped import release_pages
 from opplanner.ir.primitives import POINTWISE
-from opplanner.schedule.expressions import Op
+from opplanner.ir.program import consumers_in
 from opplanner.schedule.guards import Guards
+from opplanner.schedule.instructions import Op
 from opplanner.shapes import Bounds
 
 Conditions: TypeAlias = tuple[tuple[Var, bool], ...]
 
 _MAX_CONDITIONS = 4
+# These sets only save tests and replays: a primitive that is in none of them has its operands tested.
 _SUMS = frozenset({Prim.REDUCE_SUM, Prim.REDUCE_PROD, Prim.REDUCE_M2, Prim.MATMUL})
 _EXTREMES = frozenset({Prim.REDUCE_MAX, Prim.REDUCE_MIN})
 _REORDERING = frozenset({Prim.RESHAPE, Prim.TRANSPOSE})
@@ -31,7 +33,7 @@ _KEEPING = _SUMS | _REORDERING | {Prim.ADD, Prim.SUB, Prim.MUL, Prim.NEG, Prim.A
 _SATURATING = _SUMS | {Prim.EXP, Prim.TANH, Prim.ERF, Prim.SIGMOID}
 
 
-class Test(NamedTuple):
+class GuardTest(NamedTuple):
     op: Op
     range: Range | None = None
     only_where: Conditions = ()  # elsewhere a SELECT drops the element; a kernel may ignore these
@@ -45,83 +47,91 @@ class _Special(IntEnum):
     NAN = 2
 
 
-def plan_tests(
+def place_guards(
     order: Sequence[Var], outputs: Iterable[Var], guards: Guards, ranges: Mapping[Var, Range], bounds: Bounds
-) -> dict[Var, list[Test]]:
+) -> dict[Var, list[GuardTest]]:
     """`order` holds all that runs, and `ranges` those of the inputs to test."""
-    tests: dict[Var, list[Test]] = defaultdict(list)
+    tests: dict[Var, list[GuardTest]] = defaultdict(list)
     conditions = [check.condition for check in guards.checks if isinstance(check.condition, Var)]
     for condition in dict.fromkeys(conditions):
-        tests[condition].append(Test(Op.TEST_TRUE))
+        tests[condition].append(GuardTest(Op.TEST_TRUE))
     must_be_finite: set[Var] = set()
     for var, limits in ranges.items():
         if limits.lo > var.dtype.lowest or limits.hi < var.dtype.highest:
-            tests[var].append(Test(Op.TEST_RANGE, limits))
+            tests[var].append(GuardTest(Op.TEST_RANGE, limits))
         elif var.dtype.is_float and limits.finite:
             must_be_finite.add(var)
     guarded = [var for var in order if var in guards.hazards and hazards_of(var)]
     if not guarded and not must_be_finite:
         return dict(tests)
 
-    users: dict[Var, list[Var]] = defaultdict(list)
-    for var in order:
-        for operand in var.operands:
-            users[operand].append(var)
-    published = set(outputs)
-    selected = _selections(order, users, {*published, *conditions})
+    consumers = consumers_in(order)
+    live_out = set(outputs)
+    selected = _selections(order, consumers, {*live_out, *conditions})
     special = _specials(order, ranges)
     for var in guarded:
         exact = var.prim in POINTWISE and (special[var] or var in selected)
         if var.dtype.is_float and not exact:
             must_be_finite.add(var)
         else:
-            tests[var].append(Test(Op.TEST_HAZARD, only_where=selected.get(var, ())))
+            tests[var].append(GuardTest(Op.TEST_HAZARD, only_where=selected.get(var, ())))
 
-    heirs: dict[Var, Var] = {}  # a user whose test is nearly free, and stands for the var's own
+    covered_by: dict[Var, Var] = {}  # a consumer whose test is nearly free, and stands for the var's own
     free = set(must_be_finite)
     for var in reversed(order):
-        for user in users[var]:
-            if user in free and not special[user] and user not in selected and _keeps(user, var, bounds):
-                heirs[var] = user
-        if any(user.prim in _EXTREMES for user in users[var]):  # which see every element's bits anyway
-            heirs.pop(var, None)
+        for consumer in consumers[var]:
+            if (
+                consumer in free
+                and not special[consumer]
+                and consumer not in selected
+                and _keeps(consumer, var, bounds)
+            ):
+                covered_by[var] = consumer
+        if any(
+            consumer.prim in _EXTREMES for consumer in consumers[var]
+        ):  # which see every element's bits anyway
+            covered_by.pop(var, None)
             free.update([var] * (var.prim in POINTWISE))
-        if var in heirs or var.prim in _SUMS or (var in published and var.prim in POINTWISE):
+        if var in covered_by or var.prim in _SUMS or (var in live_out and var.prim in POINTWISE):
             free.add(var)
     for var in order:
-        if var in must_be_finite and var in heirs:
-            must_be_finite.add(heirs[var])
+        if var in must_be_finite and var in covered_by:
+            must_be_finite.add(covered_by[var])
         elif var in must_be_finite:
-            tests[var].append(Test(Op.TEST_FINITE))
+            tests[var].append(GuardTest(Op.TEST_FINITE))
     return dict(tests)
 
 
-def _keeps(user: Var, operand: Var, bounds: Bounds) -> bool:
-    """Whether `user` has an element that is not finite whenever `operand` has."""
-    if user.prim is Prim.MATMUL and not all(bounds.le(1, size) for size in user.shape):
+def _keeps(consumer: Var, operand: Var, bounds: Bounds) -> bool:
+    """Whether `consumer` has an element that is not finite whenever `operand` has."""
+    if consumer.prim is Prim.MATMUL and not all(bounds.le(1, size) for size in consumer.shape):
         return False
-    return user.dtype.is_float and (
-        user.prim in _KEEPING or (user.prim is Prim.DIV and operand is user.operands[0])
+    return consumer.dtype.is_float and (
+        consumer.prim in _KEEPING or (consumer.prim is Prim.DIV and operand is consumer.operands[0])
     )
 
 
 def _selections(
-    order: Sequence[Var], users: Mapping[Var, list[Var]], sinks: set[Var]
+    order: Sequence[Var], consumers: Mapping[Var, list[Var]], sinks: set[Var]
 ) -> dict[Var, Conditions]:
     """For vars that reach the rest of the program only through a branch of a SELECT, its condition."""
     selected: dict[Var, Conditions] = {}
 
-    def through(user: Var, operand: Var) -> Conditions:
-        if user.prim not in POINTWISE or (faults_of(user) and operand is user.operands[1]):
+    def through(consumer: Var, operand: Var) -> Conditions:
+        if consumer.prim not in POINTWISE or (faults_of(consumer) and operand is consumer.operands[1]):
             return ()
-        conditions = selected.get(user, ())
-        if user.prim is Prim.SELECT and user.operands.count(operand) == 1 and operand is not user.operands[0]:
-            return ((user.operands[0], operand is user.operands[1]), *conditions)[:_MAX_CONDITIONS]
+        conditions = selected.get(consumer, ())
+        if (
+            consumer.prim is Prim.SELECT
+            and consumer.operands.count(operand) == 1
+            and operand is not consumer.operands[0]
+        ):
+            return ((consumer.operands[0], operand is consumer.operands[1]), *conditions)[:_MAX_CONDITIONS]
         return conditions
 
     for var in reversed(order):
-        if var not in sinks and users[var]:
-            first, *others = (through(user, var) for user in users[var])
+        if var not in sinks and consumers[var]:
+            first, *others = (through(consumer, var) for consumer in consumers[var])
             if common := tuple(item for item in first if all(item in other for other in others)):
                 selected[var] = common
     return selected

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from opplanner.backends.native.function import Function, Index
-from opplanner.backends.native.target import Target
-from opplanner.backends.native.vectors import Vector, VectorEmitter
+from opplanner.backends.native.codegen.function import Function, Index
+from opplanner.backends.native.codegen.target import Target
+from opplanner.backends.native.codegen.vectors import Vector, VectorEmitter
 from opplanner.ir import Prim
 from opplanner.ir.primitives import REDUCTIONS
-from opplanner.schedule.expressions import ACCESSES, Term, weight_of
+from opplanner.schedule.instructions import ACCESSES, WEIGHTS, Instruction
 
 LIGHT, _HEAVY = 12, 96  # instructions for one register of elements
 _MOST_LANES = 64
@@ -21,19 +21,19 @@ class Widths(NamedTuple):
     narrow: int  # in what is left
 
 
-def widths_for(target: Target, terms: Iterable[Term], longest: int, at_least: int = 1) -> Widths:
+def widths_for(target: Target, instrs: Iterable[Instruction], longest: int, at_least: int = 1) -> Widths:
     """Several registers at a time give the CPU independent chains. No vector is wider than a row."""
-    terms = list(terms)
-    weight = sum(weight_of(term.op) for term in terms)
+    instrs = list(instrs)
+    weight = sum(WEIGHTS[instr.op] for instr in instrs)
     # A cast is left out: widening for a sum does not make the rest of the work wide.
-    bits = max([term.dtype.bits for term in terms if term.op is not Prim.CAST], default=32)
+    bits = max([instr.dtype.bits for instr in instrs if instr.op is not Prim.CAST], default=32)
     register = target.vector_bits // bits
     registers = 4 if weight <= _HEAVY else 2 if weight <= 2 * _HEAVY else 1
     useful = min(lanes_for(longest), _MOST_LANES)
     return Widths(*(min(max(lanes, at_least), useful) for lanes in (register * registers, register)))
 
 
-def sweep(
+def vector_loop(
     function: Function,
     length: Index | int,
     widths: Widths,
@@ -65,14 +65,16 @@ def lanes_for(count: int) -> int:
     return 1 << max(count - 1, 0).bit_length()
 
 
-def varying_terms(terms: Sequence[Term], steps: Sequence[object], along_rows: bool) -> set[int]:
+def varying_instrs(instrs: Sequence[Instruction], steps: Sequence[object], along_rows: bool) -> set[int]:
     """Those that differ between the lanes of a vector. The others are computed once, on one lane."""
     varying: set[int] = set()
-    for place, term in enumerate(terms):
-        if term.op in REDUCTIONS or term.op is Prim.CUMSUM:
-            varies = not along_rows or term.op is Prim.CUMSUM
+    for place, instr in enumerate(instrs):
+        if instr.op in REDUCTIONS or instr.op is Prim.CUMSUM:
+            varies = not along_rows or instr.op is Prim.CUMSUM
         else:
-            varies = (term.op in ACCESSES and steps[term.slot] != 0) or not varying.isdisjoint(term.operands)
+            varies = (instr.op in ACCESSES and steps[instr.slot] != 0) or not varying.isdisjoint(
+                instr.operands
+            )
         if varies:
             varying.add(place)
     return varying

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from opplanner.backends.native.function import (
+from opplanner.backends.native.codegen.function import (
     I1,
     I32,
     I64,
@@ -51,6 +51,11 @@ _INTEGER_INSTRUCTIONS = {
     Prim.NOT: "not_",
 }
 _SIGNS = {Prim.EQ: "==", Prim.LT: "<", Prim.LE: "<="}
+_SHIFTS = (Prim.SHIFT_LEFT, Prim.SHIFT_RIGHT)
+_DIVISIONS = (Prim.DIV, Prim.REM, Prim.FLOOR_DIV, Prim.FLOOR_MOD)
+EMITTED = frozenset({Prim.SELECT, Prim.IS_NAN, Prim.CAST, *_SIGNS, *_SHIFTS, *_DIVISIONS}).union(
+    _FLOAT_INSTRUCTIONS, _FLOAT_INTRINSICS, _INTEGER_INSTRUCTIONS, (p for p, _ in definitions.DEFINITIONS)
+)
 _LINE_BITS = 512
 SIGNED = {8: DType.I8, 16: DType.I16, 32: DType.I32, 64: DType.I64}
 UNSIGNED = {8: DType.U8, 16: DType.U16, 32: DType.U32, 64: DType.U64}
@@ -329,11 +334,12 @@ class VectorEmitter:
             return self.intrinsic("smax", x, self.apply(Prim.NEG, x)) if dtype.is_signed else x
         if prim in (Prim.MIN, Prim.MAX):
             return self.intrinsic(f"{'s' if dtype.is_signed else 'u'}{prim}", x, y)
-        if prim in (Prim.SHIFT_LEFT, Prim.SHIFT_RIGHT):
+        if prim in _SHIFTS:
             amount = self.apply(Prim.MAX, y, self.constant(0, dtype))
             amount = self.apply(Prim.MIN, amount, self.constant(dtype.bits - 1, dtype))
             right = builder.ashr if dtype.is_signed else builder.lshr
             return Vector((builder.shl if prim is Prim.SHIFT_LEFT else right)(x.value, amount.value), dtype)
+        assert prim in _DIVISIONS, prim
         return self._divide(prim, x, y)
 
     def _divide(self, prim: Prim, x: Vector, y: Vector) -> Vector:

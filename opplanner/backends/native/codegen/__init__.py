@@ -1,0 +1,1 @@
+"""Writes LLVM IR: the target CPU, control flow, vector arithmetic, and the instructions of a kernel."""

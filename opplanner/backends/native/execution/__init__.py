@@ -1,0 +1,1 @@
+"""Compiles and runs LLVM IR: the JIT and its cache, the thread pool, and the memory of a run."""

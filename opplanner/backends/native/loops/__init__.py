@@ -1,0 +1,1 @@
+"""The kernels of a `Loop`: pointwise work, gathers, reductions and scans."""
