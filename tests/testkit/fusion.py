@@ -36,8 +36,7 @@ from opplanner.ir.program import needed_for
 from opplanner.schedule import Guards, schedule_of
 from opplanner.shapes import Bounds, element_count, evaluate, evaluate_shape, symbol
 
-UNARY = {Prim.NEG, Prim.ABS, Prim.SQRT, Prim.ISQRT, Prim.FLOOR, Prim.CEIL, Prim.ROUND, Prim.NOT, Prim.IS_NAN}
-UNARY |= {Prim.EXP, Prim.LOG, Prim.TANH, Prim.ERF, Prim.SIGMOID, Prim.SIN, Prim.COS}
+UNARY = {prim for prim in POINTWISE if prim.arity == 1} - {Prim.CAST}
 
 
 def require_true(condition, code, message, fix):
