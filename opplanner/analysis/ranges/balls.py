@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from opplanner.analysis.ranges.pointwise import corner_ends
-from opplanner.analysis.ranges.value import INFINITE, Ball, Ends, ValueSet, fit_together, tiny, unit, widened
+from opplanner.analysis.ranges.value import INFINITE, Ball, Ends, ValueSet, fit_together, tiny, unit
 from opplanner.ir import Prim, Var
+from opplanner.numerics.intervals import corners, widened
 
 
 def reach(lo: Ends, hi: Ends) -> Ends:
@@ -52,9 +52,9 @@ def carried(var: Var, operands: Sequence[ValueSet]) -> Ball | None:
         case Prim.MUL if a.ball and b.ball and (product := _product(a.ball, b.ball)):
             ball, scale, offset = product, product.scale, (product.lo, product.hi)
         case Prim.MUL:
-            scale, offset = scale * reach(lo, hi), corner_ends(operator.mul, offset, (lo, hi))
+            scale, offset = scale * reach(lo, hi), corners(operator.mul, offset, (lo, hi))
         case Prim.DIV if a.ball and (b.lo > 0 or b.hi < 0):
-            scale, offset = scale / np.maximum(lo, -hi), corner_ends(operator.truediv, offset, (lo, hi))
+            scale, offset = scale / np.maximum(lo, -hi), corners(operator.truediv, offset, (lo, hi))
         case _:
             return None
     # (s·z + o)(1 + δ) + η is s·z(1 + δ), which stays in a ball a little larger, plus a wider offset.

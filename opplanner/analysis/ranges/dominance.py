@@ -10,6 +10,7 @@ from opplanner.analysis.ranges.reductions import SUM_ERROR
 from opplanner.analysis.ranges.value import INF, INFINITE, ValueSet, tiny, unit
 from opplanner.analysis.ranges.value_numbering import Place, matching
 from opplanner.ir import DType, Prim
+from opplanner.numerics.rounding import SLACK
 
 _STEPS = 160  # for all the targets of one divisor
 _DEPTH = 20
@@ -67,7 +68,7 @@ class Dominance:
             return None
         if sorted(norm[:2] for norm in floor.norms) != [(target, 1) for target in range(len(targets))]:
             return None
-        return (1 + 2.0**-40) / floor.scale, floor.norms
+        return SLACK / floor.scale, floor.norms
 
     def _floor(self, place: Place, wildcards: frozenset[int], depth: int) -> _Floor | None:
         terms = self.known.terms
@@ -103,7 +104,7 @@ class Dominance:
                 floor = inner(0)
             case Prim.ADD if min(x.low for x in values) >= 0:
                 floor, other = (first, values[1]) if (first := inner(0)) else (inner(1), values[0])
-                floor = floor and floor._replace(slack=max(floor.slack - other.lo * (1 - 2.0**-40), 0.0))
+                floor = floor and floor._replace(slack=max(floor.slack - other.lo / SLACK, 0.0))
                 error = unit(dtype), 0.0
             case Prim.SUB if len(self._targets) == 1 and known.value(self._targets[0].var).low >= 0:
                 holds = at_most(known, self._targets[0], place)

@@ -1,13 +1,9 @@
 """What the float primitives give where an operand is infinite."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import product
-from typing import Any
 
-import numpy as np
-
-from opplanner.analysis.ranges.elementary import RISING
 from opplanner.analysis.ranges.step import Transfer
 from opplanner.analysis.ranges.value import (
     EQUAL,
@@ -23,23 +19,8 @@ from opplanner.analysis.ranges.value import (
     span,
 )
 from opplanner.ir import Hazard, Prim
+from opplanner.numerics.functions import VALUES
 
-_IEEE: dict[Prim, Callable[..., Any]] = {
-    **RISING,
-    Prim.ADD: np.add,
-    Prim.SUB: np.subtract,
-    Prim.MUL: np.multiply,
-    Prim.DIV: np.divide,
-    Prim.REM: np.fmod,
-    Prim.NEG: np.negative,
-    Prim.ABS: np.abs,
-    Prim.MIN: np.minimum,
-    Prim.MAX: np.maximum,
-    Prim.SQRT: np.sqrt,
-    Prim.SIN: np.sin,
-    Prim.COS: np.cos,
-    **dict.fromkeys((Prim.FLOOR, Prim.CEIL, Prim.ROUND), np.positive),
-}
 # Beside these infinities, a finite operand comes through unchanged.
 _TRANSPARENT = {Prim.MIN: (POS_INF, POS_INF), Prim.MAX: (NEG_INF, NEG_INF), Prim.REM: (0, NEG_INF | POS_INF)}
 
@@ -53,7 +34,7 @@ def at_infinity(step: Transfer, operands: Sequence[ValueSet]) -> None:
     for numbers in product(*map(_stand_ins, operands)):
         if INF not in map(abs, numbers) or not step.order & _order(numbers[0], numbers[-1]):
             continue
-        result = float(_IEEE[prim](*numbers))
+        result = float(VALUES[prim](*numbers))
         if not math.isnan(result):
             step.also(point(result))
         elif len(numbers) == 1:

@@ -10,7 +10,6 @@ import numpy as np
 
 from opplanner.analysis.ranges.balls import mass, reach
 from opplanner.analysis.ranges.constants import Weights, digest
-from opplanner.analysis.ranges.pointwise import corner_ends
 from opplanner.analysis.ranges.step import Result, Transfer, overflows
 from opplanner.analysis.ranges.value import (
     INF,
@@ -28,9 +27,10 @@ from opplanner.analysis.ranges.value import (
     rounded,
     span,
     tiny,
-    widened,
 )
 from opplanner.ir import Array, Hazard, Prim, Var
+from opplanner.numerics.intervals import corners, widened
+from opplanner.numerics.rounding import SLACK
 
 _TILE = 192  # stays in cache, and is too small for NumPy to start threads for
 _MAX_PRODUCTS = 1 << 18
@@ -91,11 +91,11 @@ def _of_floats(step: Transfer, a: ValueSet, b: ValueSet, least: int, most: int) 
             estimate = _Estimate(np.min(estimate.lo), np.max(estimate.hi), estimate.size)
         lo, hi = np.maximum(lo, estimate.lo), np.minimum(hi, estimate.hi)
         size = min(size, float(np.max(estimate.size)))
-    lo, hi = widened(lo, hi, 2.0**-40, 0.0 if a.whole and b.whole else most * tiny(dtype))
+    lo, hi = widened(lo, hi, (SLACK - 1), 0.0 if a.whole and b.whole else most * tiny(dtype))
     products = [x * y for x in (a.lo, a.hi) for y in (b.lo, b.hi)]
     # Terms of one sign: the chain never turns back, so it gets at least as far as one of them.
     limit = span(min(products) if min(products) >= 0 else -INF, max(products) if max(products) <= 0 else INF)
-    top = rounded(size * (1 + 2.0**-40), dtype)
+    top = rounded(size * SLACK, dtype)
     overflow = overflows(max(-top, limit.lo), min(top, limit.hi))
     lo, hi = (
         np.clip(rounded(np.clip(end, limit.lo, limit.hi), dtype), dtype.lowest, dtype.highest)
@@ -122,7 +122,7 @@ def _from_boxes(a: ValueSet, b: ValueSet, least: int, most: int, error: float) -
         if math.prod(np.broadcast_shapes(*shapes)) > _MAX_PRODUCTS:
             a = a.plain()
     left, right = [_ranked(x, 2)[..., None] for x in a.ends], [_ranked(x, 2)[..., None, :, :] for x in b.ends]
-    lo, hi = widened(*corner_ends(operator.mul, left, right), error)
+    lo, hi = widened(*corners(operator.mul, left, right), error)
     size = reach(lo, hi)
     if lo.shape[-2] > 1:
         return _Estimate(lo.sum(-2), hi.sum(-2), size.sum(-2))

@@ -1,8 +1,6 @@
 """Applies a pointwise rule: to the finite elements, by channel, in symbols, and at infinity."""
 
-import operator
-from collections.abc import Callable, Sequence
-from functools import reduce
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -25,18 +23,13 @@ from opplanner.analysis.ranges.value import (
     rounded,
 )
 from opplanner.ir import Hazard, Prim, faults_of
+from opplanner.numerics.functions import VALUES
+from opplanner.numerics.intervals import Interval, corners
 
 FINITE_RULES = algebra.RULES | elementary.RULES
 
 # Monotone in each operand, so the ends are at corners.
-_AT_CORNERS: dict[Prim, Callable[[Ends, Ends], Ends]] = {
-    Prim.ADD: operator.add,
-    Prim.SUB: operator.sub,
-    Prim.MUL: operator.mul,
-    Prim.DIV: operator.truediv,
-    Prim.MIN: np.minimum,
-    Prim.MAX: np.maximum,
-}
+_AT_CORNERS = (Prim.ADD, Prim.SUB, Prim.MUL, Prim.DIV, Prim.MIN, Prim.MAX)
 
 
 def apply(step: Transfer, operands: Sequence[ValueSet], limit: ValueSet | None = None) -> Result:
@@ -65,20 +58,13 @@ def apply(step: Transfer, operands: Sequence[ValueSet], limit: ValueSet | None =
     return step.finish(result, flags)
 
 
-def corner_ends(
-    function: Callable[[Ends, Ends], Ends], xs: Sequence[Ends], ys: Sequence[Ends]
-) -> tuple[Ends, Ends]:
-    corners = [function(x, y) for x in xs for y in ys]
-    return reduce(np.minimum, corners), reduce(np.maximum, corners)
-
-
 def _channel_ends(step: Transfer, a: ValueSet, b: ValueSet) -> tuple[Ends, Ends] | None:
     prim, dtype = step.var.prim, step.dtype
     lo, hi = a.ends
     if prim is Prim.NEG:
         return -hi, -lo
     if prim is Prim.ABS or (prim is Prim.MUL and step.order == EQUAL):
-        lo, hi = np.maximum(np.maximum(lo, -hi), 0.0), np.maximum(-lo, hi)
+        lo, hi = abs(Interval(lo, hi))
         return (lo, hi) if prim is Prim.ABS else (rounded(lo * lo, dtype), rounded(hi * hi, dtype))
     if prim is Prim.SQRT and a.lo >= 0:
         return rounded(np.sqrt(lo), dtype), rounded(np.sqrt(hi), dtype)
@@ -88,5 +74,5 @@ def _channel_ends(step: Transfer, a: ValueSet, b: ValueSet) -> tuple[Ends, Ends]
         return None
     if prim is Prim.DIV and np.any((b.ends[0] <= 0) & (b.ends[1] >= 0)):
         return None
-    lo, hi = corner_ends(_AT_CORNERS[prim], a.ends, b.ends)
+    lo, hi = corners(VALUES[prim], a.ends, b.ends)
     return rounded(lo, dtype), rounded(hi, dtype)

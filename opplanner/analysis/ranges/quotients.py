@@ -24,10 +24,10 @@ from opplanner.analysis.ranges.value import (
     span,
     tiny,
     unit,
-    widened,
 )
 from opplanner.analysis.ranges.value_numbering import Place
 from opplanner.ir import Prim, Var
+from opplanner.numerics.intervals import widened
 from opplanner.shapes import Sym
 
 _MAX_FACTORS = 8

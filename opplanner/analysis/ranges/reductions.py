@@ -25,9 +25,10 @@ from opplanner.analysis.ranges.value import (
     point,
     span,
     tiny,
-    widened,
 )
 from opplanner.ir import DType, Hazard, Prim
+from opplanner.numerics.intervals import widened
+from opplanner.numerics.rounding import DUST, SLACK, STEP_ERROR
 
 SUM_ERROR = 2.0**-44  # no term of a sum is rounded more than 300 times, however long it is
 _EXACT = 2**53
@@ -124,11 +125,11 @@ def _product(step: Transfer, a: ValueSet, least: int, most: int, members: Sequen
         return span(a.lo ** min(least, 65) if a.lo >= 0 else -top, top, a.zero, whole=True)
     result, overflow, bottom = NOTHING, 0, 0.0
     if a.has_finite:
-        drift = math.exp((most + 16) * 2.0**-51)
+        drift = math.exp((most + 16) * STEP_ERROR)
         top = float(np.power(a.largest, most if a.largest > 1 else least)) * drift + most * tiny(step.dtype)
         top = min(top, 1.0) if a.largest <= 1 else top
         bottom = float(np.power(a.smallest, least if a.smallest > 1 else most)) / drift
-        bottom = min(bottom, step.dtype.highest) if bottom > 1e-300 else 0.0
+        bottom = min(bottom, step.dtype.highest) if bottom > DUST else 0.0
         result = span(bottom if a.lo >= 0 else -top, top, not bottom, bottom, a.whole)
         overflow = overflows(result.lo, result.hi)
     if a.flags & INFINITE:
@@ -159,8 +160,8 @@ def _extreme(
 
 def squared_spread(a: ValueSet) -> float:
     """Bounds what one element adds to REDUCE_M2."""
-    distance = (a.hi / 2 - a.lo / 2) + a.largest * 2.0**-40
-    return float(distance * distance * (1 + 2.0**-40) + 64 * tiny(DType.F64))
+    distance = (a.hi / 2 - a.lo / 2) + a.largest * (SLACK - 1)
+    return float(distance * distance * SLACK + 64 * tiny(DType.F64))
 
 
 def _squared_deviations(

@@ -242,8 +242,3 @@ def tiny(dtype: DType) -> Any:
 def unit(dtype: DType) -> float:
     """Bounds the relative error of one rounding, with room for those of the analysis's own f64 steps."""
     return 2.0**-dtype.precision + 2.0**-48
-
-
-def widened(lo: Ends, hi: Ends, relative: float, absolute: Ends = 0.0) -> tuple[Ends, Ends]:
-    """Ends that hold x·(1 + δ) + η for every x from lo to hi, |δ| ≤ `relative` ≤ 1 and |η| ≤ `absolute`."""
-    return lo * (1 - relative * np.sign(lo)) - absolute, hi * (1 + relative * np.sign(hi)) + absolute
