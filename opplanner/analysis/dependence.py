@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import TypeAlias
 
 from opplanner.analysis.ranges import Ranges
 from opplanner.analysis.ties import tied_sizes, with_one_row_count
-from opplanner.ir import Prim, Program, Role, Var
-from opplanner.ir.primitives import POINTWISE, VIEWS
+from opplanner.ir import Prim, PrimKind, Program, Role, Var
+from opplanner.ir.primitives import POINTWISE, VIEWS, of_kind
 from opplanner.ir.program import needed_for
 from opplanner.shapes import Size, element_count, exact_quotient, symbol, symbols_of
 
@@ -47,6 +47,7 @@ class Mixed:
 
 Dependence: TypeAlias = Shared | Rows | Mixed
 _State: TypeAlias = Dependence | Coordinates
+_Operands: TypeAlias = Sequence[Shared | Rows]  # at least one of them has rows
 
 _PREMISES = (Role.ASSUMPTION, Role.REQUIREMENT)
 _POSITION = "uses the position of a row as a value"
@@ -65,7 +66,7 @@ def dependence(program: Program, ranges: Ranges, dim: str, values: Sequence[Var]
     usable = ranges if all(old is new for old, new in renamed.items()) else None
     sizes, inputs = tied_sizes(program, dim), set[Var]()
     while True:
-        states = _Tracer(usable, dim, sizes, inputs).run(renamed.values())
+        states = _Interpreter(usable, dim, sizes, inputs).run(renamed.values())
         mixed = [(role, x) for role, x in premises if isinstance(states[x], Mixed)]
         # An assumption about the whole batch, such as `k == batch`, ties to it whatever else it reads.
         read = needed_for(x for role, x in mixed if role is Role.ASSUMPTION)
@@ -89,7 +90,7 @@ def _as_value(var: Var, state: _State) -> Dependence:
     return state
 
 
-class _Tracer:
+class _Interpreter:
     def __init__(
         self, ranges: Ranges | None, dim: str, tied_sizes: set[str], tied_inputs: Collection[Var]
     ) -> None:
@@ -114,7 +115,7 @@ class _Tracer:
         if var in self._tied_inputs:
             return Mixed(var, f"is tied to the rows along {self._dim} by an assumption")
         if self._mentions(var.start) or (var.prim is Prim.SIZES and any(map(self._mentions, var.array.flat))):
-            return self._slice(var, operands[0]) if operands else Mixed(var, f"uses {self._dim} as a value")
+            return self._slice(var, operands) if operands else Mixed(var, f"uses {self._dim} as a value")
         axes = [axis for axis, size in enumerate(var.shape) if self._mentions(size)]
         if not axes and all(isinstance(state, Shared) for state in operands):
             return Shared()
@@ -127,7 +128,7 @@ class _Tracer:
         if isinstance(first := operands[0], Coordinates):
             return self._coordinates(var, first, operands[1:])
         plain = [state for state in operands if isinstance(state, Shared | Rows)]
-        return self._rule(var, plain) if len(plain) == len(operands) else Mixed(var, _POSITION)
+        return RULES[var.prim](self, var, plain) if len(plain) == len(operands) else Mixed(var, _POSITION)
 
     def _first_rows(self, var: Var, axis: int) -> _State:
         inner = exact_quotient(var.shape[axis], self._batch)
@@ -138,25 +139,14 @@ class _Tracer:
             return Rows(axis, inner, inner)
         return Rows(axis, None) if var.prim is Prim.BROADCAST else Mixed(var, _POSITION)
 
-    def _rule(self, var: Var, operands: Sequence[Shared | Rows]) -> _State:
-        rows = [state for state in operands if isinstance(state, Rows)]
-        if var.prim in POINTWISE:
-            return self._pointwise(var, rows)
-        if var.prim is Prim.GATHER:
-            return self._gather(var, operands)
-        if var.prim is Prim.CONCAT:
-            return self._concat(var, rows) if len(rows) == len(operands) else Mixed(var, _PICKS)
-        if var.prim in VIEWS:
-            return self._view(var, rows[0])
-        if any(state.stride != 0 for state in rows):
+    def _along_axis(self, var: Var, operands: _Operands) -> _State:
+        (rows,) = _rows(operands)
+        if rows.stride != 0:
             return Mixed(var, _POSITION)
-        if var.prim is Prim.MATMUL:
-            return self._matmul(var, operands)
-        if var.axis == rows[0].axis:
-            return Mixed(var, f"combines all the rows along {self._dim}")
-        return rows[0]
+        return Mixed(var, f"combines all the rows along {self._dim}") if var.axis == rows.axis else rows
 
-    def _pointwise(self, var: Var, rows: list[Rows]) -> _State:
+    def _pointwise(self, var: Var, operands: _Operands) -> _State:
+        rows = _rows(operands)
         common, strides = _common(rows), [state.stride for state in rows]
         if common is None:
             return Mixed(var, _PAIRS)
@@ -172,19 +162,16 @@ class _Tracer:
                 stride = stride if factor is None else factor * other
         return Mixed(var, _POSITION) if stride is None else replace(common, stride=stride)
 
-    def _view(self, var: Var, rows: Rows) -> Rows | Mixed:
-        match var.prim:
-            case Prim.TRANSPOSE:
-                return replace(rows, axis=var.perm.index(rows.axis))
-            case Prim.RESHAPE:
-                return self._reshape(var, rows)
-            case Prim.SLICE:
-                return self._slice(var, rows)
-            case Prim.WINDOW if var.axis == rows.axis:
-                return Mixed(var, _PAIRS)
-        return rows
+    def _transpose(self, var: Var, operands: _Operands) -> _State:
+        (rows,) = _rows(operands)
+        return replace(rows, axis=var.perm.index(rows.axis))
 
-    def _reshape(self, var: Var, rows: Rows) -> Rows | Mixed:
+    def _window(self, var: Var, operands: _Operands) -> _State:
+        (rows,) = _rows(operands)
+        return Mixed(var, _PAIRS) if var.axis == rows.axis else rows
+
+    def _reshape(self, var: Var, operands: _Operands) -> _State:
+        (rows,) = _rows(operands)
         before = var.operands[0].shape
         choices = [exact_quotient(before[rows.axis], self._batch), 1] if rows.inner is None else [rows.inner]
         for axis, size in enumerate(var.shape):
@@ -197,15 +184,17 @@ class _Tracer:
                     return Rows(axis, None if any_inner else inner, rows.stride)
         return Mixed(var, "lays the rows out across several axes")
 
-    def _slice(self, var: Var, state: _State) -> Rows | Mixed:
-        if not isinstance(state, Rows):
+    def _slice(self, var: Var, operands: Sequence[_State]) -> _State:
+        if not isinstance(state := operands[0], Rows):
             return Mixed(var, _PICKS)
         if var.axis != state.axis:
             return Mixed(var, _PICKS) if self._mentions(var.start) else state
         aligned = all(self._whole_rows(size, state.inner or 1) for size in (var.start, var.shape[var.axis]))
         return state if aligned and var.step == 1 else Mixed(var, _PICKS)
 
-    def _concat(self, var: Var, rows: list[Rows]) -> _State:
+    def _concat(self, var: Var, operands: _Operands) -> _State:
+        if len(rows := _rows(operands)) < len(operands):
+            return Mixed(var, _PICKS)
         common = _common(rows)
         if common is None:
             return Mixed(var, _PAIRS)
@@ -231,7 +220,9 @@ class _Tracer:
             return joined
         return Mixed(var, _POSITION)
 
-    def _matmul(self, var: Var, operands: Sequence[Shared | Rows]) -> _State:
+    def _matmul(self, var: Var, operands: _Operands) -> _State:
+        if any(state.stride != 0 for state in _rows(operands)):
+            return Mixed(var, _POSITION)
         placed = []
         for state, operand, summed in zip(operands, var.operands, (-1, -2), strict=True):
             if isinstance(state, Rows):
@@ -240,9 +231,9 @@ class _Tracer:
                 placed.append(replace(state, axis=len(var.shape) + from_end))
         return _common(placed) or Mixed(var, _PAIRS)
 
-    def _gather(self, var: Var, operands: Sequence[Shared | Rows]) -> _State:
+    def _gather(self, var: Var, operands: _Operands) -> _State:
         data, *indices = operands
-        rows = [state for state in indices if isinstance(state, Rows)]
+        rows = _rows(indices)
         if isinstance(data, Rows) and data.axis >= len(indices):
             return replace(data, axis=data.axis + len(var.shape) - len(var.operands[0].shape))
         common = _common(rows) if rows else None
@@ -274,6 +265,24 @@ class _Tracer:
     def _holds_whole_rows(self, size: Size, inner: Size) -> bool:
         outer = exact_quotient(size, self._batch * inner)
         return outer is not None and not self._mentions(outer)
+
+
+RULES: dict[Prim, Callable[[_Interpreter, Var, _Operands], _State]] = {
+    **dict.fromkeys(POINTWISE, _Interpreter._pointwise),
+    **dict.fromkeys(of_kind(PrimKind.REDUCTION, PrimKind.SCAN), _Interpreter._along_axis),
+    Prim.MATMUL: _Interpreter._matmul,
+    Prim.RESHAPE: _Interpreter._reshape,
+    Prim.TRANSPOSE: _Interpreter._transpose,
+    Prim.BROADCAST: lambda _, var, operands: operands[0],
+    Prim.SLICE: _Interpreter._slice,
+    Prim.WINDOW: _Interpreter._window,
+    Prim.CONCAT: _Interpreter._concat,
+    Prim.GATHER: _Interpreter._gather,
+}
+
+
+def _rows(operands: _Operands) -> list[Rows]:
+    return [state for state in operands if isinstance(state, Rows)]
 
 
 def _common(rows: Sequence[Rows]) -> Rows | None:

@@ -40,7 +40,7 @@ def tied_sizes(program: Program, dim: str, known: Collection[str] = ()) -> set[s
     counts = row_counts(program, dim)
     together = _setting(counts, symbol(dim))
     alone = _setting([dim], max(program.bounds.range_of(dim)[0], 1))
-    # What the program has learnt from these very conditions must not vouch for them.
+    # What the program has learnt from these very conditions must not be used to prove them.
     declared = Bounds(program.bounds.ranges)
     pending = [
         _substituted(check.condition, together)

@@ -1,4 +1,4 @@
-"""Gives expressions their meaning: a condition on sizes, or primitives in the program that they are about."""
+"""Lowers expressions to a condition on sizes, or to primitives in the program that they are about."""
 
 import ast
 import inspect

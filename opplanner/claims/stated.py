@@ -1,4 +1,4 @@
-"""Gives a user's claim or assumption its meaning, in which integers are whole numbers of any size."""
+"""Lowers a user's claim or assumption, in which integers are whole numbers of any size."""
 
 import math
 import operator

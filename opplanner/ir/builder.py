@@ -103,7 +103,7 @@ class Builder:
         return self._shared.pop(key, None) is not None
 
     def copy(self, var: Var) -> Var:
-        """The same bits in a var that nothing shares, and that no reader can fold or merge away."""
+        """The same bits in a var that nothing shares, and that no consumer can fold or merge away."""
         always = self.constant(np.ones((1,) * len(var.shape), bool))
         if var.shape != always.shape:
             always = self.emit(Prim.BROADCAST, (always,), DType.BOOL, var.shape)

@@ -1,7 +1,9 @@
 """A program as text, for people and tests to read. Nothing parses it."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
+from opplanner.ir.hazards import hazards_of
 from opplanner.ir.primitives import Prim, PrimKind, Var, of_kind
 from opplanner.ir.program import Program
 from opplanner.shapes import show_shape
@@ -40,10 +42,16 @@ def var_text(var: Var, names: Mapping[Var, str]) -> str:
         arguments += map(str, var.data.flat) if is_short else ["..."]
     if var.axis or var.prim in _ALONG_AN_AXIS:
         arguments.append(f"axis={var.axis}")
-    optional = ("perm", list(var.perm), []), ("start", var.start, 0), ("step", var.step, 1)
-    for field, value, default in (*optional, ("dilation", var.dilation, 1)):
+    if var.perm:
+        arguments.append(f"perm={list(var.perm)}")
+    for field, value, default in (
+        ("start", var.start, 0),
+        ("step", var.step, 1),
+        ("dilation", var.dilation, 1),
+    ):
         if value != default:
             arguments.append(f"{field}={value}")
-    excused = f" excusing {', '.join(sorted(var.excused))}" if var.excused else ""
-    call = f"{var.prim}({', '.join(arguments)}){excused}"
+    call = f"{var.prim}({', '.join(arguments)})"
+    if excused := [x for x in hazards_of(replace(var, excused=frozenset())) if x in var.excused]:
+        call += f" excusing {', '.join(excused)}"
     return f"{names[var]}: {var.dtype}{show_shape(var.shape)} = {call} @{var.node}"

@@ -4,9 +4,12 @@ import re
 
 import numpy as np
 import pytest
+from testkit.roundoff_fuzz import invariance_violations
 
 import opplanner as op
 from opplanner import ops
+from opplanner.analysis import dependence
+from opplanner.ir import Prim
 
 WEIGHTS = np.random.default_rng(0).standard_normal((4, 4), np.float32)
 
@@ -106,3 +109,14 @@ def test_an_assumption_on_an_index_does_not_keep_it_in_its_row():
     g.output("y", ops.gather(ops.reshape(x, [-1]), ops.add(rows_of(x) * 3, offset, name="index")))
     assert judged(g, ranges={"offset": (0, 2)}).status == "proved"
     assert judged(g, assume=["index >= 0"]).status != "proved"
+
+
+def test_rows_said_to_be_apart_are_as_they_are_alone():
+    results = [invariance_violations(seed) for seed in range(150)]
+    assert [text for wrong, _ in results for text in wrong] == []
+    assert sum(tested for _, tested in results) > 1000
+
+
+def test_an_unsound_dependence_rule_is_caught(monkeypatch):
+    monkeypatch.setitem(dependence.RULES, Prim.SLICE, lambda _, var, operands: operands[0])
+    assert any(invariance_violations(seed)[0] for seed in range(200))

@@ -22,9 +22,9 @@ from opplanner.ir import (
 from opplanner.ir.primitives import ELEMENTARY, OPERAND_DTYPES, POINTWISE
 
 F32, F64, I64, BOOL = DType.F32, DType.F64, DType.I64, DType.BOOL
-UNARY = [Prim.NEG, Prim.ABS, Prim.SQRT, Prim.ISQRT, Prim.FLOOR, Prim.CEIL, Prim.ROUND, Prim.NOT, Prim.IS_NAN]
-UNARY += sorted(ELEMENTARY - {Prim.POW})
-BINARY = sorted(POINTWISE - {*UNARY, Prim.CAST, Prim.SELECT})
+UNARY = [prim for prim in Prim if prim in POINTWISE - ELEMENTARY - {Prim.CAST} and prim.arity == 1]
+UNARY += sorted(prim for prim in ELEMENTARY if prim.arity == 1)
+BINARY = sorted(prim for prim in POINTWISE if prim.arity == 2)
 
 
 class RandomSteps:

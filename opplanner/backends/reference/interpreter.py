@@ -95,7 +95,7 @@ def trace(
     """
     kept = set(roots)
     steps = needed_for(kept)
-    last_reader = {operand: var for var in steps for operand in var.operands}
+    last_use = {operand: var for var in steps for operand in var.operands}
     outcome = Trace()
     values = outcome.values
     with np.errstate(all="ignore"):
@@ -116,7 +116,7 @@ def trace(
                 if memo is not None and var.is_constant and var not in outcome.taints:
                     memo[var] = values[var]
             for operand in var.operands:
-                if last_reader[operand] is var and operand not in kept:
+                if last_use[operand] is var and operand not in kept:
                     values.pop(operand, None)
                     outcome.taints.pop(operand, None)
     return outcome

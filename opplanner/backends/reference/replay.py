@@ -45,8 +45,10 @@ def replay(
     if outcome.fault:
         bad = zip(outcome.fault.var.operands, outcome.fault.operands, strict=True)
         var = next(var for var, value in reversed(list(bad)) if value is outcome.fault.result)
-        echo = outcome.tainted(var).flat[outcome.fault.element]
-        return Replay(None, failures if echo else [*failures, failure_of(outcome.fault)], outcome.values)
+        was_tainted = outcome.tainted(var).flat[outcome.fault.element]
+        return Replay(
+            None, failures if was_tainted else [*failures, failure_of(outcome.fault)], outcome.values
+        )
     outputs = {name: canonical(outcome.values[var]) for name, var in program.outputs.items()}
     return Replay(outputs, failures + broken[Role.CLAIM], outcome.values)
 
@@ -115,7 +117,7 @@ def _vars_of(checks: Iterable[Check]) -> list[Var]:
 
 
 def _broken(checks: Iterable[Check], outcome: Trace) -> dict[Role, list[Failure]]:
-    """A tainted condition is an echo of its hazard, unless it is an assumption, which is no sink."""
+    """A tainted condition is reported as its hazard, unless it is an assumption, which is no sink."""
     broken: dict[Role, list[Failure]] = {role: [] for role in Role}
     for check in checks:
         if isinstance(check.condition, Var) and check.condition in outcome.values:

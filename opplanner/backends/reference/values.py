@@ -13,33 +13,16 @@ from opplanner.numerics import arrays, order
 from opplanner.shapes import evaluate, evaluate_shape
 
 Matmul: TypeAlias = Callable[[Array, Array], Array]
+Rule: TypeAlias = Callable[[Var, Sequence[Array], Mapping[str, int]], Array]
 
 _BLOCK = 1 << 14  # accumulators that stay in cache through a chain
 
 
 def compute(var: Var, operands: Sequence[Array], sizes: Mapping[str, int], matmul: Matmul) -> Array:
     """Any primitive but INPUT. The caller has ruled out faults, and silences NumPy's warnings."""
-    if var.prim in MOVES:
-        return move(var, operands, sizes)
-    if var.prim is Prim.CAST:
-        return arrays.cast(operands[0], var.dtype)
-    if var.prim in POINTWISE:
-        return arrays.apply(var.prim, *operands)
-    match var.prim:
-        case Prim.CONSTANT:
-            return var.array
-        case Prim.SIZES:
-            return np.array(evaluate_shape(var.array.flat, sizes), var.dtype.numpy).reshape(var.array.shape)
-        case Prim.IOTA:
-            return np.arange(evaluate(var.shape[0], sizes), dtype=np.int64)
-        case Prim.MATMUL:
-            return matmul(*operands) if var.dtype.is_float else np.matmul(operands[0], operands[1])
-        case Prim.CUMSUM:
-            # The chain starts from +0, which a leading −0 does not survive.
-            return np.cumsum(operands[0] + operands[0].dtype.type(0), var.axis, var.dtype.numpy)
-        case _:
-            reduced = _REDUCTIONS[var.prim](np.moveaxis(operands[0], var.axis, -1))
-            return np.expand_dims(reduced, var.axis)
+    if var.prim is Prim.MATMUL:
+        return matmul(*operands) if var.dtype.is_float else np.matmul(operands[0], operands[1])
+    return RULES[var.prim](var, operands, sizes)
 
 
 def fma_chains(a: Array, b: Array) -> Array:
@@ -73,10 +56,24 @@ def _extreme(x: Array, highest: bool) -> Array:
     return np.where(result == 0, zero, result)
 
 
-_REDUCTIONS: dict[Prim, Callable[[Array], Array]] = {
-    Prim.REDUCE_SUM: lambda x: order.total(x) if x.dtype.kind == "f" else x.sum(-1, x.dtype),
-    Prim.REDUCE_PROD: lambda x: order.product(x) if x.dtype.kind == "f" else x.prod(-1, x.dtype),
-    Prim.REDUCE_MAX: lambda x: _extreme(x, highest=True),
-    Prim.REDUCE_MIN: lambda x: _extreme(x, highest=False),
-    Prim.REDUCE_M2: order.squared_deviations,
+def _reduction(of_rows: Callable[[Array], Array]) -> Rule:
+    return lambda var, xs, _: np.expand_dims(of_rows(np.moveaxis(xs[0], var.axis, -1)), var.axis)
+
+
+RULES: dict[Prim, Rule] = {
+    Prim.CONSTANT: lambda var, *_: var.array,
+    Prim.SIZES: lambda var, _, sizes: np.array(
+        evaluate_shape(var.array.flat, sizes), var.dtype.numpy
+    ).reshape(var.array.shape),
+    Prim.IOTA: lambda var, _, sizes: np.arange(evaluate(var.shape[0], sizes), dtype=np.int64),
+    **dict.fromkeys(MOVES, move),
+    **dict.fromkeys(POINTWISE, lambda var, xs, _: arrays.apply(var.prim, *xs)),
+    Prim.CAST: lambda var, xs, _: arrays.cast(xs[0], var.dtype),
+    Prim.REDUCE_SUM: _reduction(lambda x: order.total(x) if x.dtype.kind == "f" else x.sum(-1, x.dtype)),
+    Prim.REDUCE_PROD: _reduction(lambda x: order.product(x) if x.dtype.kind == "f" else x.prod(-1, x.dtype)),
+    Prim.REDUCE_MAX: _reduction(lambda x: _extreme(x, highest=True)),
+    Prim.REDUCE_MIN: _reduction(lambda x: _extreme(x, highest=False)),
+    Prim.REDUCE_M2: _reduction(order.squared_deviations),
+    # The chain starts from +0, which a leading −0 does not survive.
+    Prim.CUMSUM: lambda var, xs, _: np.cumsum(xs[0] + xs[0].dtype.type(0), var.axis, var.dtype.numpy),
 }
