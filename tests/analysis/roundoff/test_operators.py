@@ -6,8 +6,8 @@ import pytest
 from opplanner import ops
 from opplanner.analysis.ranges import analyze
 from opplanner.analysis.roundoff import error_bounds
+from opplanner.api import as_graph
 from opplanner.backends import reference
-from opplanner.graph.builder import as_graph
 from opplanner.planner import program_of
 from opplanner.tasks.conform.cases import Case
 
