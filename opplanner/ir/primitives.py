@@ -43,7 +43,7 @@ class PrimKind(Enum):
     GATHER = auto()  # one of the first operand, at the position that the others hold
 
 
-class Result(Enum):
+class ResultKind(Enum):
     """How a float result relates to the real one. Integers wrap."""
 
     BOOL = auto()  # there is none: the result is a bool, whatever the operands are
@@ -78,7 +78,7 @@ class Prim(StrEnum):
     kind: PrimKind
     arity: int | None  # None for any number of operands
     dtypes: frozenset[DType]  # of the first operand; unless noted, the others and the result have the same
-    result: Result
+    result: ResultKind
     risks: Risks
 
     def __new__(cls, name: str, *declaration: Any) -> Prim:
@@ -87,76 +87,80 @@ class Prim(StrEnum):
         prim.kind, prim.arity, prim.dtypes, prim.result, prim.risks = declaration
         return prim
 
-    INPUT = "input", PrimKind.SOURCE, 0, _ANY, Result.EXACT, _SAFE  # the graph input `name`
-    CONSTANT = "constant", PrimKind.SOURCE, 0, _ANY, Result.EXACT, _SAFE  # `data`
+    INPUT = "input", PrimKind.SOURCE, 0, _ANY, ResultKind.EXACT, _SAFE  # the graph input `name`
+    CONSTANT = "constant", PrimKind.SOURCE, 0, _ANY, ResultKind.EXACT, _SAFE  # `data`
     # `data` is an object array of sizes, which fit the dtype.
-    SIZES = "sizes", PrimKind.SOURCE, 0, _BITS, Result.EXACT, _SAFE
-    IOTA = "iota", PrimKind.SOURCE, 0, _I64, Result.EXACT, _SAFE  # 0, 1, 2, ... as a 1-D tensor
+    SIZES = "sizes", PrimKind.SOURCE, 0, _BITS, ResultKind.EXACT, _SAFE
+    IOTA = "iota", PrimKind.SOURCE, 0, _I64, ResultKind.EXACT, _SAFE  # 0, 1, 2, ... as a 1-D tensor
 
-    ADD = "add", PrimKind.POINTWISE, 2, _NUMBERS, Result.ROUNDED, _ARITHMETIC
-    SUB = "sub", PrimKind.POINTWISE, 2, _NUMBERS, Result.ROUNDED, _ARITHMETIC
-    MUL = "mul", PrimKind.POINTWISE, 2, _NUMBERS, Result.ROUNDED, _ARITHMETIC
+    ADD = "add", PrimKind.POINTWISE, 2, _NUMBERS, ResultKind.ROUNDED, _ARITHMETIC
+    SUB = "sub", PrimKind.POINTWISE, 2, _NUMBERS, ResultKind.ROUNDED, _ARITHMETIC
+    MUL = "mul", PrimKind.POINTWISE, 2, _NUMBERS, ResultKind.ROUNDED, _ARITHMETIC
     # Integers truncate, and the lowest value over -1 wraps.
-    DIV = "div", PrimKind.POINTWISE, 2, _NUMBERS, Result.ROUNDED, _QUOTIENT
-    REM = "rem", PrimKind.POINTWISE, 2, _INTEGERS | _F32, Result.EXACT, _REMAINDER  # sign of the dividend
-    FLOOR_DIV = "floor_div", PrimKind.POINTWISE, 2, _INTEGERS, Result.EXACT, _QUOTIENT
-    FLOOR_MOD = "floor_mod", PrimKind.POINTWISE, 2, _INTEGERS, Result.EXACT, _REMAINDER  # divisor's sign
-    NEG = "neg", PrimKind.POINTWISE, 1, _NUMBERS, Result.EXACT, _WRAPS
-    ABS = "abs", PrimKind.POINTWISE, 1, _NUMBERS, Result.EXACT, _WRAPS
-    MIN = "min", PrimKind.POINTWISE, 2, _NUMBERS, Result.EXACT, _SAFE  # NaN wins, and -0 < +0
-    MAX = "max", PrimKind.POINTWISE, 2, _NUMBERS, Result.EXACT, _SAFE
-    SQRT = "sqrt", PrimKind.POINTWISE, 1, _FLOATS, Result.ROUNDED, _PARTIAL
-    ISQRT = "isqrt", PrimKind.POINTWISE, 1, _I64, Result.EXACT, _PARTIAL  # the root's floor; 0 below zero
-    FLOOR = "floor", PrimKind.POINTWISE, 1, _FLOATS, Result.EXACT, _SAFE
-    CEIL = "ceil", PrimKind.POINTWISE, 1, _FLOATS, Result.EXACT, _SAFE
-    ROUND = "round", PrimKind.POINTWISE, 1, _FLOATS, Result.EXACT, _SAFE  # half to even
-    EXP = "exp", PrimKind.POINTWISE, 1, _FLOATS, Result.APPROXIMATE, Risks(_OVERFLOW, (), (), ())
-    LOG = "log", PrimKind.POINTWISE, 1, _FLOATS, Result.APPROXIMATE, _PARTIAL
-    TANH = "tanh", PrimKind.POINTWISE, 1, _F32, Result.APPROXIMATE, _SAFE
-    ERF = "erf", PrimKind.POINTWISE, 1, _F32, Result.APPROXIMATE, _SAFE
-    SIGMOID = "sigmoid", PrimKind.POINTWISE, 1, _F32, Result.APPROXIMATE, _SAFE
-    SIN = "sin", PrimKind.POINTWISE, 1, _F32, Result.APPROXIMATE, _PARTIAL
-    COS = "cos", PrimKind.POINTWISE, 1, _F32, Result.APPROXIMATE, _PARTIAL
-    POW = "pow", PrimKind.POINTWISE, 2, _F32, Result.APPROXIMATE, _POWER  # with the special cases of C's pow
-    AND = "and", PrimKind.POINTWISE, 2, _BITS, Result.EXACT, _SAFE  # bitwise on integers
-    OR = "or", PrimKind.POINTWISE, 2, _BITS, Result.EXACT, _SAFE
-    XOR = "xor", PrimKind.POINTWISE, 2, _BITS, Result.EXACT, _SAFE
-    NOT = "not", PrimKind.POINTWISE, 1, _BITS, Result.EXACT, _SAFE
+    DIV = "div", PrimKind.POINTWISE, 2, _NUMBERS, ResultKind.ROUNDED, _QUOTIENT
+    REM = "rem", PrimKind.POINTWISE, 2, _INTEGERS | _F32, ResultKind.EXACT, _REMAINDER  # sign of the dividend
+    FLOOR_DIV = "floor_div", PrimKind.POINTWISE, 2, _INTEGERS, ResultKind.EXACT, _QUOTIENT
+    FLOOR_MOD = "floor_mod", PrimKind.POINTWISE, 2, _INTEGERS, ResultKind.EXACT, _REMAINDER  # divisor's sign
+    NEG = "neg", PrimKind.POINTWISE, 1, _NUMBERS, ResultKind.EXACT, _WRAPS
+    ABS = "abs", PrimKind.POINTWISE, 1, _NUMBERS, ResultKind.EXACT, _WRAPS
+    MIN = "min", PrimKind.POINTWISE, 2, _NUMBERS, ResultKind.EXACT, _SAFE  # NaN wins, and -0 < +0
+    MAX = "max", PrimKind.POINTWISE, 2, _NUMBERS, ResultKind.EXACT, _SAFE
+    SQRT = "sqrt", PrimKind.POINTWISE, 1, _FLOATS, ResultKind.ROUNDED, _PARTIAL
+    ISQRT = "isqrt", PrimKind.POINTWISE, 1, _I64, ResultKind.EXACT, _PARTIAL  # the root's floor; 0 below zero
+    FLOOR = "floor", PrimKind.POINTWISE, 1, _FLOATS, ResultKind.EXACT, _SAFE
+    CEIL = "ceil", PrimKind.POINTWISE, 1, _FLOATS, ResultKind.EXACT, _SAFE
+    ROUND = "round", PrimKind.POINTWISE, 1, _FLOATS, ResultKind.EXACT, _SAFE  # half to even
+    EXP = "exp", PrimKind.POINTWISE, 1, _FLOATS, ResultKind.APPROXIMATE, Risks(_OVERFLOW, (), (), ())
+    LOG = "log", PrimKind.POINTWISE, 1, _FLOATS, ResultKind.APPROXIMATE, _PARTIAL
+    TANH = "tanh", PrimKind.POINTWISE, 1, _F32, ResultKind.APPROXIMATE, _SAFE
+    ERF = "erf", PrimKind.POINTWISE, 1, _F32, ResultKind.APPROXIMATE, _SAFE
+    SIGMOID = "sigmoid", PrimKind.POINTWISE, 1, _F32, ResultKind.APPROXIMATE, _SAFE
+    SIN = "sin", PrimKind.POINTWISE, 1, _F32, ResultKind.APPROXIMATE, _PARTIAL
+    COS = "cos", PrimKind.POINTWISE, 1, _F32, ResultKind.APPROXIMATE, _PARTIAL
+    # With the special cases of C's pow.
+    POW = "pow", PrimKind.POINTWISE, 2, _F32, ResultKind.APPROXIMATE, _POWER
+    AND = "and", PrimKind.POINTWISE, 2, _BITS, ResultKind.EXACT, _SAFE  # bitwise on integers
+    OR = "or", PrimKind.POINTWISE, 2, _BITS, ResultKind.EXACT, _SAFE
+    XOR = "xor", PrimKind.POINTWISE, 2, _BITS, ResultKind.EXACT, _SAFE
+    NOT = "not", PrimKind.POINTWISE, 1, _BITS, ResultKind.EXACT, _SAFE
     # The amount is clamped to 0..bits-1. Signed dtypes shift right arithmetically.
-    SHIFT_LEFT = "shift_left", PrimKind.POINTWISE, 2, _INTEGERS, Result.EXACT, _WRAPS
-    SHIFT_RIGHT = "shift_right", PrimKind.POINTWISE, 2, _INTEGERS, Result.EXACT, _SAFE
-    EQ = "eq", PrimKind.POINTWISE, 2, _NUMBERS | _BITS, Result.BOOL, _SAFE  # comparisons are false for NaN
-    LT = "lt", PrimKind.POINTWISE, 2, _NUMBERS, Result.BOOL, _SAFE
-    LE = "le", PrimKind.POINTWISE, 2, _NUMBERS, Result.BOOL, _SAFE
-    IS_NAN = "is_nan", PrimKind.POINTWISE, 1, _FLOATS, Result.BOOL, _SAFE
-    SELECT = "select", PrimKind.POINTWISE, 3, _ANY, Result.EXACT, _SAFE  # (bool, where true, where false)
+    SHIFT_LEFT = "shift_left", PrimKind.POINTWISE, 2, _INTEGERS, ResultKind.EXACT, _WRAPS
+    SHIFT_RIGHT = "shift_right", PrimKind.POINTWISE, 2, _INTEGERS, ResultKind.EXACT, _SAFE
+    # Comparisons are false for NaN.
+    EQ = "eq", PrimKind.POINTWISE, 2, _NUMBERS | _BITS, ResultKind.BOOL, _SAFE
+    LT = "lt", PrimKind.POINTWISE, 2, _NUMBERS, ResultKind.BOOL, _SAFE
+    LE = "le", PrimKind.POINTWISE, 2, _NUMBERS, ResultKind.BOOL, _SAFE
+    IS_NAN = "is_nan", PrimKind.POINTWISE, 1, _FLOATS, ResultKind.BOOL, _SAFE
+    SELECT = "select", PrimKind.POINTWISE, 3, _ANY, ResultKind.EXACT, _SAFE  # (bool, where true, where false)
     # To a float: rounds once. Float to integer: truncates and saturates, NaN gives 0.
     # Integer to integer: wraps. To bool: x != 0. A half type is only ever cast from or to f32.
-    CAST = "cast", PrimKind.POINTWISE, 1, _ANY, Result.ROUNDED, _NARROWING
+    CAST = "cast", PrimKind.POINTWISE, 1, _ANY, ResultKind.ROUNDED, _NARROWING
 
     # In the order that `numerics.order` defines. Of nothing, a reduction gives its identity: 0, 1, or the
     # dtype's far end (an infinity for floats).
-    REDUCE_SUM = "reduce_sum", PrimKind.REDUCTION, 1, _INTEGERS | _F64, Result.ROUNDED, _ARITHMETIC
-    REDUCE_PROD = "reduce_prod", PrimKind.REDUCTION, 1, _INTEGERS | _F64, Result.ROUNDED, _ARITHMETIC
-    REDUCE_MAX = "reduce_max", PrimKind.REDUCTION, 1, _NUMBERS, Result.EXACT, _SAFE
-    REDUCE_MIN = "reduce_min", PrimKind.REDUCTION, 1, _NUMBERS, Result.EXACT, _SAFE
-    REDUCE_M2 = "reduce_m2", PrimKind.REDUCTION, 1, _F64, Result.ROUNDED, _ARITHMETIC  # Σ (x − mean)²
-    CUMSUM = "cumsum", PrimKind.SCAN, 1, _INTEGERS | _F64, Result.ROUNDED, _ARITHMETIC  # one chain from +0
+    REDUCE_SUM = "reduce_sum", PrimKind.REDUCTION, 1, _INTEGERS | _F64, ResultKind.ROUNDED, _ARITHMETIC
+    REDUCE_PROD = "reduce_prod", PrimKind.REDUCTION, 1, _INTEGERS | _F64, ResultKind.ROUNDED, _ARITHMETIC
+    REDUCE_MAX = "reduce_max", PrimKind.REDUCTION, 1, _NUMBERS, ResultKind.EXACT, _SAFE
+    REDUCE_MIN = "reduce_min", PrimKind.REDUCTION, 1, _NUMBERS, ResultKind.EXACT, _SAFE
+    REDUCE_M2 = "reduce_m2", PrimKind.REDUCTION, 1, _F64, ResultKind.ROUNDED, _ARITHMETIC  # Σ (x − mean)²
+    # One chain from +0.
+    CUMSUM = "cumsum", PrimKind.SCAN, 1, _INTEGERS | _F64, ResultKind.ROUNDED, _ARITHMETIC
     # [*batch, m, k] by [*batch, k, n] or by [k, n]. Each f32 output is one fma chain in k order from +0.
-    MATMUL = "matmul", PrimKind.CONTRACTION, 2, _F32 | _I64 | {DType.I32}, Result.ROUNDED, _ARITHMETIC
+    MATMUL = "matmul", PrimKind.CONTRACTION, 2, _F32 | _I64 | {DType.I32}, ResultKind.ROUNDED, _ARITHMETIC
 
-    RESHAPE = "reshape", PrimKind.VIEW, 1, _ANY, Result.EXACT, _SAFE
-    TRANSPOSE = "transpose", PrimKind.VIEW, 1, _ANY, Result.EXACT, _SAFE  # axis i is the operand's `perm[i]`
+    RESHAPE = "reshape", PrimKind.VIEW, 1, _ANY, ResultKind.EXACT, _SAFE
+    # Axis i is the operand's `perm[i]`.
+    TRANSPOSE = "transpose", PrimKind.VIEW, 1, _ANY, ResultKind.EXACT, _SAFE
     # To the same rank. Only axes whose size is the constant 1 grow.
-    BROADCAST = "broadcast", PrimKind.VIEW, 1, _ANY, Result.EXACT, _SAFE
+    BROADCAST = "broadcast", PrimKind.VIEW, 1, _ANY, ResultKind.EXACT, _SAFE
     # result[i] = operand[start + i·step] along `axis`; `step` may be negative.
-    SLICE = "slice", PrimKind.VIEW, 1, _ANY, Result.EXACT, _SAFE
+    SLICE = "slice", PrimKind.VIEW, 1, _ANY, ResultKind.EXACT, _SAFE
     # result[.., i, .., j] = operand[.., i·step + j·dilation, ..]; j is a new last axis.
-    WINDOW = "window", PrimKind.VIEW, 1, _ANY, Result.EXACT, _SAFE
-    CONCAT = "concat", PrimKind.CONCAT, None, _ANY, Result.EXACT, _SAFE
+    WINDOW = "window", PrimKind.VIEW, 1, _ANY, ResultKind.EXACT, _SAFE
+    CONCAT = "concat", PrimKind.CONCAT, None, _ANY, ResultKind.EXACT, _SAFE
     # (data, *indices): k i64 tensors of one shape index the first k axes, each in [-size, size).
     # The result has the indices' shape, then data.shape[k:].
-    GATHER = "gather", PrimKind.GATHER, None, _ANY, Result.EXACT, _INDEXING
+    GATHER = "gather", PrimKind.GATHER, None, _ANY, ResultKind.EXACT, _INDEXING
 
 
 def of_kind(*kinds: PrimKind) -> frozenset[Prim]:
@@ -167,8 +171,8 @@ SOURCES = of_kind(PrimKind.SOURCE)
 POINTWISE = of_kind(PrimKind.POINTWISE)
 REDUCTIONS = of_kind(PrimKind.REDUCTION)
 VIEWS = of_kind(PrimKind.VIEW)
-COMPARISONS = frozenset(prim for prim in POINTWISE if prim.result is Result.BOOL and prim.arity == 2)
-ELEMENTARY = frozenset(prim for prim in POINTWISE if prim.result is Result.APPROXIMATE)
+COMPARISONS = frozenset(prim for prim in POINTWISE if prim.result is ResultKind.BOOL and prim.arity == 2)
+ELEMENTARY = frozenset(prim for prim in POINTWISE if prim.result is ResultKind.APPROXIMATE)
 OPERAND_DTYPES = {prim: prim.dtypes for prim in Prim if prim.arity and prim.dtypes != _ANY}
 
 

@@ -13,7 +13,7 @@ from opplanner.ir.broadcasting import common_shape
 from opplanner.ir.builder import Builder
 from opplanner.ir.dtypes import Array, DType
 from opplanner.ir.emission import beside, emit, require_one_dtype
-from opplanner.ir.primitives import Prim, Result, Var
+from opplanner.ir.primitives import Prim, ResultKind, Var
 from opplanner.ir.reductions import accumulator, reduce_along
 from opplanner.ir.subscripts import subscripted
 from opplanner.shapes import Shape, Size, Sym, element_count, show_shape
@@ -264,7 +264,7 @@ def _before_loss(value: Any, stored: Array) -> Array | None:
 def pointwise(prim: Prim, x: Tensor, *others: Operand) -> Tensor:
     """Any pointwise primitive but CAST and SELECT, with broadcasting."""
     first, *rest = aligned(x, *others)
-    dtype = DType.BOOL if prim.result is Result.BOOL else x.dtype
+    dtype = DType.BOOL if prim.result is ResultKind.BOOL else x.dtype
     return emit(first, prim, first.shape, *rest, dtype=dtype)
 
 

@@ -3,19 +3,25 @@
 from opplanner.analysis import dependence
 from opplanner.analysis.ranges import interpreter
 from opplanner.analysis.roundoff import forward, sums
+from opplanner.backends.native.codegen.guards import INTEGER_TESTS
+from opplanner.backends.native.codegen.vectors import EMITTED
+from opplanner.backends.native.loops.reducers import COMBINERS
 from opplanner.backends.reference import hazards, values
-from opplanner.ir import Prim, views
-from opplanner.ir.primitives import ELEMENTARY, POINTWISE, SOURCES, Result
+from opplanner.ir import Prim, PrimKind, views
+from opplanner.ir.primitives import ELEMENTARY, POINTWISE, SOURCES, ResultKind, of_kind
 from opplanner.numerics import arrays
 from opplanner.numerics.accuracy import ACCURACY
 from opplanner.numerics.elementary.definitions import DEFINITIONS
+from opplanner.numerics.functions import VALUES
 from opplanner.ops.differentiation import rules as gradients
+from opplanner.schedule.fusion import SCHEDULED
 from opplanner.search import real_values
 
 ALL = set(Prim)
 STEPS = ALL - SOURCES
 ON_FLOATS = {prim for prim in STEPS if any(dtype.is_float for dtype in prim.dtypes)}
 ON_INTEGERS = {prim for prim in STEPS if any(dtype.is_integer for dtype in prim.dtypes)}
+INTEGER_HAZARDS = {prim for prim in ON_INTEGERS if prim.risks.integer_hazards}
 
 
 def for_every_dtype(table):
@@ -39,10 +45,7 @@ TABLES = {
         {prim for prim in ON_FLOATS if prim.risks.float_hazards},
         hazards.FLOAT_RULES,
     ),
-    "backends.reference.hazards.INTEGER_RULES": (
-        {prim for prim in ON_INTEGERS if prim.risks.integer_hazards},
-        hazards.INTEGER_RULES,
-    ),
+    "backends.reference.hazards.INTEGER_RULES": (INTEGER_HAZARDS, hazards.INTEGER_RULES),
     "backends.reference.hazards.FAULT_RULES": (
         {prim for prim in Prim if prim.risks.float_faults or prim.risks.integer_faults},
         hazards.FAULT_RULES,
@@ -51,10 +54,15 @@ TABLES = {
     "analysis.roundoff.forward.RULES": (STEPS - {Prim.MATMUL}, {*forward.RULES, *sums.REDUCTIONS}),
     "analysis.dependence.RULES": (STEPS, dependence.RULES),
     "ops.differentiation.rules.RULES, or FLAT": (
-        {prim for prim in ON_FLOATS if prim.result is not Result.BOOL},
+        {prim for prim in ON_FLOATS if prim.result is not ResultKind.BOOL},
         {*gradients.RULES, *gradients.FLAT},
     ),
-    "search.real_values._CENTERS": (POINTWISE, real_values._CENTERS),
+    "numerics.functions.VALUES, or FUNCTIONS": (POINTWISE, VALUES),
+    "search.real_values._ENCLOSURES": (POINTWISE, {*real_values._ENCLOSURES, *real_values._EXACT_ON_POINTS}),
+    "schedule.fusion.SCHEDULED, or schedule.instructions.WEIGHTS": (ALL, SCHEDULED),
+    "backends.native.codegen.vectors.EMITTED": (POINTWISE, EMITTED),
+    "backends.native.codegen.guards.INTEGER_TESTS": (POINTWISE & INTEGER_HAZARDS, INTEGER_TESTS),
+    "backends.native.loops.reducers.COMBINERS": (of_kind(PrimKind.REDUCTION, PrimKind.SCAN), COMBINERS),
 }
 
 

@@ -21,7 +21,7 @@ from opplanner.ir import (
     var_of,
     where,
 )
-from opplanner.ir.primitives import OPERAND_DTYPES, POINTWISE
+from opplanner.ir.primitives import POINTWISE
 from opplanner.numerics import arrays, order
 
 INF = math.inf
@@ -145,7 +145,7 @@ def test_integer_overflow_is_exact(dtype):
         (lambda a, b: b.cumsum(1), b.cumsum(1)),
         (lambda a, b: sliced(a, 1, 0, 2).sum(1), a[:, :2].sum(1, keepdims=True)),
     ]
-    if dtype in OPERAND_DTYPES[Prim.MATMUL]:
+    if dtype in Prim.MATMUL.dtypes:
         cases.append((lambda a, b: sliced(a, 1, 0, 1) @ sliced(b, 0, 0, 1), a * b))
     for build, exact in cases:
         var, outcome = traced(build, dtype, a=a, b=b)
@@ -162,9 +162,7 @@ def test_faults_stop_the_run_even_when_selected_away():
 
 
 def test_every_primitive_has_a_value():
-    unary = {"neg", "abs", "sqrt", "isqrt", "floor", "ceil", "round", "exp", "log", "tanh", "erf"}
-    unary |= {"sigmoid", "sin", "cos", "not", "is_nan"}
     for prim in POINTWISE - {Prim.CAST, Prim.SELECT}:
-        for dtype in OPERAND_DTYPES[prim]:
-            result = arrays.apply(prim, *[np.ones(2, dtype.numpy)] * (1 if prim in unary else 2))
+        for dtype in prim.dtypes:
+            result = arrays.apply(prim, *[np.ones(2, dtype.numpy)] * prim.arity)
             assert result.dtype in (dtype.numpy, np.dtype(bool))
