@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opplanner.analysis.roundoff.approximations import Meaning, Result
+from opplanner.analysis.roundoff.approximations import CallResult, RealSemantics
 from opplanner.backends.reference.hazards import fault_in, hazards_in
 from opplanner.backends.reference.values import compute
 from opplanner.ir import Array, DType, Prim, Program, Var, faults_of
@@ -23,15 +23,15 @@ from opplanner.numerics.rounding import DUST, SLACK, STEP_ERROR
 from opplanner.shapes import evaluate_shape
 
 JITTER = 2.0**-44
-_ORACLE = 2.0**-44  # what an oracle's own f64 arithmetic is allowed
-_NOTHING = np.zeros(())
+_ORACLE_ERROR = 2.0**-44  # what an oracle's own f64 arithmetic is allowed
+_ZERO = np.zeros(())
 
 
 class Real(NamedTuple):
     """Integers and bools keep their dtype for as long as they are exact. All else is f64."""
 
     center: Array
-    radius: Array = _NOTHING
+    radius: Array = _ZERO
 
     @staticmethod
     def stored(array: Array) -> Real:
@@ -47,7 +47,7 @@ class Real(NamedTuple):
         center = self.center.astype(np.float64)
         lossy = self.center.dtype.itemsize == 8
         return Real(
-            center, np.where(np.abs(center) < 2**53, 0, np.abs(center) * STEP_ERROR) if lossy else _NOTHING
+            center, np.where(np.abs(center) < 2**53, 0, np.abs(center) * STEP_ERROR) if lossy else _ZERO
         )
 
     def interval(self) -> Interval:
@@ -61,10 +61,10 @@ class RealEvaluator:
     ) -> None:
         """Without `oracles`, an operator means its primitives and not its equation."""
         self._enclose = enclose
-        self._meaning = Meaning(program)
-        self._by_equation = {**self._meaning.assumed, **self._meaning.approximations} if oracles else {}
-        self.steps = needed_for([*roots, *(x for var in needed_for(roots) for x in self._reads(var))])
-        self._last_reader = {x: var for var in self.steps for x in self._reads(var)}
+        self._semantics = RealSemantics(program)
+        self._by_equation = {**self._semantics.assumed, **self._semantics.approximations} if oracles else {}
+        self.steps = needed_for([*roots, *(x for var in needed_for(roots) for x in self._uses(var))])
+        self._last_use = {x: var for var in self.steps for x in self._uses(var)}
 
     def run(
         self, inputs: Mapping[str, Array], sizes: Mapping[str, int], jittered: Container[Var] = ()
@@ -87,20 +87,20 @@ class RealEvaluator:
                 value = Real(value.center * (1 + JITTER * rng.uniform(-1, 1, value.center.shape)))
             values[var] = value if self._enclose else Real(value.center)
             yield var, values[var]
-            for x in self._reads(var):
-                if self._last_reader[x] is var:
+            for x in self._uses(var):
+                if self._last_use[x] is var:
                     values.pop(x, None)
 
-    def _reads(self, var: Var) -> list[Var]:
+    def _uses(self, var: Var) -> list[Var]:
         found = self._by_equation.get(var)
         return [*var.operands, *(filter(None, found.call.inputs) if found else ())]
 
     def _value(self, var: Var, operands: Sequence[Real], sizes: Mapping[str, int]) -> Real:
         if not operands:
             value = Real.stored(compute(var, [], sizes, np.matmul))
-            unsure = var in self._meaning.rounded_constants
+            unsure = var in self._semantics.rounded_constants
             return Real(value.center, np.abs(value.center) * 2.0**-var.dtype.precision) if unsure else value
-        if var in self._meaning.truncations:
+        if var in self._semantics.truncations:
             untruncated = replace(var, prim=Prim.CAST if var.prim is Prim.CAST else Prim.DIV, dtype=DType.F64)
             return self._value(untruncated, operands, sizes)
         if not var.dtype.is_float and all(x.is_whole for x in operands):
@@ -115,14 +115,14 @@ class RealEvaluator:
         elif var.prim in POINTWISE:
             value = pointwise(var, operands, self._enclose)
         else:
-            value = _summed(var, operands, self._enclose)
+            value = _reduced(var, operands, self._enclose)
         value = Real(
             np.asarray(value.center, np.float64), np.where(np.isnan(value.radius), np.inf, value.radius)
         )
-        return value if var.dtype.is_float else _whole_again(value, var.dtype)
+        return value if var.dtype.is_float else _as_integer(value, var.dtype)
 
 
-def _whole_again(value: Real, dtype: DType) -> Real:
+def _as_integer(value: Real, dtype: DType) -> Real:
     center = value.center
     fits = (
         (center == np.floor(center))
@@ -133,7 +133,7 @@ def _whole_again(value: Real, dtype: DType) -> Real:
 
 
 def _by_oracle(
-    found: Result, by_primitives: Real, values: Mapping[Var, Real], sizes: Mapping[str, int]
+    found: CallResult, by_primitives: Real, values: Mapping[Var, Real], sizes: Mapping[str, int]
 ) -> Real:
     if not all(x is None or x in values for x in found.call.inputs) or not by_primitives.center.size:
         return Real(by_primitives.as_float().center, np.full((), np.inf))
@@ -142,14 +142,14 @@ def _by_oracle(
     finite = np.where(np.isfinite(first.center), np.abs(first.center), 0.0)
     gain = found.gain if np.isfinite(found.gain) else np.inf if first.radius.any() else found.scale
     moved = (first.radius + finite * STEP_ERROR * 2).max(initial=0)
-    radius = (np.abs(center) + found.scale) * _ORACLE + gain * moved
+    radius = (np.abs(center) + found.scale) * _ORACLE_ERROR + gain * moved
     if any(x.radius.any() for x in others):
         radius = radius + np.inf
     return Real(center, radius)
 
 
 def _by_users_oracle(
-    found: Result, by_primitives: Real, values: Mapping[Var, Real], sizes: Mapping[str, int]
+    found: CallResult, by_primitives: Real, values: Mapping[Var, Real], sizes: Mapping[str, int]
 ) -> Real:
     """The primitives give the sharper value, and so stand wherever the oracle does not contradict them."""
     attributes = found.call.attributes
@@ -160,7 +160,7 @@ def _by_users_oracle(
     except Exception:  # a user's oracle need not take every input; `conform` reports one that fails
         return by_primitives
     own = by_primitives.as_float()
-    radius = 2 * own.radius + (np.abs(center) + found.scale) * _ORACLE
+    radius = 2 * own.radius + (np.abs(center) + found.scale) * _ORACLE_ERROR
     differs = np.abs(center - own.center) > radius
     if not differs.any():
         return by_primitives
@@ -168,7 +168,7 @@ def _by_users_oracle(
 
 
 def _ask_oracle(
-    found: Result, attributes: Mapping[str, Any], values: Mapping[Var, Real], sizes: Mapping[str, int]
+    found: CallResult, attributes: Mapping[str, Any], values: Mapping[Var, Real], sizes: Mapping[str, int]
 ) -> Array:
     """In stored units, and in the layout of `found.var`."""
     operator = found.call.operator
@@ -208,7 +208,7 @@ _BITWISE = (Prim.AND, Prim.OR, Prim.XOR, Prim.NOT)
 
 
 def pointwise(var: Var, operands: Sequence[Real], enclose: bool) -> Real:
-    prim, finish = var.prim, _finishing_step(var)
+    prim, finish = var.prim, _integer_rounding(var)
     center = np.asarray(VALUES[prim](*(x.center for x in operands)), np.float64)
     if prim in _BITWISE and var.dtype is not DType.BOOL:
         return Real(center * np.nan, np.full((), np.inf))  # a real number has no bits
@@ -218,21 +218,21 @@ def pointwise(var: Var, operands: Sequence[Real], enclose: bool) -> Real:
     if prim in _EXACT_ON_POINTS:
         return Real(center, np.where(exact, 0.0, np.inf))
     around = _ENCLOSURES[prim](*(x.interval() for x in operands))
-    settled = exact & _is_exact(prim, center, [x.center for x in operands])
+    is_exact = exact & _is_exact(prim, center, [x.center for x in operands])
     if prim in (Prim.ADD, Prim.SUB):
         sure = [np.isinf(x.center) & (x.radius == 0) for x in operands]
-        settled = settled | (
+        is_exact = is_exact | (
             (sure[0] | sure[1]) & np.isinf(center) & (operands[0].radius + operands[1].radius < np.inf)
         )
     if prim is Prim.CAST and var.dtype is DType.BOOL:
         around = abs(around)
-    lo, hi = (finish(np.where(settled, center, end)) for end in (around.lo, around.hi))
+    lo, hi = (finish(np.where(is_exact, center, end)) for end in (around.lo, around.hi))
     center = finish(center)
     radius = np.maximum(hi - center, center - lo) * SLACK
     return Real(center, np.where((lo == center) & (hi == center), 0.0, radius))
 
 
-def _finishing_step(var: Var) -> Callable[[Array], Array]:
+def _integer_rounding(var: Var) -> Callable[[Array], Array]:
     """What makes the result whole. It never falls as its argument rises (for a bool, as its size does)."""
     if var.prim in (Prim.FLOOR_DIV, Prim.ISQRT):
         return np.floor
@@ -260,7 +260,7 @@ def _is_exact(prim: Prim, result: Array, operands: Sequence[Array]) -> Array:
     return np.zeros((), bool)
 
 
-def _summed(var: Var, operands: Sequence[Real], enclose: bool) -> Real:
+def _reduced(var: Var, operands: Sequence[Real], enclose: bool) -> Real:
     x, axis = operands[0], var.axis
     if var.prim is Prim.MATMUL:
         center = x.center @ operands[1].center

@@ -8,7 +8,7 @@ from testkit.roundoff_exact import OutOfReach, exact, real_values
 
 from opplanner.analysis.dependence import Mixed, Rows, dependence
 from opplanner.analysis.ranges import analyze
-from opplanner.analysis.roundoff.forward import Forward
+from opplanner.analysis.roundoff.forward import ErrorAnalysis
 from opplanner.backends import reference
 from opplanner.ir import (
     Builder,
@@ -167,7 +167,7 @@ def bound_violations(seed, runs=4):
     """Returns what is wrong, and how many elements with a finite bound were tested."""
     rng = np.random.default_rng(seed)
     program = random_program(rng)
-    values = Forward(program, analyze(program), set(program.outputs.values())).values
+    values = ErrorAnalysis(program, analyze(program), set(program.outputs.values())).values
     wrong, tested = [], 0
     for _ in range(runs):
         sizes = {"n": int(rng.integers(1, 6))}
@@ -187,7 +187,7 @@ def bound_violations(seed, runs=4):
                 tested += 1
                 if not _within(value, computed, right):
                     wrong.append(
-                        f"seed {seed}: {var} is {float(computed)!r}, not {float(right)!r}: {value.drift}"
+                        f"seed {seed}: {var} is {float(computed)!r}, not {float(right)!r}: {value.bound}"
                     )
     return wrong, tested
 
@@ -198,7 +198,7 @@ def _within(value, computed, right):
         return computed == right or overflowed or (computed != computed and right != right)
     if isinstance(right, float):
         return False
-    bound = Fraction(value.drift.at(abs(float(computed)))) * (1 + Fraction(1, 2**48))
+    bound = Fraction(value.bound.at(abs(float(computed)))) * (1 + Fraction(1, 2**48))
     return abs(computed - right) <= bound + abs(right) * SLIGHT
 
 

@@ -1,5 +1,6 @@
 """Bounds on the distance between what a program computes and real arithmetic."""
 
-from opplanner.analysis.roundoff.bounds import ErrorBound, error_bounds
+from opplanner.analysis.roundoff.bounds import OutputBound, error_bounds
 
-__all__ = ["ErrorBound", "error_bounds"]
+ErrorBound = OutputBound
+__all__ = ["ErrorBound", "OutputBound", "error_bounds"]

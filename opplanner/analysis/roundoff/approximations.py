@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from opplanner.analysis.ranges import analyze
-from opplanner.analysis.roundoff.drift import ErrorState, Rounding
+from opplanner.analysis.roundoff.state import ErrorState, Rounding
 from opplanner.claims.contracts import Approximate
 from opplanner.claims.evaluation import value_of
 from opplanner.claims.syntax import parse
@@ -22,14 +22,14 @@ from opplanner.support.errors import Error
 
 
 @dataclass(frozen=True)
-class Result:
+class CallResult:
     """One result of a call, before any rounding to half precision around the definition."""
 
     node: str
     call: Call
     place: int  # among the call's results
     var: Var
-    views: tuple[Var, ...]  # from the call's result back to `var`: a reader may merge them with its own
+    views: tuple[Var, ...]  # from the call's result back to `var`: a consumer may merge them with its own
 
     @property
     def scale(self) -> int:
@@ -43,7 +43,7 @@ class Result:
         return slope * self.scale / self.call.input_scales[0]
 
 
-class Approximation(Result):
+class Approximation(CallResult):
     """A result that only its contract's bound relates to the equation."""
 
     @property
@@ -98,10 +98,12 @@ class Approximation(Result):
         return float(interval[1]) if interval and finite else math.inf
 
 
-class Meaning:
+class RealSemantics:
+    """Where a program's real-number result is not simply that of its primitives."""
+
     def __init__(self, program: Program) -> None:
         results = [
-            Result(node.name, call, place, *unviewed(var))
+            CallResult(node.name, call, place, *unviewed(var))
             for node in program.nodes.values()
             for call in node.calls
             for place, var in enumerate(call.results)
@@ -116,14 +118,14 @@ class Meaning:
         return self.approximations[var].node if var in self.approximations else var.node
 
 
-def _approximates(result: Result) -> bool:
+def _approximates(result: CallResult) -> bool:
     call = result.call
     if call.approximate is None or not call.operator.is_shipped:
         return call.approximate is not None
     return call.approximate.slope is not None and not _is_only_moved(result)
 
 
-def _truncates(result: Result) -> bool:
+def _truncates(result: CallResult) -> bool:
     """Whether it drops a fraction. Plain integers do so by their equation; scaled ones stand for reals."""
     var, call = result.var, result.call
     if max(*call.input_scales, *call.scales, 1) == 1 or not var.dtype.is_integer or _is_only_moved(result):
@@ -132,7 +134,7 @@ def _truncates(result: Result) -> bool:
     return var.node == result.node and (from_float or var.prim in (Prim.DIV, Prim.FLOOR_DIV))
 
 
-def _is_only_moved(result: Result) -> bool:
+def _is_only_moved(result: CallResult) -> bool:
     return any(result.var is unviewed(var)[0] for var in result.call.inputs if var)
 
 

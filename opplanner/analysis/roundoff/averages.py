@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Mapping
 from typing import NamedTuple, TypeAlias
 
-from opplanner.analysis.roundoff.drift import ErrorState
+from opplanner.analysis.roundoff.state import ErrorState
 from opplanner.ir import DType, Prim, Var
 from opplanner.numerics import order
 from opplanner.numerics.rounding import SLACK, STEP_ERROR, compounded, unit_roundoff
@@ -17,7 +17,7 @@ Labels: TypeAlias = tuple[int | None, ...]
 """For each axis, which axis of the quotient it runs along. None for an axis of size 1."""
 
 _SUMMED = -1
-_MAX_DETOUR = 16
+_MAX_COPIES = 16
 
 
 class Average(NamedTuple):
@@ -113,7 +113,7 @@ def _summand(total: _Source) -> _Source:
 def _source(var: Var, labels: Labels) -> _Source:
     """Looks through what, in real arithmetic, only copies `var`'s elements and keeps its axes apart."""
     passed: list[Var] = []
-    for _ in range(_MAX_DETOUR):
+    for _ in range(_MAX_COPIES):
         if not var.operands:
             break
         before = var.operands[0]

@@ -1,4 +1,4 @@
-"""The bound of a value in real units, and the nodes that it is owed to."""
+"""The bound of a value in real units, and the nodes that it is pending to."""
 
 from __future__ import annotations
 
@@ -8,17 +8,17 @@ from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
 from opplanner.analysis.ranges import Ranges
-from opplanner.analysis.roundoff.forward import Forward
+from opplanner.analysis.roundoff.forward import ErrorAnalysis
 from opplanner.ir import Program, Var
 
 _MAX_CONTRIBUTORS = 10
 _TRACED_STEPS = 1_000_000  # shared among the outputs
 
-_ANALYSED: WeakKeyDictionary[Program, Forward] = WeakKeyDictionary()
+_ANALYSED: WeakKeyDictionary[Program, ErrorAnalysis] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
-class ErrorBound:
+class OutputBound:
     """In real units, which are stored units over the scale."""
 
     bound: float | None  # None where none is proved, or where it says less than the value's range does
@@ -27,7 +27,7 @@ class ErrorBound:
     assumes: str | None = None  # a user's operator on whose contract the bound rests
 
 
-def error_bounds(program: Program, ranges: Ranges) -> dict[str, ErrorBound]:
+def error_bounds(program: Program, ranges: Ranges) -> dict[str, OutputBound]:
     """How far each output can be from real arithmetic on the same inputs and stored constants."""
     forward = analysed(program, ranges)
     local = _local_bounds(program, forward)
@@ -36,35 +36,37 @@ def error_bounds(program: Program, ranges: Ranges) -> dict[str, ErrorBound]:
         value, scale = forward.values[var], program.scales.get(name, 1)
         error = proved_error(forward, var)
         if error == math.inf or (value.lo < value.hi and error > max(value.hi - value.lo, value.size) * 1.01):
-            bounds[name] = ErrorBound(None, [], local)
+            bounds[name] = OutputBound(None, [], local)
         else:
             parts = contributors(forward, var, _TRACED_STEPS // len(program.outputs))
             assumes = forward.assumes[var].call.operator.name if var in forward.assumes else None
             shares = [(node, part / scale) for node, part in parts]
-            bounds[name] = ErrorBound(error / scale, shares, local, assumes)
+            bounds[name] = OutputBound(error / scale, shares, local, assumes)
     return bounds
 
 
-def analysed(program: Program, ranges: Ranges) -> Forward:
+def analysed(program: Program, ranges: Ranges) -> ErrorAnalysis:
     """The pass over the outputs and the subjects of claims, made once for a program."""
     if program not in _ANALYSED:
         roots = {*program.outputs.values(), *(claim.var for claim in program.properties)}
-        _ANALYSED[program] = Forward(program, ranges, roots)
+        _ANALYSED[program] = ErrorAnalysis(program, ranges, roots)
     return _ANALYSED[program]
 
 
-def proved_error(forward: Forward, var: Var) -> float:
+def proved_error(forward: ErrorAnalysis, var: Var) -> float:
     """In stored units; infinite where a hazard can reach the value."""
     value = forward.values[var]
     return math.inf if value.tainted or value.overflowed else value.error
 
 
-def contributors(forward: Forward, root: Var, steps: int = _TRACED_STEPS) -> list[tuple[str, float]]:
+def contributors(forward: ErrorAnalysis, root: Var, steps: int = _TRACED_STEPS) -> list[tuple[str, float]]:
     """Estimates of what the nodes that matter most add to a bound, in stored units."""
-    return forward.accounts.by_node(forward.values[root], forward.meaning.node_of, steps)[:_MAX_CONTRIBUTORS]
+    return forward.attribution.by_node(forward.values[root], forward.semantics.node_of, steps)[
+        :_MAX_CONTRIBUTORS
+    ]
 
 
-def _local_bounds(program: Program, forward: Forward) -> dict[str, float]:
+def _local_bounds(program: Program, forward: ErrorAnalysis) -> dict[str, float]:
     local = {}
     for node in program.nodes.values():
         errors = [

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable, Sequence
 from fractions import Fraction
 
-from opplanner.analysis.roundoff.drift import EXACT, ErrorState, flat
+from opplanner.analysis.roundoff.state import EXACT, ErrorState, uniform
 from opplanner.ir import Prim
 from opplanner.ir.primitives import VIEWS
 from opplanner.numerics.rounding import DUST, SLACK
@@ -20,7 +20,7 @@ _OPERATIONS: dict[Prim, Callable[..., Fraction]] = {
 }
 
 
-def settle_constant(out: ErrorState, operands: Sequence[ErrorState]) -> None:
+def fold_constant(out: ErrorState, operands: Sequence[ErrorState]) -> None:
     """Where all of `out` is one computed number and one real number, its error is their distance."""
     if not (out.error and out.var.dtype.is_float and out.var.prim in _OPERATIONS):
         return
@@ -30,7 +30,7 @@ def settle_constant(out: ErrorState, operands: Sequence[ErrorState]) -> None:
     if prim in (Prim.SUB, Prim.DIV) and operands[0].var is operands[1].var:
         if prim is Prim.SUB or operands[1].keeps_sign:
             out.lo = out.hi = float(prim is Prim.DIV)
-            out.drift = EXACT
+            out.bound = EXACT
         return
     known = [real for x in operands if out.lo == out.hi and (real := _real(x)) is not None]
     if len(known) < len(operands) or (prim is Prim.DIV and not known[1]):
@@ -38,7 +38,7 @@ def settle_constant(out: ErrorState, operands: Sequence[ErrorState]) -> None:
     real = _OPERATIONS[prim](*known)
     if max(real.numerator.bit_length(), real.denominator.bit_length()) <= _MAX_BITS and abs(real) < 2**1000:
         error = abs(real - Fraction(out.hi))
-        out.real, out.drift = real, flat(float(error) * SLACK + DUST) if error else EXACT
+        out.real, out.bound = real, uniform(float(error) * SLACK + DUST) if error else EXACT
 
 
 def _real(x: ErrorState) -> Fraction | None:

@@ -9,24 +9,24 @@ from dataclasses import replace
 import numpy as np
 
 from opplanner.analysis.ranges import Ranges
-from opplanner.analysis.roundoff import elementary, pointwise, specials, sums
-from opplanner.analysis.roundoff.approximations import Approximation, Meaning, Result
-from opplanner.analysis.roundoff.attribution import Accounts
+from opplanner.analysis.roundoff import elementary, nonfinite, pointwise, sums
+from opplanner.analysis.roundoff.approximations import Approximation, CallResult, RealSemantics
+from opplanner.analysis.roundoff.attribution import Attribution
 from opplanner.analysis.roundoff.averages import average_of
-from opplanner.analysis.roundoff.constants import settle_constant
-from opplanner.analysis.roundoff.drift import (
+from opplanner.analysis.roundoff.constants import fold_constant
+from opplanner.analysis.roundoff.exactness import refine_grid, rounding_of, unrounded_grid
+from opplanner.analysis.roundoff.matmul import matmul
+from opplanner.analysis.roundoff.region import Region, has_slopes
+from opplanner.analysis.roundoff.state import (
     EXACT,
     NO_ROUNDING,
     UNBOUNDED,
-    Drift,
+    ErrorBound,
     ErrorState,
     Propagation,
     Rounding,
-    flat,
+    uniform,
 )
-from opplanner.analysis.roundoff.matmul import matmul
-from opplanner.analysis.roundoff.region import Region, has_slopes
-from opplanner.analysis.roundoff.rounding import rounding_of, settle_grid, unrounded_grid
 from opplanner.ir import Prim, Program, Var
 from opplanner.ir.primitives import POINTWISE, VIEWS, only_widens
 from opplanner.ir.program import needed_for
@@ -40,18 +40,19 @@ _STEPS_INSIDE, _ROUNDS_INSIDE = 800, 8
 _FEWEST_STEPS = 200
 
 
-class Forward:
+class ErrorAnalysis:
     def __init__(self, program: Program, ranges: Ranges, roots: Collection[Var]) -> None:
-        self.meaning = Meaning(program)
+        self.semantics = RealSemantics(program)
         self.values: dict[Var, ErrorState] = {}
-        self.local: dict[Var, Drift] = {}  # if the inputs of the value's own node were exact
-        self.assumes: dict[Var, Result] = {}  # a result of a user's operator that the bound rests on
-        self.accounts = Accounts()
+        self.local: dict[Var, ErrorBound] = {}  # if the inputs of the value's own node were exact
+        self.assumes: dict[Var, CallResult] = {}  # a result of a user's operator that the bound rests on
+        self.attribution = Attribution()
         self._bounds = program.bounds
+        self.meaning, self.accounts = self.semantics, self.attribution
 
         steps = needed_for(roots)
         ends = {x for var in steps if not self._is_step(var) for x in var.operands}
-        ends |= {x for found in self.meaning.approximations.values() for x in found.call.inputs if x}
+        ends |= {x for found in self.semantics.approximations.values() for x in found.call.inputs if x}
         waiting, for_roots, inside = len(roots), _STEPS_FOR_ROOTS, _STEPS_INSIDE
         with np.errstate(all="ignore"):
             for var in steps:
@@ -71,17 +72,17 @@ class Forward:
             out.rounding, carry = self._step(out, operands, grid, ranges)
         except OverflowError:
             out.rounding, carry = Rounding(math.inf, math.inf), lambda *_: UNBOUNDED
-        out.drift = _drift(out, operands, carry)
-        settle_constant(out, operands)
-        settle_grid(out, *grid)
-        specials.annotate(out, operands)
+        out.bound = _propagated(out, operands, carry)
+        fold_constant(out, operands)
+        refine_grid(out, *grid)
+        nonfinite.annotate(out, operands)
         self.local[var] = self._local(out, operands, carry)
-        self.accounts.record(out, operands)
+        self.attribution.record(out, operands)
         inherited = next((self.assumes[x] for x in var.operands if x in self.assumes), None)
-        if assumed := inherited or self.meaning.assumed.get(var):
+        if assumed := inherited or self.semantics.assumed.get(var):
             self.assumes[var] = assumed
-        if var in self.meaning.approximations:
-            self._by_contract(out, self.meaning.approximations[var])
+        if var in self.semantics.approximations:
+            self._by_contract(out, self.semantics.approximations[var])
         elif var.prim is Prim.DIV and var.dtype.is_float and 0 < out.error < math.inf:
             self._as_average(out, operands[1])
 
@@ -90,7 +91,7 @@ class Forward:
     ) -> Propagation:
         var = out.var
         if not operands:
-            unsure = spacing(out.size, var.dtype) / 2 if var in self.meaning.rounded_constants else 0.0
+            unsure = spacing(out.size, var.dtype) / 2 if var in self.semantics.rounded_constants else 0.0
             return Propagation(Rounding(unsure, unsure), lambda: EXACT)
         if var.prim in sums.REDUCTIONS:
             fewest, most = self._bounds.interval(var.operands[0].shape[var.axis])
@@ -98,46 +99,50 @@ class Forward:
         if var.prim is Prim.MATMUL:
             length = max(self._bounds.interval(var.operands[0].shape[-1])[1], 0)
             return matmul(out, operands[0], operands[1], length, ranges)
-        if var in self.meaning.truncations:
+        if var in self.semantics.truncations:
             return Propagation(Rounding(1.0, 1.0), lambda *given: pointwise.untruncated(out, *given))
         rule = RULES[var.prim]
         rounding = rounding_of(out, operands, *grid) if var.prim in POINTWISE else NO_ROUNDING
         return Propagation(rounding, lambda *given: rule(out, *given))
 
-    def _local(self, out: ErrorState, operands: Sequence[ErrorState], carry: Callable[..., Drift]) -> Drift:
+    def _local(
+        self, out: ErrorState, operands: Sequence[ErrorState], carry: Callable[..., ErrorBound]
+    ) -> ErrorBound:
         node = out.var.node
         if not any(x.var.node == node and x.error for x in operands):
-            return _settled(out, out.rounding.after(EXACT))
+            return _normalised(out, out.rounding.after(EXACT))
         alone = [self._within(node, x) for x in operands]
         unchanged = all(a is b for a, b in zip(alone, operands, strict=True))
-        return out.drift if unchanged else _drift(out, alone, carry)
+        return out.bound if unchanged else _propagated(out, alone, carry)
 
     def _within(self, node: str, x: ErrorState) -> ErrorState:
         """`x` as `node` would see it if that node's inputs were exact."""
         if x.var.node == node:
-            return x if self.local[x.var] is x.drift else replace(x, drift=self.local[x.var])
-        return replace(x, drift=EXACT, overflowed=False, false_nan=False) if x.error or x.false_nan else x
+            return x if self.local[x.var] is x.bound else replace(x, bound=self.local[x.var])
+        return (
+            replace(x, bound=EXACT, overflowed=False, spurious_nan=False) if x.error or x.spurious_nan else x
+        )
 
     def _by_contract(self, out: ErrorState, found: Approximation) -> None:
         given = [self._input(x) for x in found.call.inputs if x]
         first, *others = given
         out.rounding = found.rounding(out, given, self._bounds)
         if any(x.overflowed for x in given):
-            out.drift = UNBOUNDED
+            out.bound = UNBOUNDED
         elif not any(x.error for x in given):
-            out.drift = _settled(out, out.rounding.after(EXACT))
+            out.bound = _normalised(out, out.rounding.after(EXACT))
         elif found.gain < math.inf and not any(x.error for x in others):
-            out.drift = _settled(out, out.rounding.after(flat(first.error * found.gain).padded()))
-        elif out.var in self.meaning.assumed and self._reads_all(found):
+            out.bound = _normalised(out, out.rounding.after(uniform(first.error * found.gain).padded()))
+        elif out.var in self.semantics.assumed and self._reads_all(found):
             # The inputs' errors pass through the primitives. In real arithmetic those are off the equation
             # by the stated bound, plus the roundings that they no longer make.
             apart = out.rounding.absolute + self.local[out.var].absolute
-            out.drift = _settled(out, flat(out.error + apart).padded())
+            out.bound = _normalised(out, uniform(out.error + apart).padded())
         else:
-            out.drift = UNBOUNDED
+            out.bound = UNBOUNDED
         out.real, out.never_negative = None, False
-        self.local[out.var] = flat(out.rounding.absolute)
-        self.accounts.record(out, given, [1.0] * len(given))
+        self.local[out.var] = uniform(out.rounding.absolute)
+        self.attribution.record(out, given, [1.0] * len(given))
 
     def _reads_all(self, found: Approximation) -> bool:
         """Whether a float result is computed from every inexact input, so that its error shows theirs."""
@@ -158,43 +163,43 @@ class Forward:
             source = source.operands[0]
         if source in self.values:
             return self.values[source]
-        drift = UNBOUNDED if source.operands else EXACT
-        return ErrorState(source, var.dtype.lowest, var.dtype.highest, True, False, drift=drift)
+        bound = UNBOUNDED if source.operands else EXACT
+        return ErrorState(source, var.dtype.lowest, var.dtype.highest, True, False, bound=bound)
 
     def _as_average(self, out: ErrorState, divisor: ErrorState) -> None:
         average = average_of(out.var, self.values, self._bounds)
-        if average is None or any(var in self.meaning.approximations for var in average.passed):
+        if average is None or any(var in self.semantics.approximations for var in average.passed):
             return
         term = self.values[average.term]
         size, lost = average.bounds(term, divisor)
         own = min(out.rounding.absolute, half_ulp(size, out.var.dtype))
         if (bound := (term.error + lost + own) * SLACK) < out.error:
-            out.drift = _settled(out, out.drift.within(bound))
-            self.accounts.revise(
+            out.bound = _normalised(out, out.bound.within(bound))
+            self.attribution.revise(
                 out.var, [(out.var, own), (out.var.operands[0], lost)], [(term.var, term.error)]
             )
         inner = self._within(out.var.node, term).error
         self.local[out.var] = self.local[out.var].within((inner + lost + own) * SLACK)
 
     def _is_step(self, var: Var) -> bool:
-        return has_slopes(var) and var not in self.meaning.approximations
+        return has_slopes(var) and var not in self.semantics.approximations
 
     def _refine(self, var: Var, steps: int, rounds: int, is_root: bool) -> int:
         """Bounds the pointwise region that ends at `var` as a whole. Returns the steps spent."""
         out = self.values[var]
-        if not (out.error and out.is_open) or out.overflowed or not self._is_step(var):
+        if not (out.error and out.is_refinable) or out.overflowed or not self._is_step(var):
             return 0
-        region = Region(var, self.values, lambda x: self._is_step(x) and self.values[x].is_open)
+        region = Region(var, self.values, lambda x: self._is_step(x) and self.values[x].is_refinable)
         size, leaves = len(region.members), len(region.leaves)
         usable = all(x.finite and not x.tainted and x.error < math.inf for x in region.leaves)
-        if not usable or not (region.has_relations or (is_root and len(region.steps) > 1)):
+        if not usable or not (region.has_shared_values or (is_root and len(region.steps) > 1)):
             return size // 16
         found = region.worst_case(out.error, min(rounds, steps // size))
         if found.bound < out.error:
-            out.drift = _settled(out, out.drift.within(found.bound))
+            out.bound = _normalised(out, out.bound.within(found.bound))
             terms = region.terms(*found.box)[:, 0]
             parts = [(x.var, float(term)) for x, term in zip(region.members, terms, strict=True)]
-            self.accounts.revise(var, parts[leaves:], parts[:leaves])
+            self.attribution.revise(var, parts[leaves:], parts[:leaves])
         return (found.rounds + 1) * size
 
 
@@ -206,30 +211,35 @@ def _value(var: Var, ranges: Ranges) -> ErrorState:
     return ErrorState(var, below, above, finite, ranges.may_be_tainted(var))
 
 
-def _drift(out: ErrorState, operands: Sequence[ErrorState], carry: Callable[..., Drift]) -> Drift:
+def _propagated(
+    out: ErrorState, operands: Sequence[ErrorState], carry: Callable[..., ErrorBound]
+) -> ErrorBound:
     worst = max([x.error for x in operands], default=0.0)
-    if worst == math.inf or not specials.can_follow(out, operands):
+    if worst == math.inf or not nonfinite.can_follow(out, operands):
         return UNBOUNDED
     try:
         carried = (
-            carry(*operands) if worst or (out.var.prim is Prim.IS_NAN and operands[0].false_nan) else EXACT
+            carry(*operands) if worst or (out.var.prim is Prim.IS_NAN and operands[0].spurious_nan) else EXACT
         )
     except OverflowError:
         return UNBOUNDED
-    # Neither a bound that is only handed on nor a count of steps has been rounded.
-    handed_on = any(carried is x.drift for x in operands)
-    if carried.absolute and not handed_on and out.var.prim not in pointwise.JUMPING:
+    # Neither a bound that is only copied nor a count of steps has been rounded.
+    copied = any(carried is x.bound for x in operands)
+    if carried.absolute and not copied and out.var.prim not in pointwise.DISCONTINUOUS:
         carried = carried.padded()
-    return _settled(out, out.rounding.after(specials.with_overflow(out, operands, carried)))
+    return _normalised(out, out.rounding.after(nonfinite.with_overflow(out, operands, carried)))
 
 
-def _settled(out: ErrorState, drift: Drift) -> Drift:
-    """Lets the two bounds of a drift tighten each other, and drops what has overflowed."""
-    absolute, floor, root, relative = drift
+def _normalised(out: ErrorState, bound: ErrorBound) -> ErrorBound:
+    """Lets the two parts of a bound tighten each other, and drops what has overflowed."""
+    absolute, floor, root, relative = bound
     if not absolute:
         return EXACT
     absolute = absolute if absolute < math.inf else math.inf
     if not floor + root + relative < math.inf or floor >= absolute:
-        return flat(absolute)
+        return uniform(absolute)
     at_most = (floor + root * math.sqrt(out.size) + relative * out.size) * SLACK + DUST
-    return Drift(min(absolute, at_most), floor, root, relative)
+    return ErrorBound(min(absolute, at_most), floor, root, relative)
+
+
+Forward = ErrorAnalysis

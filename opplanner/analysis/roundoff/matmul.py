@@ -6,15 +6,15 @@ import numpy as np
 
 from opplanner.analysis.ranges import Ranges
 from opplanner.analysis.ranges.constants import Weights
-from opplanner.analysis.roundoff.drift import (
+from opplanner.analysis.roundoff.state import (
     EXACT,
     NO_ROUNDING,
     UNBOUNDED,
-    Drift,
+    ErrorBound,
     ErrorState,
     Propagation,
     Rounding,
-    flat,
+    uniform,
 )
 from opplanner.ir import Array, DType, Prim
 from opplanner.numerics.rounding import SLACK, compounded, half_ulps, underflow
@@ -35,19 +35,19 @@ def matmul(out: ErrorState, a: ErrorState, b: ErrorState, length: int, ranges: R
     partial = np.minimum(_partial_sums(left, right, edges) * slack, rows * b.size * slack)
     size = float(partial[-1].max())
 
-    def carry(a: ErrorState, b: ErrorState) -> Drift:
+    def carry(a: ErrorState, b: ErrorState) -> ErrorBound:
         if not ((a.finite or b.keeps_sign) and (b.finite or a.keeps_sign)):
             return UNBOUNDED
-        floor_a, floor_b = a.drift.floor_up_to(a.size), b.drift.floor_up_to(b.size)
-        from_a = min(a.error * columns, floor_a * columns + a.drift.relative * size)
-        from_b = min(b.error * rows, floor_b * rows + b.drift.relative * size)
-        both = min(length * a.error, length * floor_a + a.drift.relative * rows) * b.error
-        return flat(from_a + from_b + both)
+        floor_a, floor_b = a.bound.floor_up_to(a.size), b.bound.floor_up_to(b.size)
+        from_a = min(a.error * columns, floor_a * columns + a.bound.relative * size)
+        from_b = min(b.error * rows, floor_b * rows + b.bound.relative * size)
+        both = min(length * a.error, length * floor_a + a.bound.relative * rows) * b.error
+        return uniform(from_a + from_b + both)
 
     dtype, quantum = out.var.dtype, a.quantum * b.quantum
     if not dtype.is_float:
         return Propagation(NO_ROUNDING, carry)
-    single = length == 1 and a.span * b.span < 2**dtype.precision
+    single = length == 1 and a.odd_part * b.odd_part < 2**dtype.precision
     if quantum >= dtype.smallest_subnormal and (single or size <= quantum * 2**dtype.precision):
         return Propagation(NO_ROUNDING, carry)
     relative, floor = compounded(length, dtype), length * underflow(dtype)

@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opplanner.analysis.roundoff.drift import ErrorState
 from opplanner.analysis.roundoff.pointwise import real_range
+from opplanner.analysis.roundoff.state import ErrorState
 from opplanner.ir import Array, DType, Prim, Var
 from opplanner.ir.primitives import COMPARISONS, ELEMENTARY
 from opplanner.numerics.branch_and_bound import Maximum, maximise
@@ -35,7 +35,7 @@ def has_slopes(var: Var) -> bool:
     return var.dtype.is_float or var.dtype is DType.BOOL
 
 
-class _Boxed(NamedTuple):
+class _Enclosure(NamedTuple):
     """A step or a leaf, over each box."""
 
     values: Interval  # computed and real
@@ -63,10 +63,10 @@ class Region:
         self.variables = [x for x in self.leaves if x.lo < x.hi]
 
     @property
-    def has_relations(self) -> bool:
-        """Whether a value is read by two steps, which is what a step-by-step bound cannot see."""
-        readers = Counter(place for _, operands in self.steps for place in set(operands))
-        return any(n > 1 and self.members[place].lo < self.members[place].hi for place, n in readers.items())
+    def has_shared_values(self) -> bool:
+        """Whether a value is used by two steps, which is what a step-by-step bound cannot see."""
+        uses = Counter(place for _, operands in self.steps for place in set(operands))
+        return any(n > 1 and self.members[place].lo < self.members[place].hi for place, n in uses.items())
 
     def worst_case(self, to_beat: float, rounds: int) -> Maximum:
         """Bounds the sum of the terms, by subdividing the ranges of the variables."""
@@ -77,29 +77,29 @@ class Region:
     def terms(self, lo: Array, hi: Array) -> Array:
         """[member, box]: what each adds to the error, for `variables` within [variable, box] ends."""
         ends = iter(zip(lo, hi, strict=True))
-        boxed = [
+        enclosed = [
             _leaf(x, Interval(*next(ends)) if x.lo < x.hi else Interval.point(x.lo)) for x in self.leaves
         ]
         for value, operands in self.steps:
-            boxed.append(_step(value, [boxed[place] for place in operands]))
-        slopes = {len(boxed) - 1: ONE}
-        terms = np.zeros((len(boxed), lo.shape[1]))
-        for place in reversed(range(len(boxed))):
+            enclosed.append(_step(value, [enclosed[place] for place in operands]))
+        slopes = {len(enclosed) - 1: ONE}
+        terms = np.zeros((len(enclosed), lo.shape[1]))
+        for place in reversed(range(len(enclosed))):
             if (slope := slopes.pop(place, None)) is None:
                 continue
-            own, size = boxed[place].own, slope.size
+            own, size = enclosed[place].own, slope.size
             terms[place] = np.where((own == 0) | (size == 0), 0.0, own * size * SLACK + DUST)
             if place >= len(self.leaves):
-                self._pass_back(place, slope, boxed, slopes)
+                self._backpropagate(place, slope, enclosed, slopes)
         return np.where(np.isnan(terms), np.inf, terms)
 
-    def _pass_back(
-        self, place: int, slope: Interval, boxed: list[_Boxed], slopes: dict[int, Interval]
+    def _backpropagate(
+        self, place: int, slope: Interval, enclosed: list[_Enclosure], slopes: dict[int, Interval]
     ) -> None:
         value, operands = self.steps[place - len(self.leaves)]
         if value.var.prim in STEP_FUNCTIONS:
             return
-        factors = SLOPES[value.var.prim](boxed[place].values, *(boxed[i].values for i in operands))
+        factors = SLOPES[value.var.prim](enclosed[place].values, *(enclosed[i].values for i in operands))
         for operand, factor in zip(operands, factors, strict=True):
             if self.members[operand].error:
                 part = _chained(slope, factor)
@@ -131,14 +131,14 @@ def _chained(slope: Interval, factor: Interval) -> Interval:
     return choose(cut, ZERO, slope * factor) if cut.any() else slope * factor
 
 
-def _leaf(value: ErrorState, computed: Interval) -> _Boxed:
-    absolute, floor, root, relative = value.drift
+def _leaf(value: ErrorState, computed: Interval) -> _Enclosure:
+    absolute, floor, root, relative = value.bound
     error = np.minimum(absolute, (floor + root * np.sqrt(computed.size) + relative * computed.size) * SLACK)
     values = computed + Interval(-error, error) if absolute else computed
-    return _Boxed(values, error, error != 0, _coarsest(value, computed, value.quantum))
+    return _Enclosure(values, error, error != 0, _coarsest(value, computed, value.quantum))
 
 
-def _step(value: ErrorState, operands: list[_Boxed]) -> _Boxed:
+def _step(value: ErrorState, operands: list[_Enclosure]) -> _Enclosure:
     prim, dtype = value.var.prim, value.var.dtype
     values = ENCLOSURES[prim](*(x.values for x in operands))
     inexact = operands[0].inexact
@@ -169,7 +169,7 @@ def _step(value: ErrorState, operands: list[_Boxed]) -> _Boxed:
     if value.finite and not value.tainted:
         lo, hi = real_range(value)
         values = Interval(np.clip(values.lo, lo, hi), np.clip(values.hi, lo, hi))
-    return _Boxed(values, own, inexact | (own != 0), _coarsest(value, values, quantum))
+    return _Enclosure(values, own, inexact | (own != 0), _coarsest(value, values, quantum))
 
 
 def _elementary_error(value: ErrorState, size: Array) -> Array:

@@ -3,14 +3,14 @@
 import math
 from collections.abc import Callable
 
-from opplanner.analysis.roundoff.drift import (
+from opplanner.analysis.roundoff.state import (
     NO_ROUNDING,
     UNBOUNDED,
-    Drift,
+    ErrorBound,
     ErrorState,
     Propagation,
     Rounding,
-    flat,
+    uniform,
 )
 from opplanner.ir import DType, Prim
 from opplanner.numerics import order
@@ -23,11 +23,11 @@ def total(out: ErrorState, x: ErrorState, fewest: int, most: int) -> Propagation
     """REDUCE_SUM or CUMSUM of `fewest` to `most` terms."""
     one_sign = x.lo >= 0 or x.hi <= 0
 
-    def carry(x: ErrorState) -> Drift:
-        absolute, floor, root, relative = x.drift
+    def carry(x: ErrorState) -> ErrorBound:
+        absolute, floor, root, relative = x.bound
         if one_sign:
-            return Drift(most * absolute, most * floor, math.sqrt(most) * root, relative)
-        return flat(most * absolute)
+            return ErrorBound(most * absolute, most * floor, math.sqrt(most) * root, relative)
+        return uniform(most * absolute)
 
     size = most * x.size * SLACK
     depth = order.chain_depth(most) if out.var.prim is Prim.REDUCE_SUM else max(most - 1, 0)
@@ -42,12 +42,12 @@ def product(out: ErrorState, x: ErrorState, fewest: int, most: int) -> Propagati
     def largest(size: float, missing: int) -> float:
         return math.pow(size * SLACK, max((most if size * SLACK > 1 else fewest) - missing, 0))
 
-    def carry(x: ErrorState) -> Drift:
-        return flat(most * x.error * largest(x.size + x.error, 1)) if x.finite else UNBOUNDED
+    def carry(x: ErrorState) -> ErrorBound:
+        return uniform(most * x.error * largest(x.size + x.error, 1)) if x.finite else UNBOUNDED
 
     if not out.var.dtype.is_float or most < 2:
         return Propagation(NO_ROUNDING, carry)
-    fits = math.log2(max(x.span, 1)) * most < DType.F64.precision - 1
+    fits = math.log2(max(x.odd_part, 1)) * most < DType.F64.precision - 1
     if fits and math.log2(min(x.quantum, 1)) * most >= math.log2(DType.F64.smallest_subnormal):
         return Propagation(NO_ROUNDING, carry)
     # A partial product that underflows is then multiplied by the other factors.
@@ -72,10 +72,10 @@ def squared_deviations(out: ErrorState, x: ErrorState, fewest: int, most: int) -
     floor = own * (3 * math.sqrt(out.size + lost) + own) * SLACK + lost
     rounding = Rounding(floor + 2 * relative * out.size, floor, 2 * relative)
 
-    def carry(x: ErrorState) -> Drift:
+    def carry(x: ErrorState) -> ErrorBound:
         distance = math.sqrt(most) * x.error
         length = math.sqrt(out.size + rounding.absolute)
-        return Drift(distance * (2 * length + distance), distance * distance, 2 * distance)
+        return ErrorBound(distance * (2 * length + distance), distance * distance, 2 * distance)
 
     return Propagation(rounding if most > 1 else NO_ROUNDING, carry)
 

@@ -14,7 +14,7 @@ from opplanner.graph.operator import Sample, operator
 from opplanner.ir import Array, Prim, Tensor, Var, builder_of, sliced, var_of
 from opplanner.ir.primitives import POINTWISE
 from opplanner.ir.program import needed_for
-from opplanner.ops.differentiation.rules import FLAT, RULES, Cotangent, carrier
+from opplanner.ops.differentiation.rules import FLAT, RULES, Cotangent, cotangent_dtype
 from opplanner.shapes import show_shape
 from opplanner.support.errors import Error
 
@@ -60,7 +60,7 @@ def gradient(
     for axis, size in enumerate(result.shape):
         cotangent = sliced(cotangent, axis, 0, size)
     leaves = [_leaf(x) for x in wrt]
-    found = _backward(result, cotangent.cast(carrier(result.dtype)), set(leaves))
+    found = _backward(result, cotangent.cast(cotangent_dtype(result.dtype)), set(leaves))
     return [
         found[leaf].cast(x.dtype) if leaf in found else x.constant(0).broadcast(x.shape)
         for x, leaf in zip(wrt, leaves, strict=True)
@@ -80,14 +80,14 @@ def _leaf(x: Tensor) -> Var:
 
 def _backward(result: Tensor, seed: Tensor, leaves: set[Var]) -> dict[Var, Tensor]:
     builder, program = builder_of(result), needed_for([var_of(result)])
-    varying = set(leaves)
+    active = set(leaves)
     for var in program:
-        if var.dtype.is_float and var.prim not in FLAT and not varying.isdisjoint(var.operands):
-            varying.add(var)
+        if var.dtype.is_float and var.prim not in FLAT and not active.isdisjoint(var.operands):
+            active.add(var)
     pending = defaultdict(list, {var_of(result): [Cotangent(seed)]})
     found = {}
     for var in reversed(program):
-        if var not in varying or var not in pending:
+        if var not in active or var not in pending:
             continue
         with builder.at(f"{builder.node}/{var.node}"):
             total = _total(pending.pop(var))
@@ -95,12 +95,12 @@ def _backward(result: Tensor, seed: Tensor, leaves: set[Var]) -> dict[Var, Tenso
                 found[var] = total.dense()
             tensors = [Tensor(builder, x) for x in (var, *var.operands)]
             for place, operand in enumerate(var.operands):
-                if operand in varying:
-                    pending[operand].append(_sent_back(total, place, tensors))
+                if operand in active:
+                    pending[operand].append(_pullback(total, place, tensors))
     return found
 
 
-def _sent_back(total: Cotangent, place: int, tensors: Sequence[Tensor]) -> Cotangent:
+def _pullback(total: Cotangent, place: int, tensors: Sequence[Tensor]) -> Cotangent:
     prim = var_of(tensors[0]).prim
     g, live = (total.value, total.live) if prim in POINTWISE else (total.dense(), None)
     share = RULES[prim](place, g, *tensors)

@@ -1,4 +1,4 @@
-"""One rule for each primitive that makes floats from floats: what it sends back to each operand."""
+"""One rule for each primitive that makes floats from floats: its pullback to each operand."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -92,10 +92,10 @@ def _zeros(like: Tensor, axis: int, size: Size) -> Tensor:
     return like.constant(0).broadcast(resized(like, axis, size))
 
 
-def _placed(g: Tensor, axis: int, start: Size, step: int, size: Size) -> Tensor:
+def _scattered(g: Tensor, axis: int, start: Size, step: int, size: Size) -> Tensor:
     """Zeros of `size` along `axis`, with g[i] at start + i·step."""
     if step < 0:
-        return flipped(_placed(g, axis, size - 1 - start, -step, size), axis)
+        return flipped(_scattered(g, axis, size - 1 - start, -step, size), axis)
     if step > 1 and g.shape[axis] != 1:
         column = g.unsqueeze([axis + 1])
         spaced = concat([column, _zeros(column, axis + 1, step - 1)], axis + 1)
@@ -112,7 +112,10 @@ def _window(_: int, g: Tensor, y: Tensor, x: Tensor) -> Tensor:
     taps = (g[..., tap] for tap in range(width))
     return reduce(
         add,
-        (_placed(g, var.axis, tap * var.dilation, var.step, x.shape[var.axis]) for tap, g in enumerate(taps)),
+        (
+            _scattered(g, var.axis, tap * var.dilation, var.step, x.shape[var.axis])
+            for tap, g in enumerate(taps)
+        ),
     )
 
 
@@ -135,7 +138,7 @@ def _gather(_: int, g: Tensor, y: Tensor, data: Tensor, *indices: Tensor) -> Ten
     return where(matches.unsqueeze([2]), rows, 0).sum(1).reshape(data.shape)
 
 
-def carrier(dtype: DType) -> DType:
+def cotangent_dtype(dtype: DType) -> DType:
     """The dtype of a cotangent: half types are only stored."""
     return DType.F32 if dtype.is_half else dtype
 
@@ -159,7 +162,7 @@ RULES: dict[Prim, Rule] = {
     Prim.TANH: lambda _, g, y, x: g * ((1 - y) * (1 + y)),
     Prim.ERF: lambda _, g, y, x: _chain_rule(0, g, y, abs(x).minimum(_ERF_REACH)),
     Prim.SELECT: lambda place, g, y, condition, a, b: _chosen(g, condition, place - 1),
-    Prim.CAST: lambda _, g, y, x: g.cast(carrier(x.dtype)),
+    Prim.CAST: lambda _, g, y, x: g.cast(cotangent_dtype(x.dtype)),
     Prim.REDUCE_SUM: lambda _, g, y, x: g.broadcast(x.shape),
     Prim.REDUCE_PROD: _product,
     Prim.REDUCE_MAX: _extreme,
@@ -172,7 +175,7 @@ RULES: dict[Prim, Rule] = {
     Prim.RESHAPE: lambda _, g, y, x: g.reshape(x.shape),
     Prim.TRANSPOSE: lambda _, g, y, x: g.transpose(map(var_of(y).perm.index, range(x.rank))),
     Prim.BROADCAST: lambda _, g, y, x: g.sum([a for a in range(x.rank) if x.shape[a] != y.shape[a]]),
-    Prim.SLICE: lambda _, g, y, x: _placed(
+    Prim.SLICE: lambda _, g, y, x: _scattered(
         g, var_of(y).axis, var_of(y).start, var_of(y).step, x.shape[var_of(y).axis]
     ),
     Prim.WINDOW: _window,

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from opplanner.analysis.roundoff.bounds import analysed
-from opplanner.analysis.roundoff.pointwise import JUMPING
+from opplanner.analysis.roundoff.pointwise import DISCONTINUOUS
 from opplanner.backends import reference
 from opplanner.ir import Array, Prim, Property, Role, Var
 from opplanner.ir.primitives import POINTWISE, VIEWS
@@ -44,16 +44,18 @@ class AccuracySearch:
         self._candidates = Candidates(self._program)
         steps = needed_for([claim.var])
         values = analysed(self._program, assessment.ranges).values
-        self._jumping = [
+        self._discontinuous = [
             var
             for var in steps
-            if var.prim in JUMPING and values[var].error
+            if var.prim in DISCONTINUOUS and values[var].error
             if not (var.prim is Prim.CAST and var.dtype.is_float)
         ][:8]
         # An enclosure grows with each matrix product until it says nothing. Where no step can flip, how
         # far the f64 result moves under far coarser rounding tells its error instead.
         products = sum(var.prim is Prim.MATMUL for var in steps)
-        self._is_deep = products > _MAX_ENCLOSED_PRODUCTS and not self._jumping and claim.var.dtype.is_float
+        self._is_deep = (
+            products > _MAX_ENCLOSED_PRODUCTS and not self._discontinuous and claim.var.dtype.is_float
+        )
         self._rounded = {var for var in steps if var.dtype.is_float and values[var].rounding.absolute}
         self._real = RealEvaluator(self._program, [claim.var], enclose=not self._is_deep)
         self._requirements = [
@@ -91,13 +93,13 @@ class AccuracySearch:
         self._spent += _REAL_COST * self._candidates.sizes.cost(sizes)
         if inputs is None or reference.size_failures(self._program, sizes):
             return
-        replay = reference.trace([var, *self._jumping], inputs, sizes, watch=(), matmul=quick_matmul)
+        replay = reference.trace([var, *self._discontinuous], inputs, sizes, watch=(), matmul=quick_matmul)
         if replay.fault or reference.value_failures(self._requirements, inputs, sizes, quick_matmul):
             return
         computed = replay.values[var]
         real = self._real_value(inputs, sizes)
         least = _least_error(computed, real)
-        jumps = np.concatenate([np.zeros(0), *(replay.values[x].ravel() for x in self._jumping)])
+        jumps = np.concatenate([np.zeros(0), *(replay.values[x].ravel() for x in self._discontinuous)])
         self._trials.append(_Trial(float(least.max(initial=0)), inputs, sizes, jumps))
         if self._trials[-1].error / scale > self._claim.bound:
             place = np.unravel_index(least.argmax(), least.shape)
@@ -142,7 +144,7 @@ class AccuracySearch:
 
     def _bisected(self) -> Iterator[tuple[Inputs, Sizes]]:
         """Between two inputs that a comparison tells apart lies one on which rounding decides."""
-        for a, b in itertools.combinations(self._trials[:24] if self._jumping else [], 2):
+        for a, b in itertools.combinations(self._trials[:24] if self._discontinuous else [], 2):
             differing = np.flatnonzero(a.jumps != b.jumps) if a.sizes == b.sizes else np.zeros(0, int)
             for _ in range(_BISECTIONS if differing.size else 0):
                 middle = {

@@ -13,7 +13,7 @@ from opplanner.runtime.interpreting import quick_matmul
 _COTANGENT = ""  # no input of a graph has this name
 
 
-class Slopes:
+class InputGradient:
     def __init__(self, program: Program, var: Var) -> None:
         builder = Builder(program.bounds.narrowed({}), after=program.vars[-1].index)
         inputs = [x for x in needed_for([var]) if x.prim is Prim.INPUT and x.dtype.is_float]
@@ -38,3 +38,6 @@ class Slopes:
             for name, var in self._gradients.items()
             if var in values
         }
+
+
+Slopes = InputGradient

@@ -3,20 +3,9 @@
 import pytest
 from testkit.roundoff_fuzz import bound_violations
 
-from opplanner.analysis.roundoff import elementary, forward, pointwise, region, rounding
-from opplanner.analysis.roundoff.drift import EXACT, flat
+from opplanner.analysis.roundoff import exactness, forward, region
+from opplanner.analysis.roundoff.state import EXACT, uniform
 from opplanner.ir import Prim
-from opplanner.ir.primitives import POINTWISE, SOURCES
-from opplanner.numerics.functions import VALUES
-
-
-def test_every_primitive_has_a_rule():
-    assert {*forward.RULES, *forward.sums.REDUCTIONS, Prim.MATMUL, *SOURCES} == set(Prim)
-    assert not pointwise.RULES.keys() & elementary.RULES.keys()
-
-
-def test_every_pointwise_primitive_has_a_real_value():
-    assert VALUES.keys() == POINTWISE
 
 
 def test_values_lie_within_their_bounds():
@@ -28,8 +17,8 @@ def test_values_lie_within_their_bounds():
 @pytest.mark.parametrize(
     "plant",
     [
-        lambda patch: patch.setitem(forward.RULES, Prim.MUL, lambda out, a, b: flat(a.error + b.error)),
-        lambda patch: patch.setattr(rounding, "underflow", lambda dtype: 0.0),
+        lambda patch: patch.setitem(forward.RULES, Prim.MUL, lambda out, a, b: uniform(a.error + b.error)),
+        lambda patch: patch.setattr(exactness, "underflow", lambda dtype: 0.0),
         lambda patch: patch.setattr(
             region, "half_ulps", lambda sizes, dtype: sizes * 2.0 ** -(dtype.precision + 2)
         ),

@@ -6,12 +6,12 @@ unless it comes from an overflow that its operator excuses.
 
 from collections.abc import Sequence
 
-from opplanner.analysis.roundoff.drift import UNBOUNDED, Drift, ErrorState
-from opplanner.analysis.roundoff.rounding import data_operands
+from opplanner.analysis.roundoff.exactness import data_operands
+from opplanner.analysis.roundoff.state import UNBOUNDED, ErrorBound, ErrorState
 from opplanner.ir import DType, Hazard, Prim
 from opplanner.ir.views import MOVES
 
-_HANDING_ON = MOVES | {Prim.NEG, Prim.ABS, Prim.SELECT}
+_COPYING = MOVES | {Prim.NEG, Prim.ABS, Prim.SELECT}
 _SATURATING = (Prim.EXP, Prim.TANH, Prim.ERF, Prim.SIGMOID)
 _NEVER_NEGATIVE = (Prim.ABS, Prim.SQRT, Prim.ISQRT, Prim.EXP, Prim.SIGMOID, Prim.REDUCE_M2)
 _SIGN_KEEPING = MOVES | {
@@ -24,7 +24,7 @@ _SIGN_KEEPING = MOVES | {
 def can_follow(out: ErrorState, operands: Sequence[ErrorState]) -> bool:
     """Whether the rules' bound for finite operands covers the whole of `out`."""
     prim = out.var.prim
-    if any(x.overflowed for x in operands) and prim not in _HANDING_ON and prim not in _SATURATING:
+    if any(x.overflowed for x in operands) and prim not in _COPYING and prim not in _SATURATING:
         return False
     # The real run may take a branch of which, where it is tainted, nothing is known.
     if prim is Prim.SELECT and operands[0].error and any(x.tainted for x in operands[1:]):
@@ -38,7 +38,7 @@ def can_follow(out: ErrorState, operands: Sequence[ErrorState]) -> bool:
     )
 
 
-def with_overflow(out: ErrorState, operands: Sequence[ErrorState], carried: Drift) -> Drift:
+def with_overflow(out: ErrorState, operands: Sequence[ErrorState], carried: ErrorBound) -> ErrorBound:
     """After an excused overflow the real sum must be huge too, and the result is never exact."""
     if not _overflows(out, operands):
         return carried
@@ -51,8 +51,8 @@ def annotate(out: ErrorState, operands: Sequence[ErrorState]) -> None:
     out.overflowed = _overflows(out, operands) or (
         prim not in _SATURATING and any(x.overflowed for x in operands)
     )
-    out.false_nan = prim is not Prim.IS_NAN and (
-        any(x.false_nan for x in operands) or _near_singularity(prim, operands)
+    out.spurious_nan = prim is not Prim.IS_NAN and (
+        any(x.spurious_nan for x in operands) or _near_singularity(prim, operands)
     )
     if prim in _NEVER_NEGATIVE or _is_square(out, operands):
         out.never_negative = True

@@ -12,7 +12,7 @@ from opplanner.ir import Var
 from opplanner.numerics.rounding import DUST, SLACK
 
 
-class Drift(NamedTuple):
+class ErrorBound(NamedTuple):
     """|computed − real| ≤ min(absolute, floor + root·√|computed| + relative·|computed|).
 
     It speaks of the finite, untainted elements. The root term carries an absolute error through a square,
@@ -32,27 +32,29 @@ class Drift(NamedTuple):
         """The floor, with the root term folded into it."""
         return self.floor + self.root * math.sqrt(size)
 
-    def scaled(self, factor: float) -> Drift:
-        return Drift(self.absolute * factor, self.floor * factor, self.root * factor, self.relative * factor)
+    def scaled(self, factor: float) -> ErrorBound:
+        return ErrorBound(
+            self.absolute * factor, self.floor * factor, self.root * factor, self.relative * factor
+        )
 
-    def padded(self) -> Drift:
+    def padded(self) -> ErrorBound:
         absolute, floor, root, relative = self.scaled(SLACK)
-        return Drift(absolute + DUST, floor + DUST, root, relative)
+        return ErrorBound(absolute + DUST, floor + DUST, root, relative)
 
-    def within(self, absolute: float) -> Drift:
+    def within(self, absolute: float) -> ErrorBound:
         """This, given a second absolute bound."""
         if self.absolute <= absolute:
             return self
-        return flat(absolute) if self.floor >= absolute else self._replace(absolute=absolute)
+        return uniform(absolute) if self.floor >= absolute else self._replace(absolute=absolute)
 
 
-def flat(absolute: float) -> Drift:
-    return Drift(absolute, absolute)
+def uniform(absolute: float) -> ErrorBound:
+    return ErrorBound(absolute, absolute)
 
 
-EXACT = flat(0.0)
-FLIP = flat(1.0)
-UNBOUNDED = flat(math.inf)
+EXACT = uniform(0.0)
+FLIP = uniform(1.0)
+UNBOUNDED = uniform(math.inf)
 
 
 class Rounding(NamedTuple):
@@ -62,17 +64,17 @@ class Rounding(NamedTuple):
     floor: float = 0.0
     relative: float = 0.0
 
-    def after(self, carried: Drift) -> Drift:
-        """The drift of the result, from the drift of p."""
+    def after(self, carried: ErrorBound) -> ErrorBound:
+        """The bound of the result, from the bound of p."""
         if not self.absolute:
             return carried
         if self.relative >= 0.5:
-            return flat((carried.absolute + self.absolute) * SLACK)
+            return uniform((carried.absolute + self.absolute) * SLACK)
         growth = SLACK / (1 - self.relative)  # |p| ≤ growth·(|computed| + floor)
         relative = (carried.relative + self.relative) * growth
         floor = carried.floor + self.floor * (1 + relative) + carried.root * growth * math.sqrt(self.floor)
         absolute = (carried.absolute + self.absolute) * SLACK if carried.absolute else self.absolute
-        return Drift(absolute, floor * SLACK, carried.root * growth, relative)
+        return ErrorBound(absolute, floor * SLACK, carried.root * growth, relative)
 
 
 NO_ROUNDING = Rounding(0.0)
@@ -82,7 +84,7 @@ class Propagation(NamedTuple):
     """A primitive's own rounding, and how its operands' errors pass through it."""
 
     rounding: Rounding
-    carry: Callable[..., Drift]  # of the operands, of which at least one is inexact
+    carry: Callable[..., ErrorBound]  # of the operands, of which at least one is inexact
 
 
 @dataclass(slots=True)
@@ -95,13 +97,13 @@ class ErrorState:
     finite: bool  # no untainted element is NaN or infinite
     tainted: bool  # some element may be
     quantum: float = 0.0  # a power of two that divides every element
-    span: float = math.inf  # bounds the odd part of every element: 1 for powers of two
-    drift: Drift = EXACT
+    odd_part: float = math.inf  # bounds the odd part of every element: 1 for powers of two
+    bound: ErrorBound = EXACT
     rounding: Rounding = NO_ROUNDING
     real: Fraction | None = None  # of an inexact constant
     never_negative: bool = False  # of the real value, by the way it is made
     overflowed: bool = False  # an infinite element may stand for a real one of its sign, beyond 1e38
-    false_nan: bool = False  # rounding may have made a NaN where the real value is a number
+    spurious_nan: bool = False  # rounding may have made a NaN where the real value is a number
 
     @property
     def size(self) -> float:
@@ -118,17 +120,17 @@ class ErrorState:
 
     @property
     def error(self) -> float:
-        return self.drift.absolute
+        return self.bound.absolute
 
     @property
-    def is_open(self) -> bool:
-        """Whether a look at how it is made can tell more than its range and its error do."""
+    def is_refinable(self) -> bool:
+        """Whether its definition can tell more than its range and its error do."""
         return self.lo < self.hi or (self.error > 0 and self.real is None)
 
     @property
     def relative_error(self) -> float:
         """Bounds |computed − real| / |computed| wherever the computed value is not zero."""
-        return self.drift.at(self.least_nonzero) / self.least_nonzero
+        return self.bound.at(self.least_nonzero) / self.least_nonzero
 
     @property
     def keeps_sign(self) -> bool:
