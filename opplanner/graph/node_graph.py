@@ -9,7 +9,7 @@ from opplanner.claims.spec import Spec
 from opplanner.graph.dataflow import Dataflow
 from opplanner.graph.expansion import Expansion
 from opplanner.graph.nodes import Constant, Input, Node
-from opplanner.ir import Builder, DType
+from opplanner.ir import Builder, DType, Resolver
 from opplanner.support.errors import Error
 from opplanner.support.file_errors import located
 
@@ -105,10 +105,10 @@ class NodeGraph:
             expansion.add_node(node)
         return expansion
 
-    def types(self) -> Expansion:
+    def types(self, resolver: Resolver | None = None) -> Expansion:
         """Kept up to date by the builder, so that an ill-typed node is refused at the line that makes it."""
         if self._typed is None:
-            self._typed = self.expanded(Builder(), self.values)
+            self._typed = self.expanded(Builder(resolver=resolver), self.values)
         return self._typed
 
     def run_time_shape(self, value: str, deferred: Mapping[str, str]) -> Error:
