@@ -72,10 +72,8 @@ class Plan:
         return f"<Plan of {self._runner.graph.name!r} on the {self._runner.options.backend} backend>"
 
 
-def as_graph(held: NodeGraph) -> Graph:
-    graph = Graph()
-    graph._contents = held
-    return graph
+def as_graph(graph: NodeGraph) -> Graph:
+    return Graph._wrapping(graph)
 
 
 def load(path: str | os.PathLike[str]) -> Graph:

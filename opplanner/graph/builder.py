@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -26,6 +26,12 @@ class GraphBuilder:
 
     def __init__(self, name: str = "graph") -> None:
         self._contents = NodeGraph(name)
+
+    @classmethod
+    def _wrapping(cls, graph: NodeGraph) -> Self:
+        builder = cls()
+        builder._contents = graph
+        return builder
 
     @property
     def name(self) -> str:
@@ -269,6 +275,10 @@ def contents(graph: GraphBuilder) -> NodeGraph:
         message = f"A Graph is expected, not a {type(graph).__name__}."
         raise Error("bad-usage", message, "Open a file with opplanner.load(path) first.")
     return graph._contents
+
+
+def as_builder(graph: NodeGraph) -> GraphBuilder:
+    return GraphBuilder._wrapping(graph)
 
 
 def _call(operator: str, *operands: Any) -> Value:

@@ -54,9 +54,9 @@ class Dataflow(Generic[N]):
             # Searching the whole graph for a cycle can take quadratic time.
             components = nx.strongly_connected_components(self.digraph)
             cyclic = next(c for c in components if len(c) > 1 or self.digraph.has_edge(*c, *c))
-            edges = nx.find_cycle(self.digraph.subgraph(cyclic), min(cyclic, key=position.__getitem__))
-            first = self.nodes[edges[0][0]]
-            path = " -> ".join([first.name, *(edge[1] for edge in edges)])
+            start = min(cyclic, key=position.__getitem__)
+            cycle = [edge[0] for edge in nx.find_cycle(self.digraph.subgraph(cyclic), start)]
+            first, path = self.nodes[cycle[0]], " -> ".join([*cycle, cycle[0]])
             fix = "Make one of these nodes read another value."
             raise Error("cycle", f"The nodes form a cycle: {path}.", fix, first.name, first.place) from None
 

@@ -106,7 +106,10 @@ class NodeGraph:
         return expansion
 
     def types(self, resolver: Resolver | None = None) -> Expansion:
-        """Kept up to date by the builder, so that an ill-typed node is refused at the line that makes it."""
+        """Kept up to date by the builder, so that an ill-typed node is refused at the line that makes it.
+
+        Only the first call's `resolver` counts, so pass one only on a fresh copy.
+        """
         if self._typed is None:
             self._typed = self.expanded(Builder(resolver=resolver), self.values)
         return self._typed

@@ -1,4 +1,4 @@
-"""Composes operators into a plan and emits its obligations."""
+"""Composes contracts along a graph, and emits obligations."""
 
 from opplanner.planner.programs import program_of
 

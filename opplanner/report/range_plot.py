@@ -48,12 +48,12 @@ def range_plot(report: Report, statuses: Mapping[str, str]) -> RangePlot:
         narrowed = report.spec.precision if node.dtype == "f32" and node.name not in kept else None
         return DType(narrowed or node.dtype)
 
-    def urgency(node: NodeSummary) -> tuple[bool, float]:
+    def priority(node: NodeSummary) -> tuple[bool, float]:
         reach = max(map(abs, node.untainted_range or [0])) / dtype_of(node).highest
         return statuses[node.name] in ("refuted", "unknown", "waived"), reach
 
     plotted = (node for node in report.nodes if node.untainted_range or statuses[node.name] != "plain")
-    chosen = {node.name for node in sorted(plotted, key=urgency, reverse=True)[:_MOST_BARS]}
+    chosen = {node.name for node in sorted(plotted, key=priority, reverse=True)[:_MOST_BARS]}
     nodes = [node for node in report.nodes if node.name in chosen]
     end = max((dtype_of(node).highest for node in nodes), default=1)
 

@@ -161,7 +161,7 @@ class Split:
     def _in_whole(self, error: Error, start: int) -> Error:
         """`error`, which one chunk gave, with its position counted in the whole input."""
         found = re.search(r"^(.*) at position \[([0-9, ]+)\](.*)$", error.message, re.DOTALL)
-        var = self._culprit(error, start) if found else None
+        var = self._failing_var(error, start) if found else None
         state = self._states.get(var) if var else None
         if found and var and isinstance(state, Rows):
             position = [int(number) for number in found[2].split(",")]
@@ -175,7 +175,7 @@ class Split:
             error.message += f" That is in the chunk of rows {start} to {start + self.rows - 1}."
         return error
 
-    def _culprit(self, error: Error, start: int) -> Var | None:
+    def _failing_var(self, error: Error, start: int) -> Var | None:
         """The tensor in which the error gives a position."""
         if error.node and error.node in self.program.inputs and error.message.startswith("The input "):
             return self.program.inputs[error.node]

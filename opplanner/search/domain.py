@@ -31,7 +31,7 @@ _ROUNDS = 6
 
 def suggest_domain(graph: NodeGraph, spec: Spec, assessment: Assessment) -> dict[str, Any] | None:
     """The whole domain, with what `spec` already declares, in the form that `check` takes."""
-    narrowed = _Narrowing(graph, assessment).run(spec, assessment)
+    narrowed = _DomainSearch(graph, assessment).run(spec, assessment)
     if narrowed is None:
         return None
     return {
@@ -41,7 +41,7 @@ def suggest_domain(graph: NodeGraph, spec: Spec, assessment: Assessment) -> dict
     }
 
 
-class _Narrowing:
+class _DomainSearch:
     def __init__(self, graph: NodeGraph, assessment: Assessment) -> None:
         self._graph, self._waivers = graph, assessment.waivers
         self._budget = max(_SMALL_BUDGET, _WHOLE_ANALYSES * len(assessment.program.vars))
@@ -91,7 +91,7 @@ class _Narrowing:
         open_ranges = {key: ends for key, ends in ranges.items() if key not in declared}
         undeclared = {key: ends for key, ends in limits.items() if key not in declared}
         if box := self._widest(part, limits, open_ranges, undeclared):
-            box = _as_meant(program, box)
+            box = _conventional(program, box)
             return self._with_empty_rows_assumed_away(_with_box(spec, box), spec, program, findings)
         for assumption in _row_assumptions(program, [name for _, name in ranges]):
             if self._proves(assumed := _with_assumption(spec, assumption), findings):
@@ -178,21 +178,21 @@ def _for_sizes(spec: Spec, program: Program, conditions: Sequence[SizeCondition]
     )
 
 
-def _as_meant(program: Program, box: Box) -> Box:
+def _conventional(program: Program, box: Box) -> Box:
     """Indices may count from the end, and a mask may survive a 2, but nobody means either."""
     indices = set()
     for index in (x for var in program.vars if var.prim is Prim.GATHER for x in var.operands[1:]):
         while index.prim in VIEWS or index.prim is Prim.CAST:
             index = index.operands[0]
         indices.add(index)
-    meant = dict(box)
+    narrowed = dict(box)
     for (kind, name), (lo, hi) in box.items():
         if kind == "ranges" and program.inputs[name].dtype.is_integer and lo <= 0 <= hi:
             if program.inputs[name] in indices:
-                meant[kind, name] = 0, hi
+                narrowed[kind, name] = 0, hi
             elif lo >= -1 and 1 <= hi <= 2:
-                meant[kind, name] = 0, 1
-    return meant
+                narrowed[kind, name] = 0, 1
+    return narrowed
 
 
 def _vars_of(finding: Finding) -> list[Var]:
@@ -219,11 +219,11 @@ def _part_for(program: Program, findings: Sequence[Finding]) -> Program:
         return program
     roots = [var for finding in findings for var in _vars_of(finding)]
     nodes = {var.node for var in needed_for(roots)}
-    abouts = {finding.about for finding in findings}
+    subjects = {finding.about for finding in findings}
     checks = [
         check
         for check in program.checks
-        if check in abouts
+        if check in subjects
         or check.role is Role.ASSUMPTION
         or (check.role is Role.FACT and check.node in nodes)
     ]

@@ -39,7 +39,9 @@ def check_graph(graph: NodeGraph, announce: Callable[[str], None] = lambda _: No
         if not assessment.is_settled:
             announce("Searching for failing inputs")
             trials = Trials(graph, spec, assessment)
-            witnesses = (find_witnesses(trials) if trials.goes_on() else {}) | refute_claims(assessment)
+            witnesses = (find_witnesses(trials) if trials.should_continue() else {}) | refute_claims(
+                assessment
+            )
             announce("Looking for a domain that is proved")
             domain = suggest_domain(graph, spec, assessment)
             if spec.precision:

@@ -93,7 +93,7 @@ class NodeEntry(Model):
     attributes: dict[str, Any] | None = None
 
     @model_validator(mode="after")
-    def _is_one_thing(self) -> Self:
+    def _has_op_or_onnx(self) -> Self:
         if (self.op is None) == (self.onnx is None):
             raise ValueError("Give either op or onnx")
         if self.onnx is not None and self.attributes:

@@ -45,10 +45,10 @@ class Descent:
         self._inputs, self._best = start, np.inf
         self._improves(start)
         slopes = Slopes(self._trials.program, self._margin.lead)
-        while self._goes_on():
+        while self._should_continue():
             before = self._best
             for _ in range(_GRADIENT_STEPS if slopes else 0):
-                if not self._goes_on() or not any(map(self._improves, self._gradient_moves(slopes))):
+                if not self._should_continue() or not any(map(self._improves, self._gradient_moves(slopes))):
                     break
             for name in self._names:
                 self._line_search(name, np.ones(self._slots[name].shape, bool))
@@ -61,11 +61,11 @@ class Descent:
             if self._best >= before:
                 return
 
-    def _goes_on(self) -> bool:
-        return self._target not in self._trials.witnesses and self._trials.goes_on(self._share)
+    def _should_continue(self) -> bool:
+        return self._target not in self._trials.witnesses and self._trials.should_continue(self._share)
 
     def _improves(self, inputs: Inputs) -> bool:
-        if not self._goes_on():
+        if not self._should_continue():
             return False
         found, values = self._trials.run(inputs, self._sizes, self._margin.needs)
         self._trials.record(found)
@@ -95,7 +95,7 @@ class Descent:
         slot = self._slots[name]
         lo, hi = ordinal_ends(slot.allowed, slot.dtype)
         step, direction = 1 << (hi - lo).bit_length(), 1
-        while step and self._goes_on():
+        while step and self._should_continue():
             for _ in range(2):
                 x = self._inputs[name]
                 moved = np.where(mask, slot.stepped(x, direction * min(step, 1 << 62)), x)
@@ -108,7 +108,7 @@ class Descent:
     def _corner_moves(self, name: str) -> Iterator[Array]:
         for mask in self._single_elements(name, _CORNERS_A_ROUND):
             for end in self._slots[name].ends:
-                if self._goes_on() and (self._inputs[name][mask] != end).any():
+                if self._should_continue() and (self._inputs[name][mask] != end).any():
                     yield np.where(mask, end, self._inputs[name])
 
     def _single_elements(self, name: str, count: int) -> Iterator[Array]:

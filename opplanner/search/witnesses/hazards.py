@@ -19,7 +19,7 @@ _RESTARTS = 4
 
 
 @dataclass
-class _Lead:
+class _Objective:
     """An obligation to steer towards, and the nearest misses so far."""
 
     target: str
@@ -34,16 +34,20 @@ def find_witnesses(trials: Trials) -> dict[str, Witness]:
     small, plain = space.small(), candidates.plain_recipes()
     if not candidates.is_inhabited():
         return trials.witnesses
-    leads = _leads(trials)
+    objectives = _objectives(trials)
     mixtures = itertools.islice(candidates.recipes(), len(plain), None)
-    _sweep(trials, leads, ((recipe, sizes) for sizes in small[:2] for recipe in plain), 0.3)
+    _sweep(trials, objectives, ((recipe, sizes) for sizes in small[:2] for recipe in plain), 0.3)
     large = space.large(trials.budget // 25)
-    _sweep(trials, leads, ((recipe, sizes) for recipe in plain[1:] for sizes in large), 0.5, extra=0.1)
+    _sweep(trials, objectives, ((recipe, sizes) for recipe in plain[1:] for sizes in large), 0.5, extra=0.1)
     _sweep(
-        trials, leads, zip(itertools.islice(mixtures, 150), itertools.cycle(small or large)), 0.6, extra=0.1
+        trials,
+        objectives,
+        zip(itertools.islice(mixtures, 150), itertools.cycle(small or large)),
+        0.6,
+        extra=0.1,
     )
-    _sweep(trials, leads, ((recipe, sizes) for sizes in space.notable() for recipe in plain[:2]), 0.65)
-    _descend(trials, leads, 0.9)
+    _sweep(trials, objectives, ((recipe, sizes) for sizes in space.notable() for recipe in plain[:2]), 0.65)
+    _descend(trials, objectives, 0.9)
     _sweep(trials, [], zip(mixtures, itertools.cycle(small or large)), 1)
     return trials.witnesses
 
@@ -61,25 +65,27 @@ def _refute_sizes(trials: Trials) -> None:
                 trials.spent = before
 
 
-def _leads(trials: Trials) -> list[_Lead]:
-    leads = []
+def _objectives(trials: Trials) -> list[_Objective]:
+    objectives = []
     for name, findings in trials.targets.items():
         for finding in findings[:2]:
             assert not isinstance(finding.about, Property)
             if margin := Margin.of(finding.about, finding.kind, trials.program.consumers):
-                leads.append(_Lead(name, margin))
-    return leads
+                objectives.append(_Objective(name, margin))
+    return objectives
 
 
-def _open(trials: Trials, leads: list[_Lead]) -> list[_Lead]:
+def _open(trials: Trials, objectives: list[_Objective]) -> list[_Objective]:
     return list(
-        itertools.islice((lead for lead in leads if lead.target not in trials.witnesses), _MAX_MARGINS)
+        itertools.islice(
+            (objective for objective in objectives if objective.target not in trials.witnesses), _MAX_MARGINS
+        )
     )
 
 
 def _sweep(
     trials: Trials,
-    leads: list[_Lead],
+    objectives: list[_Objective],
     choices: Iterable[tuple[Recipe, Sizes]],
     share: float,
     extra: float = 0.3,
@@ -87,23 +93,25 @@ def _sweep(
     """Try recipes until `share` of the budget is spent in all, or `extra` of it here."""
     share = min(share, trials.spent / trials.budget + extra) if share < 1 else share
     for recipe, sizes in choices:
-        if not trials.goes_on(share):
+        if not trials.should_continue(share):
             return
         cost = trials.candidates.sizes.cost(sizes)
         inputs = trials.build(recipe, sizes) if cost <= trials.budget // 4 else None
         if inputs is None:
             continue
-        steered = _open(trials, leads)
-        found, values = trials.run(inputs, sizes, [var for lead in steered for var in lead.margin.needs])
+        steered = _open(trials, objectives)
+        found, values = trials.run(
+            inputs, sizes, [var for objective in steered for var in objective.margin.needs]
+        )
         for name in [name for name in found if name not in trials.witnesses]:
             trials.witnesses[name] = _smallest(trials, name, found[name], recipe, sizes)
-        for lead in steered:
-            if (distance := lead.margin.measure(values)) < np.inf and all(
-                distance != d for d, *_ in lead.misses
+        for objective in steered:
+            if (distance := objective.margin.measure(values)) < np.inf and all(
+                distance != d for d, *_ in objective.misses
             ):
-                lead.misses = sorted([*lead.misses, (distance, inputs, sizes)], key=lambda miss: miss[0])[
-                    :_RESTARTS
-                ]
+                objective.misses = sorted(
+                    [*objective.misses, (distance, inputs, sizes)], key=lambda miss: miss[0]
+                )[:_RESTARTS]
 
 
 def _smallest(trials: Trials, name: str, witness: Witness, recipe: Recipe, sizes: Sizes) -> Witness:
@@ -124,11 +132,11 @@ def _smallest(trials: Trials, name: str, witness: Witness, recipe: Recipe, sizes
     return witness
 
 
-def _descend(trials: Trials, leads: list[_Lead], share: float) -> None:
+def _descend(trials: Trials, objectives: list[_Objective], share: float) -> None:
     for restart in range(_RESTARTS):
-        steered = [lead for lead in _open(trials, leads) if restart < len(lead.misses)]
-        for place, lead in enumerate(steered):
+        steered = [objective for objective in _open(trials, objectives) if restart < len(objective.misses)]
+        for place, objective in enumerate(steered):
             spent = trials.spent / trials.budget
             own = spent + (share - spent) / (len(steered) - place) * (0.6 if restart < _RESTARTS - 1 else 1)
-            _, inputs, sizes = lead.misses[restart]
-            Descent(trials, lead.target, lead.margin, sizes, own).run(inputs)
+            _, inputs, sizes = objective.misses[restart]
+            Descent(trials, objective.target, objective.margin, sizes, own).run(inputs)

@@ -43,7 +43,7 @@ class Trials:
         self.shrinking_budget = self.budget
         self.spent = 0
 
-    def goes_on(self, share: float = 1) -> bool:
+    def should_continue(self, share: float = 1) -> bool:
         """Whether anything is left to refute, within this share of the budget."""
         return self.spent < self.budget * share and len(self.witnesses) < len(self.targets) + len(
             self._deferred

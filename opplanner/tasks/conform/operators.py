@@ -34,7 +34,7 @@ class Outcome:
 
 def conform(operator: Operator, seed: int = 0) -> list[Outcome]:
     """One outcome for each claim. One with no trials was reached by no sample."""
-    trial = _Trial(operator, np.random.default_rng(seed))
+    trial = _OperatorTest(operator, np.random.default_rng(seed))
     with trial.testing(RUNS, None):
         trial.run_all()
     if not trial.outcomes[RUNS].trials:
@@ -75,7 +75,7 @@ def _accuracy(provision: Provision) -> str:
     return _of(provision, "approximate" if provision.approximate else "exact")
 
 
-class _Trial:
+class _OperatorTest:
     def __init__(self, operator: Operator, rng: np.random.Generator) -> None:
         self.operator, self.contract, self.rng = operator, operator.contract, rng
         self.seen: set[DType] = set()

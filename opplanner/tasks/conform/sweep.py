@@ -15,7 +15,7 @@ from opplanner.ir import Array, Builder, DType, Tensor, Var
 from opplanner.numerics.accuracy import ACCURACY
 from opplanner.schedule.guards import Guards
 from opplanner.support.validation import Model
-from opplanner.tasks.conform.sweep_cases import BLOCK, REGIONS, SWEPT, Case
+from opplanner.tasks.conform.sweep_cases import BLOCK, REGIONS, SWEPT, SweepCase
 
 __all__ = ["SWEPT", "SweepResult", "record", "recorded", "stale", "sweep"]
 
@@ -119,7 +119,7 @@ def stale() -> list[str]:
 
 
 class _Tally:
-    def __init__(self, case: Case) -> None:
+    def __init__(self, case: SweepCase) -> None:
         assert case.provision.approximate is not None
         self.absolute = float(case.provision.approximate.absolute)
         self.ulp = self.worst_input = 0.0

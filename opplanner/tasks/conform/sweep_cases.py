@@ -22,7 +22,7 @@ REGIONS = ("x <= 0", "0 <= x < 1", "x >= 1")
 
 
 @dataclass(frozen=True)
-class Case:
+class SweepCase:
     operator: str
     attributes: Mapping[str, Any] = field(default_factory=dict)
     prim: Prim | None = None  # where the operator is one primitive, whose `ACCURACY` is then at stake
@@ -106,17 +106,19 @@ def _erf_gelu(x: Array) -> Array:
 
 _KEEPS_SIGN = dict(zip(REGIONS, [(-1.0, 0.0), (0.0, 1.0), (0.0, 1.0)], strict=True))
 
-SWEPT: dict[str, Case] = {
-    "exp": Case(
+SWEPT: dict[str, SweepCase] = {
+    "exp": SweepCase(
         "exp", prim=Prim.EXP, within=dict(zip(REGIONS, [(0, 1), (1, 3), (1, math.inf)], strict=True))
     ),
-    "log": Case("log", prim=Prim.LOG, within={"0 <= x < 1": (-math.inf, -(2**-25)), "x >= 1": (0, math.inf)}),
-    "tanh": Case("tanh", prim=Prim.TANH, parity=-1, within=_KEEPS_SIGN),
-    "erf": Case("erf", prim=Prim.ERF, parity=-1, within=_KEEPS_SIGN, quick_oracle=_erf),
-    "sigmoid": Case("sigmoid", prim=Prim.SIGMOID),
-    "sin": Case("sin", prim=Prim.SIN, parity=-1),
-    "cos": Case("cos", prim=Prim.COS, parity=1),
-    "gelu": Case("gelu"),
-    "gelu-erf": Case("gelu", {"approximate": "none"}, quick_oracle=_erf_gelu),
-    "softplus": Case("softplus"),
+    "log": SweepCase(
+        "log", prim=Prim.LOG, within={"0 <= x < 1": (-math.inf, -(2**-25)), "x >= 1": (0, math.inf)}
+    ),
+    "tanh": SweepCase("tanh", prim=Prim.TANH, parity=-1, within=_KEEPS_SIGN),
+    "erf": SweepCase("erf", prim=Prim.ERF, parity=-1, within=_KEEPS_SIGN, quick_oracle=_erf),
+    "sigmoid": SweepCase("sigmoid", prim=Prim.SIGMOID),
+    "sin": SweepCase("sin", prim=Prim.SIN, parity=-1),
+    "cos": SweepCase("cos", prim=Prim.COS, parity=1),
+    "gelu": SweepCase("gelu"),
+    "gelu-erf": SweepCase("gelu", {"approximate": "none"}, quick_oracle=_erf_gelu),
+    "softplus": SweepCase("softplus"),
 }
