@@ -47,10 +47,7 @@ class FusionGroup:
             return False
         if space.kind is not Kind.ROWS:
             return view.is_whole and view.base.prim not in REDUCTIONS
-        if view.is_whole:
-            return True
-        spread = View(view.base, (space.outer, space.along), (1, 0))
-        return count_of(view.base.shape) == space.outer and (view.offset, view.runs()) == (0, spread.runs())
+        return view.stays_in_rows(space.outer, space.along)
 
 
 class Fusion:
@@ -86,9 +83,7 @@ class Fusion:
     def _add_step(self, step: Step) -> None:
         for view in step.reads:
             if view.base.prim is Prim.IOTA and view.base not in self.producers:
-                self._join(
-                    self._start(Space(Kind.POINTWISE, count_of(view.base.shape))), [view.base], NO_CUTS
-                )
+                self._join(self._start(_elementwise(view.base)), [view.base], NO_CUTS)
             self._place(view.base)
         self.producers.update((view.base, step) for view in step.writes)
         self._append(step)
@@ -97,9 +92,7 @@ class Fusion:
         groups = [group for group in reversed(self.order) if isinstance(group, FusionGroup)]
         first_consumers = {base: group for group in groups for base in group.whole_reads}
         for test in self.flow.input_tests:
-            group = first_consumers.get(test.operands[0]) or self._start(
-                Space(Kind.POINTWISE, count_of(test.shape))
-            )
+            group = first_consumers.get(test.operands[0]) or self._start(_elementwise(test))
             self._join(group, [test], NO_CUTS)
 
     def _is_deferred(self, var: Var) -> bool:
@@ -108,12 +101,8 @@ class Fusion:
 
     def _deferred_operands(self, var: Var) -> list[Var]:
         table = self.table_of(var)
-        reads = self.flow.reads(var)
-        return [
-            view.base
-            for view in reads
-            if view is not table and view.is_whole and self._is_deferred(view.base)
-        ]
+        whole = (view.base for view in self.flow.reads(var) if view is not table and view.is_whole)
+        return list(filter(self._is_deferred, whole))
 
     def _survey(self, var: Var) -> Cuts:
         """Place the operands that cannot share a loop with `var`, and give the cuts of what is left."""
@@ -139,9 +128,7 @@ class Fusion:
 
     def _defer(self, var: Var) -> None:
         self._cuts[var] = self._survey(var)
-        weight = self._own_weight(var) + sum(
-            map(self._weights.__getitem__, set(self._deferred_operands(var)))
-        )
+        weight = self._own_weight(var) + sum(self._weights[x] for x in set(self._deferred_operands(var)))
         if too_heavy := weight > _MAX_WEIGHT // 2:
             weight = sum(map(self._own_weight, self._cone(var)))
             too_heavy = weight > _MAX_WEIGHT // 4  # or shared operands would have it counted at every step
@@ -164,7 +151,7 @@ class Fusion:
 
     def _place(self, var: Var) -> None:
         if var in self._cuts and var not in self.producers:
-            self._assign(var, Space(Kind.POINTWISE, count_of(var.shape)), self._cuts[var])
+            self._assign(var, _elementwise(var), self._cuts[var])
 
     def _reduce(self, var: Var) -> None:
         cuts = self._survey(var)
@@ -208,9 +195,7 @@ class Fusion:
         ]
         whole = {view.base for view in reads if view.is_whole}
         weight = sum(map(self._own_weight, cone)) + _ACCESS_WEIGHT
-        latest = max(
-            (self._positions[self.producers.get(view.base)] for view in (*reads, *tables)), default=-1
-        )
+        latest = max((self._positions[self.producers.get(x.base)] for x in (*reads, *tables)), default=-1)
         for group in self._candidates(latest, reads, tables, whole):
             if group.weight + weight <= _MAX_WEIGHT and (fit := _fit(group, root, space, cuts)):
                 group.space, cuts = fit
@@ -231,9 +216,8 @@ class Fusion:
         """The producer of the last operand, if it has that in registers; then others that share data."""
         if latest >= 0 and isinstance(maker := self.order[latest], FusionGroup):
             made = [view for view in reads if self.producers.get(view.base) is maker]
-            if all(map(maker.has_in_registers, made)) and all(
-                self.producers.get(x.base) is not maker for x in tables
-            ):
+            table_makers = [self.producers.get(table.base) for table in tables]
+            if all(map(maker.has_in_registers, made)) and maker not in table_makers:
                 yield maker
         for group in reversed(self.order[max(latest + 1, len(self.order) - _NEIGHBOURS) :]):
             if isinstance(group, FusionGroup) and not whole.isdisjoint(group.whole_reads):
@@ -265,6 +249,10 @@ class Fusion:
         for var in cone:
             group.members.setdefault(var, len(group.members))
             self.producers.setdefault(var, group)
+
+
+def _elementwise(var: Var) -> Space:
+    return Space(Kind.POINTWISE, count_of(var.shape))
 
 
 def _fit(group: FusionGroup, root: Var, space: Space, cuts: Cuts) -> tuple[Space, Cuts] | None:

@@ -76,20 +76,13 @@ def place_guards(
         else:
             tests[var].append(GuardTest(Op.TEST_HAZARD, only_where=selected.get(var, ())))
 
-    covered_by: dict[Var, Var] = {}  # a consumer whose test is nearly free, and stands for the var's own
+    covered_by: dict[Var, Var] = {}  # a user whose test is nearly free, and stands for the var's own
     free = set(must_be_finite)
     for var in reversed(order):
-        for consumer in consumers[var]:
-            if (
-                consumer in free
-                and not special[consumer]
-                and consumer not in selected
-                and _keeps(consumer, var, bounds)
-            ):
-                covered_by[var] = consumer
-        if any(
-            consumer.prim in _EXTREMES for consumer in consumers[var]
-        ):  # which see every element's bits anyway
+        for user in consumers[var]:
+            if user in free and not special[user] and user not in selected and _keeps(user, var, bounds):
+                covered_by[var] = user
+        if any(user.prim in _EXTREMES for user in consumers[var]):  # which see every bit anyway
             covered_by.pop(var, None)
             free.update([var] * (var.prim in POINTWISE))
         if var in covered_by or var.prim in _SUMS or (var in live_out and var.prim in POINTWISE):
@@ -102,12 +95,12 @@ def place_guards(
     return dict(tests)
 
 
-def _keeps(consumer: Var, operand: Var, bounds: Bounds) -> bool:
-    """Whether `consumer` has an element that is not finite whenever `operand` has."""
-    if consumer.prim is Prim.MATMUL and not all(bounds.le(1, size) for size in consumer.shape):
+def _keeps(user: Var, operand: Var, bounds: Bounds) -> bool:
+    """Whether `user` has an element that is not finite whenever `operand` has."""
+    if user.prim is Prim.MATMUL and not all(bounds.le(1, size) for size in user.shape):
         return False
-    return consumer.dtype.is_float and (
-        consumer.prim in _KEEPING or (consumer.prim is Prim.DIV and operand is consumer.operands[0])
+    return user.dtype.is_float and (
+        user.prim in _KEEPING or (user.prim is Prim.DIV and operand is user.operands[0])
     )
 
 
@@ -117,21 +110,17 @@ def _selections(
     """For vars that reach the rest of the program only through a branch of a SELECT, its condition."""
     selected: dict[Var, Conditions] = {}
 
-    def through(consumer: Var, operand: Var) -> Conditions:
-        if consumer.prim not in POINTWISE or (faults_of(consumer) and operand is consumer.operands[1]):
+    def through(user: Var, operand: Var) -> Conditions:
+        if user.prim not in POINTWISE or (faults_of(user) and operand is user.operands[1]):
             return ()
-        conditions = selected.get(consumer, ())
-        if (
-            consumer.prim is Prim.SELECT
-            and consumer.operands.count(operand) == 1
-            and operand is not consumer.operands[0]
-        ):
-            return ((consumer.operands[0], operand is consumer.operands[1]), *conditions)[:_MAX_CONDITIONS]
+        conditions = selected.get(user, ())
+        if user.prim is Prim.SELECT and user.operands.count(operand) == 1 and operand is not user.operands[0]:
+            return ((user.operands[0], operand is user.operands[1]), *conditions)[:_MAX_CONDITIONS]
         return conditions
 
     for var in reversed(order):
         if var not in sinks and consumers[var]:
-            first, *others = (through(consumer, var) for consumer in consumers[var])
+            first, *others = (through(user, var) for user in consumers[var])
             if common := tuple(item for item in first if all(item in other for other in others)):
                 selected[var] = common
     return selected

@@ -7,6 +7,7 @@ from enum import StrEnum, auto
 from typing import NamedTuple
 
 from opplanner.ir import DType, Prim, Range, Var
+from opplanner.ir.primitives import REDUCTIONS
 from opplanner.schedule.views import count_of
 
 
@@ -60,6 +61,11 @@ class Instruction(NamedTuple):
     slot: int = -1
     bits: int = 0
     range: Range | None = None
+
+    @property
+    def leaves_states(self) -> bool:
+        """Whether it is a reduction that leaves the states of its tiles in a slot, for a merge to finish."""
+        return self.op in REDUCTIONS and self.slot >= 0
 
 
 def before_widening(instrs: Sequence[Instruction], place: int) -> int:

@@ -10,7 +10,7 @@ from opplanner.ir.primitives import REDUCTIONS
 from opplanner.numerics.order import LANES
 from opplanner.schedule.dataflow import COUNTING
 from opplanner.schedule.fusion import Fusion, FusionGroup
-from opplanner.schedule.instructions import Instruction, Op
+from opplanner.schedule.instructions import Op
 from opplanner.schedule.kernel_builder import KernelBuilder
 from opplanner.schedule.steps import SHARED_HEIGHT, Kind, Loop, fields_of, tile_of
 from opplanner.schedule.views import View, count_of
@@ -22,12 +22,10 @@ def needs_memory(fusion: Fusion, group: FusionGroup, var: Var) -> list[View]:
     if var.prim is Prim.IOTA:
         return []
     table = fusion.table_of(var)
-    return [
-        view for view in fusion.flow.reads(var) if view is table or not _is_in_registers(group, view, var)
-    ]
+    return [view for view in fusion.flow.reads(var) if view is table or not _in_registers(group, view, var)]
 
 
-def _is_in_registers(group: FusionGroup, view: View, consumer: Var) -> bool:
+def _in_registers(group: FusionGroup, view: View, consumer: Var) -> bool:
     return group.has_in_registers(view) and group.members[view.base] < group.members[consumer]
 
 
@@ -50,26 +48,22 @@ def loop_of(fusion: Fusion, group: FusionGroup, stored: Collection[Var]) -> Loop
 
     def size(value: Size) -> int:
         if isinstance(value, int):
-            return builder.add(Instruction(Op.NUMBER, DType.I64, bits=value % 2**64))
+            return builder.add(Op.NUMBER, DType.I64, bits=value % 2**64)
         return builder.load(View(COUNTING, axes, (0,) * len(axes), value))
 
-    def operand(view: View, consumer: Var) -> int:
-        return (
-            builder.places[view.base]
-            if _is_in_registers(group, view, consumer)
-            else builder.load(aligned(view))
-        )
+    def operand(view: View, user: Var) -> int:
+        return builder.places[view.base] if _in_registers(group, view, user) else builder.load(aligned(view))
 
     def gather(var: Var) -> int:
         table, *indices = flow.reads(var)
         offset = size(0)
         for index, (length, stride) in zip(indices, flow.indexed_axes[var], strict=True):
-            position = builder.add(Instruction(Op.POSITION, DType.I64, (operand(index, var), size(length))))
-            moved = builder.add(Instruction(Prim.MUL, DType.I64, (position, size(stride))))
-            offset = builder.add(Instruction(Prim.ADD, DType.I64, (offset, moved)))
+            position = builder.add(Op.POSITION, DType.I64, (operand(index, var), size(length)))
+            moved = builder.add(Prim.MUL, DType.I64, (position, size(stride)))
+            offset = builder.add(Prim.ADD, DType.I64, (offset, moved))
         if table.base.prim is Prim.IOTA:
-            return builder.add(Instruction(Prim.ADD, DType.I64, (offset, builder.load(aligned(table)))))
-        return builder.add(Instruction(Op.FETCH, var.dtype, (offset,), builder.slot(aligned(table))))
+            return builder.add(Prim.ADD, DType.I64, (offset, builder.load(aligned(table))))
+        return builder.add(Op.FETCH, var.dtype, (offset,), slot=builder.slot(aligned(table)))
 
     for var in group.members:
         if var.prim is Prim.IOTA:
@@ -79,7 +73,7 @@ def loop_of(fusion: Fusion, group: FusionGroup, stored: Collection[Var]) -> Loop
         elif var.prim in REDUCTIONS and space.kind is not Kind.ROWS:
             slot = builder.slot(aligned(View.of(var), is_result=True))
             builder.places[var] = builder.add(
-                Instruction(var.prim, var.dtype, (operand(flow.reads(var)[0], var),), slot)
+                var.prim, var.dtype, (operand(flow.reads(var)[0], var),), slot=slot
             )
             states = (space.along // tile_of(var.prim) + 1) * fields_of(var.prim)
             if space.kind is Kind.COLUMNS and var.prim is not Prim.REDUCE_M2:
@@ -94,19 +88,8 @@ def loop_of(fusion: Fusion, group: FusionGroup, stored: Collection[Var]) -> Loop
         if var in stored and fusion.producers[var] is group and not is_merged:
             writes.append(flow.destinations.get(var) or View.of(var))
             value = builder.stored_form(var, writes[-1].base)
-            builder.add(Instruction(Op.STORE, var.dtype, (value,), builder.slot(aligned(writes[-1]))))
-    views = tuple(builder.views)
-    reads = tuple(views[instr.slot] for instr in builder.instrs if instr.op in (Op.LOAD, Op.FETCH))
+            builder.add(Op.STORE, var.dtype, (value,), slot=builder.slot(aligned(writes[-1])))
+    members, instrs, views = tuple(group.members), tuple(builder.instrs), tuple(builder.views)
+    reads = tuple(views[instr.slot] for instr in instrs if instr.op in (Op.LOAD, Op.FETCH))
     longest = flow.bounds.interval(space.along)[1]
-    return Loop(
-        space.kind,
-        tuple(group.members),
-        reads,
-        tuple(writes),
-        tuple(builder.instrs),
-        views,
-        outer,
-        along,
-        inner,
-        longest,
-    )
+    return Loop(space.kind, members, reads, tuple(writes), instrs, views, outer, along, inner, longest)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from opplanner.ir import DType, Prim, Var
 from opplanner.ir.primitives import POINTWISE, REDUCTIONS
@@ -41,29 +41,16 @@ class _Matcher:
         if extent.n == 1 and (extent.m != 1 or right.is_shared):
             extent, left, right = _transposed(extent, left, right)
         epilogue, result = self._epilogue(product, extent, members)
-        reads = tuple(matrices.view for matrices in (left, right, *epilogue.reads))
         guarded = any(test.op is Op.TEST_HAZARD for test in self.flow.tests.get(product, ()))
-        return MatmulStep(
-            Kind.MATMUL,
-            self._ordered(members),
-            reads,
-            (result.view,),
-            extent,
-            left,
-            right,
-            epilogue,
-            result,
-            guarded,
-        )
+        common = self._common(members, (left, right, *epilogue.reads), result)
+        return MatmulStep(Kind.MATMUL, *common, extent, left, right, epilogue, result, guarded)
 
     def attention(self, scores: Var) -> AttentionStep | None:
         flow, extent = self.flow, Extent.of(scores)
         if scores.dtype is not DType.F32 or flow.is_known(flow.reads(scores)[1]):
             return None
         members = [scores]
-        members += self._fusable_consumers(
-            scores, lambda var, inside: self._stays_in_rows(var, inside, extent)
-        )
+        members += self._fusable_uses(scores, lambda var, inside: self._stays_in_rows(var, inside, extent))
         weights = members[-1]
         mixed = next(iter(flow.consumers[weights]), None)
         if (
@@ -83,34 +70,20 @@ class _Matcher:
         queries, keys = (self._operand(scores, side, members) for side in (0, 1))
         values = self._operand(mixed, 1, members)
         epilogue, result = self._epilogue(mixed, Extent.of(mixed), members)
-        reads = tuple(matrices.view for matrices in (queries, keys, values, *rows.reads, *epilogue.reads))
-        return AttentionStep(
-            Kind.ATTENTION,
-            self._ordered(members),
-            reads,
-            (result.view,),
-            extent,
-            flow.bounds.interval(extent.n)[1],
-            mixed.shape[-1],
-            queries,
-            keys,
-            rows,
-            values,
-            epilogue,
-            result,
-        )
+        common = self._common(members, (queries, keys, values, *rows.reads, *epilogue.reads), result)
+        sizes = extent, flow.bounds.interval(extent.n)[1], mixed.shape[-1]
+        return AttentionStep(Kind.ATTENTION, *common, *sizes, queries, keys, rows, values, epilogue, result)
 
-    def _ordered(self, members: list[Var]) -> tuple[Var, ...]:
-        return tuple(sorted(members, key=self._places.__getitem__))
+    def _common(
+        self, members: list[Var], operands: Sequence[Matrices], result: Matrices
+    ) -> tuple[tuple[Var, ...], tuple[View, ...], tuple[View, ...]]:
+        """A step's vars, reads and writes."""
+        ordered = sorted(members, key=self._places.__getitem__)
+        return tuple(ordered), tuple(operand.view for operand in operands), (result.view,)
 
     def _is_elidable_copy(self, var: Var) -> bool:
-        return (
-            var.prim is Prim.RESHAPE
-            and var in self._places
-            and var not in self.fused
-            and var not in self.flow.destinations
-            and var not in self.flow.tests
-        )
+        is_needed = var in self.fused or var in self.flow.destinations or var in self.flow.tests
+        return var.prim is Prim.RESHAPE and var in self._places and not is_needed
 
     def _operand(self, product: Var, side: int, members: list[Var]) -> Matrices:
         """A copy that only this product reads, such as that of a convolution's windows, is never made."""
@@ -132,9 +105,7 @@ class _Matcher:
 
     def _epilogue(self, product: Var, extent: Extent, members: list[Var]) -> tuple[Epilogue, Matrices]:
         flow, chain = self.flow, [product]
-        chain += self._fusable_consumers(
-            product, lambda var, inside: self._is_elementwise(var, inside, extent)
-        )
+        chain += self._fusable_uses(product, lambda var, inside: self._is_elementwise(var, inside, extent))
         while chain[-1].dtype.bits > product.dtype.bits or not all(
             flow.is_used_only_by(var, chain) for var in chain[:-1]
         ):
@@ -154,7 +125,7 @@ class _Matcher:
         assert result is not None
         return epilogue_of(flow, chain, extent), result
 
-    def _fusable_consumers(self, root: Var, accepts: Callable[[Var, set[Var]], bool]) -> Iterator[Var]:
+    def _fusable_uses(self, root: Var, accepts: Callable[[Var, set[Var]], bool]) -> Iterator[Var]:
         """The vars that can be computed from `root` and from each other, in program order."""
         inside, weight = {root}, 0
         worklist = sorted({self._places[var] for var in self.flow.consumers[root] if var in self._places})
@@ -184,14 +155,9 @@ class _Matcher:
             (view,) = reads
             is_last = view.shape[var.axis] == extent.n and count_of(view.shape[var.axis + 1 :]) == 1
             return is_last and view.is_whole and count_of(var.shape) == rows
-
-        def is_in_registers(view: View) -> bool:
-            spread = View(view.base, (rows, extent.n), (1, 0))
-            is_spread = count_of(view.base.shape) == rows and (view.offset, view.runs()) == (0, spread.runs())
-            return view.is_whole or is_spread
-
         return var.prim in POINTWISE and all(
-            is_in_registers(view) if view.base in inside else extent.cut(view) is not None for view in reads
+            view.stays_in_rows(rows, extent.n) if view.base in inside else extent.cut(view) is not None
+            for view in reads
         )
 
 
@@ -200,11 +166,8 @@ def _transposed(extent: Extent, matrix: Matrices, vector: Matrices) -> tuple[Ext
     batch, m, k, _ = extent
     if vector.is_shared:
         left = Matrices(vector.view, (), (), vector.rows)
-        return (
-            Extent(1, 1, k, batch * m),
-            left,
-            Matrices(matrix.view, (), matrix.columns, matrix.batch + matrix.rows),
-        )
+        right = Matrices(matrix.view, (), matrix.columns, matrix.batch + matrix.rows)
+        return Extent(1, 1, k, batch * m), left, right
     left = Matrices(vector.view, vector.batch, (), vector.rows)
     return Extent(batch, 1, k, m), left, Matrices(matrix.view, matrix.batch, matrix.columns, matrix.rows)
 

@@ -42,9 +42,7 @@ class _Printer:
         if isinstance(step, Loop):
             axes = {"outer": step.outer, "along": step.along, "inner": step.inner}
             yield " ".join(f"{name}={show_shape(shape)}" for name, shape in axes.items() if shape) or "once"
-            yield from self._body(
-                step.instrs, [self._view(view, show_shape(view.strides)) for view in step.views]
-            )
+            yield from self._body(step.instrs, [self._view(x, show_shape(x.strides)) for x in step.views])
             return
         assert isinstance(step, MatmulStep | AttentionStep)
         sizes = " ".join(f"{name}={size}" for name, size in step.extent._asdict().items())
@@ -53,9 +51,8 @@ class _Printer:
             product = f"{self._matrices(step.left)} @ {self._matrices(step.right)}"
         else:
             yield f"{sizes} width={step.width}"
-            yield from self._epilogue(
-                step.rows, f"{self._matrices(step.queries)} @ {self._matrices(step.keys)}", "weights"
-            )
+            scores = f"{self._matrices(step.queries)} @ {self._matrices(step.keys)}"
+            yield from self._epilogue(step.rows, scores, "weights")
             product = f"weights @ {self._matrices(step.values)}"
         yield from self._epilogue(step.epilogue, product, self._matrices(step.result))
 
@@ -69,13 +66,10 @@ class _Printer:
             if instr.slot >= 0:
                 words.append(slots[instr.slot])
             if instr.op is Op.NUMBER:
-                words.append(
-                    str(np.array(instr.bits, f"u{instr.dtype.bits // 8}").view(instr.dtype.numpy)[()])
-                )
-            if instr.range:
-                words.append(
-                    f"{instr.range.lo}..{instr.range.hi}" + " or not finite" * (not instr.range.finite)
-                )
+                bits = np.array(instr.bits, f"u{instr.dtype.bits // 8}")
+                words.append(str(bits.view(instr.dtype.numpy)[()]))
+            if limits := instr.range:
+                words.append(f"{limits.lo}..{limits.hi}" + " or not finite" * (not limits.finite))
             target = "" if instr.op in EFFECTS else f"r{place}: {instr.dtype} = "
             yield f"{target}{instr.op} {', '.join(words)}"
 
@@ -92,6 +86,5 @@ class _Printer:
         """An input by its name, and the rest by order of appearance: a copy has no index of its own."""
         if var.prim is Prim.INPUT:
             return f"%{var.name}"
-        return f"%{self._numbers.setdefault(var, len(self._numbers))}" + f"<{var.prim}>" * (
-            var.prim in SOURCES
-        )
+        number = self._numbers.setdefault(var, len(self._numbers))
+        return f"%{number}<{var.prim}>" if var.prim in SOURCES else f"%{number}"

@@ -42,6 +42,11 @@ class View:
         """Whether this is all of `base`, in its own order."""
         return self.is_dense and self.offset == 0 and count_of(self.shape) == count_of(self.base.shape)
 
+    def stays_in_rows(self, rows: Size, length: Size) -> bool:
+        """Whether this is all of `base`, or has one element of it for each row, repeated along that row."""
+        spread = (0, _runs((rows, length), (1, 0)))
+        return self.is_whole or (count_of(self.base.shape) == rows and (self.offset, self.runs()) == spread)
+
     def reshape(self, shape: Shape) -> View | None:
         """None where no strides can express it. The caller knows that the element counts agree."""
         strides = dense_strides(shape) if self.is_dense else _split(self.runs(), shape)

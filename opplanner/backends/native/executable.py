@@ -62,13 +62,7 @@ class BoundProgram:
         scratch = max((work.scratch_bytes for _, work in works), default=0) * executable.threads
         require_memory(layout.total + scratch + sum(bytes_of(var, sizes) for var in schedule.results))
         self.calls = [
-            Call(
-                executable.libraries[kernel][KERNEL_NAME],
-                list(map(self._word, work.arguments)),
-                work.tasks,
-                work.scratch_bytes,
-                work.cost,
-            )
+            Call(executable.libraries[kernel][KERNEL_NAME], list(map(self._word, work.arguments)), *work[1:])
             for kernel, work in works
             if work.tasks
         ]

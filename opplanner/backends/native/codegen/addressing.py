@@ -55,7 +55,7 @@ def view_arguments(
     return arguments
 
 
-def prefetch_addresses(
+def lookahead(
     instrs: Sequence[Instruction], cursors: Sequence[Cursor], elements: int = _AHEAD
 ) -> dict[int, Pointer]:
     """What steady reading is about to reach, by slot."""
@@ -107,10 +107,8 @@ class Views:
         with function.repeat() as go_on_if:
             row = Index(function.builder, position.get())
             go_on_if(row < stop)
-            first, count = (
-                self.moved(self.cursors, row, sizes),
-                (sizes[last] - row % sizes[last]).minimum(stop - row),
-            )
+            first = self.moved(self.cursors, row, sizes)
+            count = (sizes[last] - row % sizes[last]).minimum(stop - row)
             with function.loop(0, count) as step:
                 yield self.moved(first, step, sizes[last:], last)
             position.set((row + count).value)

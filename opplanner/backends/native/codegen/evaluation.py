@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
 from typing import Self
@@ -11,9 +11,9 @@ from opplanner.backends.native.codegen import guards
 from opplanner.backends.native.codegen.function import Index, Pointer, word
 from opplanner.backends.native.codegen.vectors import Vector, VectorEmitter
 from opplanner.ir import DType, Prim
-from opplanner.ir.primitives import POINTWISE, REDUCTIONS
+from opplanner.ir.primitives import POINTWISE
 from opplanner.numerics.elementary.definitions import exp_of_nonpositive
-from opplanner.schedule.instructions import EFFECTS, Instruction, Op
+from opplanner.schedule.instructions import ACCESSES, EFFECTS, Instruction, Op
 
 NEAR_STEPS = (-1, 0, 1, 2, 4)
 """The strides along a vector that need no gather."""
@@ -46,7 +46,7 @@ def inputs_of(instrs: Sequence[Instruction], place: int) -> tuple[int, ...]:
 
 def effects_of(instrs: Sequence[Instruction]) -> list[int]:
     """Stores and tests, but for the tests of reductions that a merge finishes."""
-    merged = {place for place, instr in enumerate(instrs) if instr.op in REDUCTIONS and instr.slot >= 0}
+    merged = {place for place, instr in enumerate(instrs) if instr.leaves_states}
     return [
         place
         for place, instr in enumerate(instrs)
@@ -58,92 +58,6 @@ def _canonical(e: VectorEmitter, x: Vector) -> Vector:
     """LLVM takes one NaN for as good as another and would drop the choice, so the constant is hidden."""
     is_nan = e.apply(Prim.IS_NAN, e.cast(x, DType.F32) if x.dtype.is_half else x)
     return e.apply(Prim.SELECT, is_nan, e.hidden(float("nan"), x.dtype), x)
-
-
-class Evaluation:
-    """Pointwise work and tests. `known` values may have one lane; masked-off lanes raise no flag."""
-
-    def __init__(
-        self,
-        emitter: VectorEmitter,
-        instrs: Sequence[Instruction],
-        load: Callable[[int], Vector],
-        mask: Vector | None = None,
-        known: Mapping[int, Vector] | None = None,
-    ) -> None:
-        self.emitter, self.instrs, self.mask = emitter, instrs, mask
-        self.values = dict(known or {})
-        self._load = load
-        self._done = set(self.values)
-
-    def finish(self, result: int) -> Vector:
-        """Run all the tests, and give the value of the instruction `result`."""
-        self.run([result, *effects_of(self.instrs)])
-        return self.value(result)
-
-    def run(self, roots: Iterable[int]) -> None:
-        for place in needed_instrs(self.instrs, roots, self._done):
-            self._done.add(place)
-            if (instr := self.instrs[place]).op in EFFECTS:
-                self._act(instr)
-            else:
-                self.values[place] = self._compute(instr)
-
-    def value(self, place: int) -> Vector:
-        if place not in self._done:
-            self.run([place])
-        return self.emitter.splat(self.values[place])
-
-    def set(self, place: int, value: Vector) -> None:
-        self.values[place] = value
-        self._done.add(place)
-
-    def branch(self) -> Self:
-        """A copy for code that may not run, whose values must not be used after it."""
-        other = copy(self)
-        other.values, other._done = dict(self.values), set(self._done)
-        return other
-
-    def skip(self, places: Iterable[int]) -> None:
-        """Another evaluation has run these."""
-        self._done.update(places)
-
-    def _compute(self, instr: Instruction) -> Vector:
-        e, operands = self.emitter, [self.value(place) for place in instr.operands]
-        match instr.op:
-            case Op.LOAD:
-                return self._load(instr.slot)
-            case Op.NUMBER:
-                return e.from_bits(instr.bits, instr.dtype)
-            case Op.EXP_NONPOSITIVE:
-                return exp_of_nonpositive(e, *operands)
-            case Op.CANONICAL:
-                return _canonical(e, *operands)
-            case Prim.CAST:
-                return e.cast(operands[0], instr.dtype)
-        assert isinstance(instr.op, Prim)
-        return e.apply(instr.op, *operands)
-
-    def _act(self, instr: Instruction) -> None:
-        e, mask = self.emitter, self.mask
-        x, *conditions = (self.value(place) for place in instr.operands)
-        tested = self.instrs[instr.operands[0]]
-        for condition in conditions:
-            mask = e.apply(Prim.AND, mask, condition) if mask else condition
-        bits = self.instrs[tested.operands[0]].dtype.bits if tested.operands else x.dtype.bits
-        match instr.op:
-            case Op.TEST_FINITE:
-                guards.flag_unless_finite(e, x, mask)
-            case Op.TEST_TRUE:
-                guards.flag(e, e.apply(Prim.NOT, x), mask, bits)
-            case Op.TEST_RANGE if instr.range:
-                guards.flag(e, guards.is_outside(e, x, instr.range), mask, x.dtype.bits)
-            case Op.TEST_DIVISOR:
-                guards.flag(e, e.apply(Prim.EQ, x, e.constant(0, x.dtype)), mask, x.dtype.bits)
-            case Op.TEST_HAZARD if isinstance(tested.op, Prim) and tested.op in POINTWISE:
-                # A reduction tests its own partial results.
-                operands = [self.value(place) for place in tested.operands]
-                guards.flag(e, guards.hazard_lanes(e, tested.op, x, operands), mask, bits)
 
 
 @dataclass(frozen=True)
@@ -184,8 +98,8 @@ class Cursor:
             e.scatter(x, self.pointer, self.offsets(e), mask)
 
 
-class Access(Evaluation):
-    """An evaluation that reads and writes views itself, `at` lanes after the cursor of each slot."""
+class Evaluation:
+    """The vector `at` lanes after each cursor. `known` values may have one lane; masked lanes do nothing."""
 
     def __init__(
         self,
@@ -196,32 +110,70 @@ class Access(Evaluation):
         mask: Vector | None = None,
         known: Mapping[int, Vector] | None = None,
     ) -> None:
-        super().__init__(
-            emitter, instrs, lambda slot: cursors[slot].ahead(at).load(emitter, mask), mask, known
-        )
+        self.emitter, self.instrs, self.mask = emitter, instrs, mask
+        self.values = dict(known or {})
         self._cursors, self._at = cursors, at
+        self._done = set(self.values)
+
+    def run(self, roots: Iterable[int]) -> None:
+        for place in needed_instrs(self.instrs, roots, self._done):
+            self._done.add(place)
+            if (instr := self.instrs[place]).op in EFFECTS:
+                self._act(instr)
+            else:
+                self.values[place] = self._compute(instr)
+
+    def value(self, place: int) -> Vector:
+        if place not in self._done:
+            self.run([place])
+        return self.emitter.splat(self.values[place])
+
+    def set(self, place: int, value: Vector) -> None:
+        self.values[place] = value
+        self._done.add(place)
+
+    def branch(self) -> Self:
+        """A copy for code that may not run, whose values must not be used after it."""
+        other = copy(self)
+        other.values, other._done = dict(self.values), set(self._done)
+        return other
+
+    def skip(self, places: Iterable[int]) -> None:
+        """Another evaluation has run these."""
+        self._done.update(places)
 
     def _compute(self, instr: Instruction) -> Vector:
-        e = self.emitter
-        if instr.op is Op.POSITION:
-            return self._position(*map(self.value, instr.operands))
-        if (
-            instr.op is Prim.CAST
-            and instr.dtype is DType.F64
-            and self.instrs[instr.operands[0]].op is Op.LOAD
-        ):
+        e, source = self.emitter, self.instrs[instr.operands[0]] if instr.operands else instr
+        if (instr.op, instr.dtype, source.op) == (Prim.CAST, DType.F64, Op.LOAD):
             return e.cast(self.load_again(instr.operands[0]), instr.dtype)
-        if instr.op not in (Op.OFFSET, Op.FETCH):
-            return super()._compute(instr)
-        cursor = self._cursors[instr.slot].ahead(self._at)
+        if instr.op in ACCESSES:
+            return self._read(instr, self._cursors[instr.slot].ahead(self._at))
+        operands = [self.value(place) for place in instr.operands]
+        match instr.op:
+            case Op.POSITION:
+                return self._position(*operands)
+            case Op.NUMBER:
+                return e.from_bits(instr.bits, instr.dtype)
+            case Op.EXP_NONPOSITIVE:
+                return exp_of_nonpositive(e, *operands)
+            case Op.CANONICAL:
+                return _canonical(e, *operands)
+            case Prim.CAST:
+                return e.cast(operands[0], instr.dtype)
+        assert isinstance(instr.op, Prim)
+        return e.apply(instr.op, *operands)
+
+    def _read(self, instr: Instruction, cursor: Cursor) -> Vector:
+        e = self.emitter
+        if instr.op is Op.LOAD:
+            return cursor.load(e, self.mask)
         if isinstance(cursor.start, Index):
             return e.apply(Prim.ADD, e.splat(cursor.start), cursor.offsets(e))
         offset = self.values[instr.operands[0]]
-        if offset.lanes == 1:
-            return (cursor + Index(e.builder, e.builder.extract_element(offset.value, word(0)))).load(
-                e, self.mask
-            )
-        return e.gather(cursor.pointer, e.apply(Prim.ADD, offset, cursor.offsets(e)), self.mask)
+        if offset.lanes > 1:
+            return e.gather(cursor.pointer, e.apply(Prim.ADD, offset, cursor.offsets(e)), self.mask)
+        moved = cursor + Index(e.builder, e.builder.extract_element(offset.value, word(0)))
+        return moved.load(e, self.mask)
 
     def load_again(self, place: int) -> Vector:
         """A load that LLVM cannot share: x86 widens from memory twice as fast as from a register."""
@@ -239,9 +191,25 @@ class Access(Evaluation):
         return position
 
     def _act(self, instr: Instruction) -> None:
+        e, mask = self.emitter, self.mask
         if instr.op is Op.STORE:
-            self._cursors[instr.slot].ahead(self._at).store(
-                self.emitter, self.value(*instr.operands), self.mask
-            )
-        else:
-            super()._act(instr)
+            self._cursors[instr.slot].ahead(self._at).store(e, self.value(*instr.operands), mask)
+            return
+        x, *conditions = (self.value(place) for place in instr.operands)
+        tested = self.instrs[instr.operands[0]]
+        for condition in conditions:
+            mask = e.apply(Prim.AND, mask, condition) if mask else condition
+        bits = self.instrs[tested.operands[0]].dtype.bits if tested.operands else x.dtype.bits
+        match instr.op:
+            case Op.TEST_FINITE:
+                guards.flag_unless_finite(e, x, mask)
+            case Op.TEST_TRUE:
+                guards.flag(e, e.apply(Prim.NOT, x), mask, bits)
+            case Op.TEST_RANGE if instr.range:
+                guards.flag(e, guards.is_outside(e, x, instr.range), mask, x.dtype.bits)
+            case Op.TEST_DIVISOR:
+                guards.flag(e, e.apply(Prim.EQ, x, e.constant(0, x.dtype)), mask, x.dtype.bits)
+            case Op.TEST_HAZARD if isinstance(tested.op, Prim) and tested.op in POINTWISE:
+                # A reduction tests its own partial results.
+                operands = [self.value(place) for place in tested.operands]
+                guards.flag(e, guards.hazard_lanes(e, tested.op, x, operands), mask, bits)

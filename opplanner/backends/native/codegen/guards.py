@@ -84,9 +84,8 @@ def _product_wrapped(e: VectorEmitter, x: Vector, y: Vector, _: Vector) -> Vecto
 
 
 def _all_negative(e: VectorEmitter, *values: Vector) -> Vector:
-    return (
-        reduce(partial(e.apply, Prim.AND), values) if values[0].dtype.is_signed else e.constant(0, DType.BOOL)
-    )
+    can_be = values[0].dtype.is_signed
+    return reduce(partial(e.apply, Prim.AND), values) if can_be else e.constant(0, DType.BOOL)
 
 
 INTEGER_TESTS: dict[Prim, Callable[[VectorEmitter, Vector, Vector, Vector], Vector]] = {

@@ -72,9 +72,8 @@ def varying_instrs(instrs: Sequence[Instruction], steps: Sequence[object], along
         if instr.op in REDUCTIONS or instr.op is Prim.CUMSUM:
             varies = not along_rows or instr.op is Prim.CUMSUM
         else:
-            varies = (instr.op in ACCESSES and steps[instr.slot] != 0) or not varying.isdisjoint(
-                instr.operands
-            )
+            is_strided = instr.op in ACCESSES and steps[instr.slot] != 0
+            varies = is_strided or not varying.isdisjoint(instr.operands)
         if varies:
             varying.add(place)
     return varying

@@ -24,13 +24,9 @@ from opplanner.backends.native.codegen.function import (
 from opplanner.ir import DType, Prim
 from opplanner.numerics.elementary import definitions
 
-_FLOAT_INSTRUCTIONS = {
-    Prim.ADD: "fadd",
-    Prim.SUB: "fsub",
-    Prim.MUL: "fmul",
-    Prim.DIV: "fdiv",
-    Prim.NEG: "fneg",
-}
+_ARITHMETIC = {Prim.ADD: "add", Prim.SUB: "sub", Prim.MUL: "mul", Prim.NEG: "neg"}
+_INTEGER_INSTRUCTIONS = _ARITHMETIC | {Prim.AND: "and_", Prim.OR: "or_", Prim.XOR: "xor", Prim.NOT: "not_"}
+_FLOAT_INSTRUCTIONS = {prim: f"f{name}" for prim, name in _ARITHMETIC.items()} | {Prim.DIV: "fdiv"}
 _FLOAT_INTRINSICS = {
     Prim.ABS: "fabs",
     Prim.SQRT: "sqrt",
@@ -39,16 +35,6 @@ _FLOAT_INTRINSICS = {
     Prim.FLOOR: "floor",
     Prim.CEIL: "ceil",
     Prim.ROUND: "roundeven",
-}
-_INTEGER_INSTRUCTIONS = {
-    Prim.ADD: "add",
-    Prim.SUB: "sub",
-    Prim.MUL: "mul",
-    Prim.NEG: "neg",
-    Prim.AND: "and_",
-    Prim.OR: "or_",
-    Prim.XOR: "xor",
-    Prim.NOT: "not_",
 }
 _SIGNS = {Prim.EQ: "==", Prim.LT: "<", Prim.LE: "<="}
 _SHIFTS = (Prim.SHIFT_LEFT, Prim.SHIFT_RIGHT)

@@ -7,14 +7,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from opplanner.backends.native.codegen import guards
-from opplanner.backends.native.codegen.addressing import Slot, prefetch_addresses
-from opplanner.backends.native.codegen.evaluation import Access, Cursor, effects_of, needed_instrs
+from opplanner.backends.native.codegen.addressing import Slot, lookahead
+from opplanner.backends.native.codegen.evaluation import Cursor, Evaluation, effects_of, needed_instrs
 from opplanner.backends.native.codegen.function import Function, Index, Local, Pointer, choose, word
 from opplanner.backends.native.codegen.vector_loop import Widths, varying_instrs, vector_loop, widths_for
 from opplanner.backends.native.codegen.vectors import Vector, VectorEmitter
-from opplanner.backends.native.loops.reducers import Reducer, squared_distance
+from opplanner.backends.native.loops.reducers import COMBINERS, Reducer, squared_distance
 from opplanner.ir import DType, Prim
-from opplanner.ir.primitives import REDUCTIONS
 from opplanner.numerics.order import LANES
 from opplanner.schedule.instructions import Instruction, Op, before_widening
 
@@ -34,9 +33,7 @@ class StripPlan:
 
     @property
     def reducers(self) -> dict[int, Reducer]:
-        places = [
-            p for p, instr in enumerate(self.instrs) if instr.op in REDUCTIONS or instr.op is Prim.CUMSUM
-        ]
+        places = [place for place, instr in enumerate(self.instrs) if instr.op in COMBINERS]
         return {place: Reducer.of(self.instrs, place) for place in places}
 
     @property
@@ -230,17 +227,17 @@ class Strip:
             e.store(Vector(total.get(), self._reducers[place].dtype), self._lane(place, lane) + at)
 
     def _add_row(
-        self, access: Access, sums: dict[int, Local], at: Index, effects: list[int], around_mean: bool
+        self, access: Evaluation, sums: dict[int, Local], at: Index, effects: list[int], around_mean: bool
     ) -> None:
         for place, total in sums.items():
             mean = access.emitter.load(self._lane(place, self._lanes) + at) if around_mean else None
             self._add(access, place, total, mean)
         access.run(effects)
 
-    def _add(self, access: Access, place: int, total: Local, mean: Vector | None) -> None:
+    def _add(self, access: Evaluation, place: int, total: Local, mean: Vector | None) -> None:
         e, reducer, instrs = access.emitter, self._reducers[place], self._instrs
 
-        def add(access: Access, source: int) -> None:
+        def add(access: Evaluation, source: int) -> None:
             x = access.value(instrs[place].operands[0])
             x = reducer.masked(e, squared_distance(e, x, mean) if mean else x, access.mask)
             combine = reducer.add_by_fma if instrs[source].op is Op.LOAD else reducer.combine
@@ -262,16 +259,16 @@ class Strip:
 
     def _access(
         self, e: VectorEmitter, row: Index, at: Index, mask: Vector | None, effects: list[int]
-    ) -> Access:
+    ) -> Evaluation:
         cursors = self._row_at(row)
         if not self._function.target.reads_ahead:
-            for pointer in prefetch_addresses(self._instrs, cursors, _AHEAD).values():
+            for pointer in lookahead(self._instrs, cursors, _AHEAD).values():
                 e.prefetch(pointer + at)
         roots = [*effects, *(self._instrs[place].operands[0] for place in self._reducers)]
-        scalars = Access(VectorEmitter(self._function, 1), self._instrs, cursors)
+        scalars = Evaluation(VectorEmitter(self._function, 1), self._instrs, cursors)
         uniform = [place for place in needed_instrs(self._instrs, roots, ()) if place not in self._varying]
         scalars.run(uniform)
-        access = Access(e, self._instrs, cursors, at, mask, scalars.values)
+        access = Evaluation(e, self._instrs, cursors, at, mask, scalars.values)
         access.skip(uniform)
         return access
 

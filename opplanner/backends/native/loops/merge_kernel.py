@@ -12,7 +12,6 @@ from opplanner.backends.native.codegen.vectors import Vector, VectorEmitter
 from opplanner.backends.native.launch import Launch, Work, divide_up, task_count
 from opplanner.backends.native.loops.column_kernel import ColumnLaunch
 from opplanner.backends.native.loops.reducers import Reducer
-from opplanner.ir.primitives import REDUCTIONS
 from opplanner.numerics.order import LANES
 from opplanner.schedule.instructions import Instruction, Op
 from opplanner.schedule.steps import Kind, Loop
@@ -67,7 +66,7 @@ def merge_launches(step: Loop, columns: ColumnLaunch | None = None) -> Iterator[
     results = count_of(step.outer + step.inner)
     is_single = step.kind == Kind.TILES or results == 1
     for place, instr in enumerate(step.instrs):
-        if instr.op in REDUCTIONS and instr.slot >= 0:
+        if instr.leaves_states:
             must_be_finite = Instruction(Op.TEST_FINITE, instr.dtype, (place,)) in step.instrs
             kernel = MergeKernel(Reducer.of(step.instrs, place), must_be_finite, is_single)
             yield MergeLaunch(kernel, (), step.views[instr.slot], results, count_of(step.along), columns)

@@ -33,9 +33,8 @@ class Reducer:
     def of(cls, instrs: Sequence[Instruction], place: int) -> Reducer:
         instr = instrs[place]
         assert isinstance(instr.op, Prim)
-        return cls(
-            instr.op, instr.dtype, any(t.op is Op.TEST_HAZARD and t.operands[0] == place for t in instrs)
-        )
+        is_guarded = any(test.op is Op.TEST_HAZARD and test.operands[0] == place for test in instrs)
+        return cls(instr.op, instr.dtype, is_guarded)
 
     @property
     def is_ordered(self) -> bool:
@@ -168,15 +167,9 @@ class Extreme:
         self._emitter, self._dtype, self._must_be_finite = e, reducer.dtype, must_be_finite
         self._is_maximum = reducer.prim is Prim.REDUCE_MAX
         signed, unsigned = SIGNED[reducer.dtype.bits], UNSIGNED[reducer.dtype.bits]
-        self._parts = [
-            Accumulator(e, Reducer(prim, dtype, False))
-            for prim, dtype in (
-                (Prim.REDUCE_MAX, signed),
-                (Prim.REDUCE_MAX, unsigned),
-                (Prim.REDUCE_MIN, unsigned),
-            )
-        ]
         self._dtypes = signed, unsigned, unsigned
+        parts = zip((Prim.REDUCE_MAX, Prim.REDUCE_MAX, Prim.REDUCE_MIN), self._dtypes, strict=True)
+        self._parts = [Accumulator(e, Reducer(prim, dtype, False)) for prim, dtype in parts]
 
     def add(self, e: VectorEmitter, x: Vector, mask: Vector | None) -> None:
         for part, dtype in zip(self._parts, self._dtypes, strict=True):

@@ -10,7 +10,7 @@ from opplanner.backends.native.codegen.addressing import (
     Slot,
     Views,
     fixed,
-    prefetch_addresses,
+    lookahead,
     slots_of,
     view_arguments,
 )
@@ -61,9 +61,7 @@ class RowKernel:
         """How many rows it has in hand."""
         if self.overlaps:
             return len(self.plan.passes)
-        is_end_of_row = self.length is None and any(
-            instr.op in REDUCTIONS and instr.slot >= 0 for instr in self.instrs
-        )
+        is_end_of_row = self.length is None and any(instr.leaves_states for instr in self.instrs)
         return self.plan.streams(self.suited(target)) if self.axes and not is_end_of_row else 1
 
     def emit(self, function: Function) -> None:
@@ -76,9 +74,7 @@ class RowKernel:
         def row_at(cursors: Sequence[Cursor]) -> Row:
             if len(self.plan.passes) > 1:
                 return Row(cursors, views.next_row(cursors, self.axes - 1, length) if self.axes else {})
-            return Row(
-                cursors, {} if function.target.reads_ahead else prefetch_addresses(self.instrs, cursors)
-            )
+            return Row(cursors, {} if function.target.reads_ahead else lookahead(self.instrs, cursors))
 
         first, stop = function.task * rows // tasks, (function.task + 1) * rows // tasks
         if self.overlaps:
@@ -138,9 +134,8 @@ def row_launches(step: Loop, machine: Machine) -> list[Launch]:
         kernel = RowKernel(step.instrs, slots, len(leading), fixed(length), longest)
         plain = _launch(step, kernel, views, shape, machine)
         if step.kind == Kind.ROWS and kernel.plan.can_overlap(machine.target):
-            both = [
-                replace(plain, kernel=replace(kernel, overlaps=on), is_paired=True) for on in (True, False)
-            ]
+            plain = replace(plain, is_paired=True)
+            both = replace(plain, kernel=replace(kernel, overlaps=True)), plain
             is_symbolic = None in map(fixed, shape)
             return [launch for launch in both if is_symbolic or launch.work({}, machine.threads).tasks]
         return [plain]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from opplanner.backends.native.codegen.evaluation import Access, Cursor, inputs_of, needed_instrs
+from opplanner.backends.native.codegen.evaluation import Cursor, Evaluation, inputs_of, needed_instrs
 from opplanner.backends.native.codegen.function import Index, Pointer
 from opplanner.backends.native.codegen.vector_loop import Widths, vector_loop, widths_for
 from opplanner.backends.native.codegen.vectors import Vector, VectorEmitter
@@ -21,7 +21,7 @@ class Stream(NamedTuple):
 
     cursors: Sequence[Cursor]  # where it starts, for each slot
     upcoming: Mapping[int, Pointer]  # for some slots, memory to fetch while it computes
-    scalars: Access
+    scalars: Evaluation
     memory: Mapping[int, Pointer]  # for each instruction that the plan has in scratch
 
 
@@ -63,7 +63,7 @@ class PassCode:
         """One vector. With a `mean`, this is the second loop of a REDUCE_M2."""
         stream, instrs = self.stream, self.plan.instrs
         kept = {place: e.load(stream.memory[place] + at) for place in self._loaded}
-        access = Access(e, instrs, stream.cursors, at, mask, stream.scalars.values | kept)
+        access = Evaluation(e, instrs, stream.cursors, at, mask, stream.scalars.values | kept)
         for slot, pointer in () if mean else stream.upcoming.items():
             e.prefetch(pointer + at, write=slot in self.plan.stored_slots)
         for place, scanner in self._scanners.items():
@@ -92,7 +92,7 @@ def run_passes(passes: Sequence[PassCode], length: Index | int, pitch: Index | i
     if len(passes) > 1:  # the registers hold the lanes of them all
         widths = widths._replace(wide=max(widths.narrow, min(widths.wide, LANES)))
 
-    is_merged_later = any(instrs[place].slot >= 0 for _, place, _ in reductions)
+    is_merged_later = any(instrs[place].leaves_states for _, place, _ in reductions)
     tile = min((reducer.tile for *_, reducer in reductions), default=0)
     if not is_merged_later and (not is_ordered or plan.longest <= tile):
         for (stream, place, _), state in zip(reductions, _states(passes, widths, 0, length), strict=True):

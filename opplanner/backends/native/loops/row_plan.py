@@ -52,9 +52,7 @@ class RowPlan:
         self.finite_extremes: set[int] = set()  # reductions that test their operand
         self.kept: dict[int, int] = {}  # by the pass that computes it
         self.weights: list[int] = []  # of the passes
-        self.stored_slots = {
-            instr.slot for instr in instrs if instr.op is Op.STORE and steps[instr.slot] != 0
-        }
+        self.stored_slots = {x.slot for x in instrs if x.op is Op.STORE and steps[x.slot] != 0}
         costs = self._costs(steps)
         self._divide(costs)
         self._choose_kept(costs)
@@ -122,9 +120,7 @@ class RowPlan:
                 self.finite_extremes.add(place)
         for stage in range(max(stages, default=0) + 1):
             scans = [
-                place
-                for place, instr in enumerate(instrs)
-                if (instr.op, stages[place]) == (Prim.CUMSUM, stage)
+                place for place, x in enumerate(instrs) if x.op is Prim.CUMSUM and stages[place] == stage
             ]
             first, later = Pass([], [place for place in effects if stages[place] == stage], scans), []
             for place in (place for place in reductions if stages[place] == stage + 1):
@@ -148,11 +144,8 @@ class RowPlan:
                     continue
                 seen.add(place)
                 is_done = first.setdefault(place, number) < number
-                if (
-                    is_done
-                    and costs[place] >= _WORTH_KEEPING
-                    and before_widening(self.instrs, place) == place
-                ):
+                is_costly = costs[place] >= _WORTH_KEEPING and before_widening(self.instrs, place) == place
+                if is_done and is_costly:
                     self.kept[place] = first[place]
                 else:
                     stack += inputs_of(self.instrs, place)

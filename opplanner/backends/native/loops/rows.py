@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from opplanner.backends.native.codegen.addressing import prefetch_addresses
-from opplanner.backends.native.codegen.evaluation import Access, Cursor
+from opplanner.backends.native.codegen.addressing import lookahead
+from opplanner.backends.native.codegen.evaluation import Cursor, Evaluation
 from opplanner.backends.native.codegen.function import Function, Index, Local, Pointer, choose, equal
 from opplanner.backends.native.codegen.vectors import Vector, VectorEmitter
 from opplanner.backends.native.loops.row_passes import PassCode, Stream, run_passes
@@ -56,7 +56,7 @@ class RowCode:
             for number in range(depth):
                 row = (turn - number).maximum(0)
                 cursors = row_at(choose(row < count, row, row - count))
-                upcoming = {} if number else prefetch_addresses(plan.instrs, cursors)
+                upcoming = {} if number else lookahead(plan.instrs, cursors)
                 stream = self._stream(Row(cursors, upcoming), (turn + (depth - number)) % depth)
                 for place, cell in carried[-1].items():
                     stream.scalars.set(place, Vector(cell.get(), plan.instrs[place].dtype))
@@ -80,4 +80,4 @@ class RowCode:
         for place in plan.in_scratch:
             memory[place] = scratch.to(plan.instrs[place].dtype)
             scratch += plan.bytes_of(place, length)
-        return Stream(*row, Access(VectorEmitter(self.function, 1), plan.instrs, row.cursors), memory)
+        return Stream(*row, Evaluation(VectorEmitter(self.function, 1), plan.instrs, row.cursors), memory)

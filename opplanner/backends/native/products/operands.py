@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from opplanner.backends.native.codegen.evaluation import Access, Cursor, effects_of
+from opplanner.backends.native.codegen.evaluation import Cursor, Evaluation, effects_of
 from opplanner.backends.native.codegen.function import Function, Index, Pointer, choose, equal
 from opplanner.backends.native.codegen.vector_loop import vector_loop, widths_for
 from opplanner.backends.native.codegen.vectors import Vector, VectorEmitter
@@ -216,10 +216,8 @@ class EpilogueSpec:
 
     @classmethod
     def of(cls, epilogue: Epilogue, result: Matrices | None = None) -> EpilogueSpec:
-        instrs, streams = epilogue.instrs, [*epilogue.reads, *filter(None, [result])]
-        store = Instruction(
-            Op.STORE, instrs[epilogue.result].dtype, (epilogue.result,), slot=len(epilogue.reads) + 1
-        )
+        instrs, value, streams = epilogue.instrs, epilogue.result, [*epilogue.reads, *filter(None, [result])]
+        store = Instruction(Op.STORE, instrs[value].dtype, (value,), slot=len(epilogue.reads) + 1)
         strides = [stream.column_stride for stream in streams]
         steps = tuple(1 if stride == 1 else 0 if stride == 0 else None for stride in strides)
         return cls((*instrs, store), tuple(stream.view.dtype for stream in streams), steps)
@@ -253,6 +251,6 @@ class EpilogueCode:
             cursors = [block.line(line), *streams_at(line)]
 
             def body(emitter: VectorEmitter, at: Index, mask: Vector | None) -> None:
-                Access(emitter, self._instrs, cursors, at, mask).run(effects_of(self._instrs))
+                Evaluation(emitter, self._instrs, cursors, at, mask).run(effects_of(self._instrs))
 
             vector_loop(function, columns, widths_for(function.target, self._instrs, MAX_ELEMENTS), body)

@@ -89,11 +89,8 @@ class Pack:
         builder, tile = function.builder, Tile.of(function.target, self.dtype)
         source, row_offsets = function.next_pointer(self.dtype), function.next_pointer(DType.I64)
         rows, column_offsets = function.next_index(), function.next_pointer(DType.I64)
-        columns, panels, width = (
-            function.next_index(),
-            function.next_pointer(self.dtype),
-            function.next_index(),
-        )
+        columns, panels = function.next_index(), function.next_pointer(self.dtype)
+        width = function.next_index()
         lanes, emitter = tile.lanes, VectorEmitter(function, tile.lanes)
 
         def fetch(at: Pointer) -> Vector:
