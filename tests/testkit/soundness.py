@@ -8,7 +8,10 @@ from testkit.corners import corner_inputs, corner_sizes
 from testkit.random_graphs import random_graph
 from testkit.random_programs import random_program
 
-from opplanner.analysis.ranges.value import NAN, NAN_TAINT, NEG_INF, POS_INF, TAINT
+from opplanner.analysis.ranges.facts.balls import Ball
+from opplanner.analysis.ranges.facts.channels import Channels
+from opplanner.analysis.ranges.facts.flags import NAN, NAN_TAINT, NEG_INF, POS_INF, TAINT
+from opplanner.analysis.ranges.facts.size_ends import SizeEnds
 from opplanner.backends import reference
 from opplanner.backends.reference.replay import size_failures
 from opplanner.ir import Role, Var, faults_of
@@ -118,7 +121,9 @@ def _outside(ranges, var, run, sizes):
     if not numbers:
         return
     least, most = min(numbers), max(numbers)
-    floor, ceiling = (evaluate(end, sizes) for end in (value.floor, value.ceiling))
+    assert value.facts.keys() <= {SizeEnds, Channels, Ball}, "a new kind of fact needs its test here"
+    ends = SizeEnds.of(value) or SizeEnds()
+    floor, ceiling = (evaluate(end, sizes) for end in (ends.floor, ends.ceiling))
     if not (
         value.lo <= least
         and most <= value.hi
@@ -126,9 +131,9 @@ def _outside(ranges, var, run, sizes):
         and (ceiling is None or most <= ceiling)
     ) or any((abs(x) < value.gap or (value.whole and x % 1)) if x else not value.zero for x in set(numbers)):
         yield f"{array} is not in {value}"
-    if value.channels and (clean & ((array < value.channels[0]) | (array > value.channels[1]))).any():
-        yield f"{array} is not in the channels {value.channels}"
-    if ball := value.ball:
+    if (channels := Channels.of(value)) and (clean & ((array < channels.lo) | (array > channels.hi))).any():
+        yield f"{array} is not in {channels}"
+    if ball := Ball.of(value):
         beyond = np.where(clean, np.maximum(np.maximum(array - ball.hi, ball.lo - array), 0), 0)
         if ((np.where(beyond, beyond / ball.scale, 0) ** ball.p).sum(tuple(ball.axes)) > 1 + 1e-12).any():
             yield f"{array} is not in {ball}"

@@ -5,7 +5,9 @@ from testkit import random_programs
 from testkit.sketch import Sketch
 from testkit.soundness import fuzz, sampled
 
-from opplanner.analysis.ranges import algebra, dominance, order, pointwise, reach
+from opplanner.analysis.ranges import taint
+from opplanner.analysis.ranges.lemmas import divisor_bounds, order
+from opplanner.analysis.ranges.rules import arithmetic, pointwise
 from opplanner.ir import DType, Prim
 
 
@@ -27,8 +29,8 @@ def test_a_fault_that_only_a_proved_check_reads_still_fires():
 
 
 def _every_product_is_a_square(monkeypatch):
-    def squared(step, a, b):
-        return algebra._multiply(step, *(algebra._magnitude(step, x) for x in (a, b)))
+    def squared(transfer, a, b):
+        return arithmetic._multiply(transfer, *(arithmetic._magnitude(transfer, x) for x in (a, b)))
 
     monkeypatch.setitem(pointwise.FINITE_RULES, Prim.MUL, squared)
 
@@ -38,16 +40,16 @@ def _any_axis_will_do(monkeypatch):
         pairs = zip(pattern[1], key[1], strict=True)
         return {mine: other for mine, other in pairs if mine in wildcards} if pattern[0] == key[0] else None
 
-    for module in (order, dominance):
+    for module in (order, divisor_bounds):
         monkeypatch.setattr(module, "matching", matching)
 
 
 def _nothing_underflows(monkeypatch):
-    monkeypatch.setattr(dominance, "tiny", lambda dtype: 5e-324)
+    monkeypatch.setattr(divisor_bounds, "tiny", lambda dtype: 5e-324)
 
 
-def _one_guarded_reader_is_enough(monkeypatch):
-    monkeypatch.setattr(reach, "_merged", lambda a, b: (max((*a, *b), key=len),))
+def _one_guarded_consumer_is_enough(monkeypatch):
+    monkeypatch.setattr(taint, "_merged", lambda a, b: (max((*a, *b), key=len),))
 
 
 @pytest.mark.parametrize(
@@ -56,7 +58,7 @@ def _one_guarded_reader_is_enough(monkeypatch):
         (_every_product_is_a_square, "binary"),
         (_any_axis_will_do, "softmax"),
         (_nothing_underflows, "normalized"),
-        (_one_guarded_reader_is_enough, "guarded"),
+        (_one_guarded_consumer_is_enough, "guarded"),
     ],
 )
 def test_a_planted_unsound_rule_is_caught(plant, pattern, monkeypatch):

@@ -12,8 +12,8 @@ from testkit.sketch import Sketch
 from testkit.soundness import sampled
 
 from opplanner.analysis.ranges import analyze
-from opplanner.analysis.ranges.interpreter import RULES
-from opplanner.analysis.ranges.reductions import SUM_ERROR
+from opplanner.analysis.ranges.registry import RULES
+from opplanner.analysis.ranges.rules.reductions import SUM_ERROR
 from opplanner.ir import DType, Hazard, Prim, concat, pointwise, reduce_along, sliced, var_of, where, windowed
 from opplanner.ir.primitives import OPERAND_DTYPES, REDUCTIONS
 from opplanner.numerics.accuracy import ACCURACY

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 from testkit.sketch import Sketch
 
-from opplanner.analysis.ranges import analyze, matmul
+from opplanner.analysis.ranges import analyze
+from opplanner.analysis.ranges.rules import matmul
 from opplanner.ir import array_cache as remembered
 from opplanner.ir import var_of
 

@@ -1,26 +1,21 @@
 """One application of a rule: collects what can go wrong, and turns an unbounded result into a `ValueSet`."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from opplanner.analysis.ranges.value import (
-    ANY_ORDER,
-    INF,
-    NAN,
-    NAN_TAINT,
-    NEG_INF,
-    NOTHING,
-    POS_INF,
-    TAINT,
-    TAINTS,
-    ValueSet,
-    full,
-    join,
-    meet,
-    only,
-    point,
-)
+from opplanner.analysis.ranges.facts.flags import ANY_ORDER, NAN, NAN_TAINT, NEG_INF, POS_INF, TAINT, TAINTS
+from opplanner.analysis.ranges.facts.rounding import INF
+from opplanner.analysis.ranges.facts.value_set import NOTHING, ValueSet, full, join, meet, only, point
 from opplanner.ir import Hazard, Prim, Var
+from opplanner.ir.primitives import VIEWS
 from opplanner.shapes import MAX_ELEMENTS, Bounds, Size
+
+_KEEP_NAN = VIEWS | {
+    *(Prim.ADD, Prim.SUB, Prim.MUL, Prim.DIV, Prim.REM, Prim.NEG, Prim.ABS, Prim.MIN, Prim.MAX, Prim.SQRT),
+    *(Prim.FLOOR, Prim.CEIL, Prim.ROUND, Prim.EXP, Prim.LOG, Prim.TANH, Prim.ERF, Prim.SIGMOID, Prim.SIN),
+    *(Prim.COS, Prim.SELECT, Prim.CAST, Prim.CUMSUM, Prim.MATMUL, Prim.CONCAT, Prim.GATHER),
+    *(Prim.REDUCE_SUM, Prim.REDUCE_PROD, Prim.REDUCE_MAX, Prim.REDUCE_MIN, Prim.REDUCE_M2),
+}
 
 
 class Result(NamedTuple):
@@ -30,7 +25,7 @@ class Result(NamedTuple):
 
 def keeps_nan(var: Var) -> bool:
     """Whether a NaN that this primitive takes in always gives NaN. If not, its taint hides in a number."""
-    return var.dtype.is_float and var.prim is not Prim.POW
+    return var.dtype.is_float and var.prim in _KEEP_NAN
 
 
 def inherited_taint(var: Var, flags: int) -> int:
@@ -39,13 +34,17 @@ def inherited_taint(var: Var, flags: int) -> int:
 
 
 class Transfer:
-    __slots__ = ("besides", "bounds", "dtype", "hazards", "order", "var", "was_excused")
+    # Lemmas may sharpen these and `order` before the rule runs, and `result` after it.
+    operands: Sequence[ValueSet]
+    limit: ValueSet | None = None  # holds the rounded pointwise results of finite operands
+    members: Sequence[ValueSet] = ()  # each holds some element of every row that a reduction takes in
+    result: Result
 
     def __init__(self, var: Var, bounds: Bounds, order: int = ANY_ORDER) -> None:
         self.var, self.dtype, self.bounds = var, var.dtype, bounds
         self.order = order  # of the two operands
         self.hazards: dict[Hazard, int] = {}
-        self.besides = NOTHING
+        self.included = NOTHING
         self.was_excused = False  # whether an excused hazard can happen
 
     def lengths(self, size: Size) -> tuple[int, int]:
@@ -53,18 +52,29 @@ class Transfer:
         lo, hi = self.bounds.interval(size)
         return max(lo, 0), max(min(hi, MAX_ELEMENTS), 0)
 
-    def also(self, value: ValueSet) -> None:
+    def limit_to(self, limit: ValueSet | None) -> bool:
+        if limit is not None:
+            self.limit = limit if self.limit is None else meet(self.limit, limit)
+        return limit is not None
+
+    def narrow_operand(self, value: ValueSet) -> bool:
+        """Of a primitive with one operand. Returns whether `value` says anything new."""
+        (before,) = self.operands
+        self.operands = [meet(before, value)]
+        return not before.is_within(value)
+
+    def include(self, value: ValueSet) -> None:
         """Add results that are no hazard, and that no limit on the finite operands' result applies to."""
-        self.besides = join(self.besides, value)
+        self.included = join(self.included, value)
 
     def hazard(self, kind: Hazard, made: ValueSet) -> None:
         if kind in self.var.excused:
-            self.also(made)
+            self.include(made)
             self.was_excused = True
             return
         taint = (NAN_TAINT if made.flags & NAN else 0) | (TAINT if made.has_number else 0)
         self.hazards[kind] = self.hazards.get(kind, 0) | taint
-        self.also(only(taint))
+        self.include(only(taint))
 
     def fault(self, kind: Hazard) -> None:
         self.hazards[kind] = 0
@@ -76,8 +86,8 @@ class Transfer:
             self._overflow(result)
             result = meet(result, full(dtype)._replace(flags=result.flags))
         if taint := inherited_taint(self.var, operand_flags):
-            self.also(only(taint))
-        return Result(result if self.besides is NOTHING else join(result, self.besides), self.hazards)
+            self.include(only(taint))
+        return Result(result if self.included is NOTHING else join(result, self.included), self.hazards)
 
     def _overflow(self, result: ValueSet) -> None:
         dtype = self.dtype

@@ -8,10 +8,11 @@ from collections.abc import Container, Hashable, Sequence
 from itertools import count
 from typing import NamedTuple, TypeAlias
 
-from opplanner.analysis.ranges.axes import reshape_groups, shared_axes
-from opplanner.analysis.ranges.constants import fields_of
-from opplanner.analysis.ranges.reductions import is_exact_sum
-from opplanner.analysis.ranges.value import INFINITE, NAN, TAINTS, ValueSet
+from opplanner.analysis.ranges.facts.axes import reshape_groups, shared_axes
+from opplanner.analysis.ranges.facts.flags import INFINITE, NAN, TAINTS
+from opplanner.analysis.ranges.facts.value_set import ValueSet
+from opplanner.analysis.ranges.rules.constants import fields_of
+from opplanner.analysis.ranges.rules.reductions import is_exact_sum
 from opplanner.ir import DType, Prim, Var
 from opplanner.ir.primitives import POINTWISE, REDUCTIONS, VIEWS
 from opplanner.shapes import Bounds, Shape, Size
@@ -22,6 +23,22 @@ Key: TypeAlias = tuple[int, Labels]
 
 _COMMUTATIVE = frozenset({Prim.ADD, Prim.MUL, Prim.MIN, Prim.MAX, Prim.AND, Prim.OR, Prim.XOR, Prim.EQ})
 _NEUTRAL = {Prim.ADD: 0, Prim.SUB: 0, Prim.MUL: 1, Prim.DIV: 1}
+# Pointwise, and equal for equal operands, whatever the sign of a zero.
+_CONGRUENT = _COMMUTATIVE | {
+    *(
+        Prim.SUB,
+        Prim.REM,
+        Prim.FLOOR_DIV,
+        Prim.FLOOR_MOD,
+        Prim.NEG,
+        Prim.ABS,
+        Prim.SQRT,
+        Prim.ISQRT,
+        Prim.FLOOR,
+    ),
+    *(Prim.CEIL, Prim.ROUND, Prim.EXP, Prim.LOG, Prim.TANH, Prim.ERF, Prim.SIGMOID, Prim.SIN, Prim.COS),
+    *(Prim.NOT, Prim.SHIFT_LEFT, Prim.SHIFT_RIGHT, Prim.LT, Prim.LE, Prim.IS_NAN, Prim.SELECT),
+}
 # These make no new magnitudes, so their results fit whatever float dtype their operands fit.
 _PICKING = VIEWS | {
     *(Prim.NEG, Prim.ABS, Prim.MIN, Prim.MAX, Prim.REDUCE_MAX, Prim.REDUCE_MIN),
@@ -29,7 +46,7 @@ _PICKING = VIEWS | {
 }
 
 
-class Place(NamedTuple):
+class Element(NamedTuple):
     """One element of `var`. Axes with the same label have the same index; one of size 1 has no label."""
 
     var: Var
@@ -39,7 +56,7 @@ class Place(NamedTuple):
 class Row(NamedTuple):
     """The elements that a reduction takes in: `member`, for all indices of the labels in `sizes`."""
 
-    member: Place
+    member: Element
     sizes: dict[int, Size]
 
 
@@ -74,54 +91,54 @@ def _tells_equals_apart(var: Var, operands: Sequence[ValueSet]) -> bool:
         case Prim.CAST:  # a float saturates where an integer wraps
             return bool(var.excused) and var.dtype.is_integer and var.operands[0].dtype.is_float
         case _:
-            return False
+            return var.prim in POINTWISE and var.prim not in _CONGRUENT
 
 
-class Terms:
+class ValueNumbering:
     def __init__(self, bounds: Bounds) -> None:
         self.bounds = bounds
         self.keys: dict[Var, Key] = {}  # in the labels of `own`
         self._numbers: dict[Hashable, int] = {}
-        self._aliases: dict[Var, Place] = {}
+        self._aliases: dict[Var, Element] = {}
         self._views: dict[Var, Labels] = {}
         self._narrowest: dict[Var, DType] = {}
         self._magnitudes: dict[int, Var] = {}  # by the number of their operand
         self._labels: dict[Shape, Labels] = {}
         self._fresh = count(-1, -1)
 
-    def own(self, var: Var) -> Place:
+    def own(self, var: Var) -> Element:
         """An element whose labels are its axes."""
         labels = self._labels.get(var.shape)
         if labels is None:
             labels = tuple(None if size == 1 else axis for axis, size in enumerate(var.shape))
             self._labels[var.shape] = labels
-        return Place(var, labels)
+        return Element(var, labels)
 
-    def key(self, place: Place) -> Key:
-        number, axes = self.keys[place.var]
-        return number, _through(axes, place.labels)
+    def key(self, element: Element) -> Key:
+        number, axes = self.keys[element.var]
+        return number, _through(axes, element.labels)
 
-    def resolved(self, place: Place) -> Place:
+    def resolved(self, element: Element) -> Element:
         """The same element, where it was computed."""
-        alias = self._aliases.get(place.var)
-        return place if alias is None else Place(alias.var, _through(alias.labels, place.labels))
+        alias = self._aliases.get(element.var)
+        return element if alias is None else Element(alias.var, _through(alias.labels, element.labels))
 
-    def operands(self, place: Place) -> list[Place]:
+    def operands(self, element: Element) -> list[Element]:
         """The elements that this one is computed from, where there is one of each operand. Otherwise none."""
-        var = place.var
+        var = element.var
         if var.prim in POINTWISE:
-            return [Place(operand, place.labels) for operand in var.operands]
+            return [Element(operand, element.labels) for operand in var.operands]
         if var in self._views:
-            return [Place(var.operands[0], _through(self._views[var], place.labels))]
+            return [Element(var.operands[0], _through(self._views[var], element.labels))]
         return []
 
-    def magnitude(self, place: Place) -> Place | None:
+    def magnitude(self, element: Element) -> Element | None:
         """The absolute value of a float element, where the program has it and it is never tainted."""
-        number, labels = self.key(place)
+        number, labels = self.key(element)
         if (var := self._magnitudes.get(number)) is None:
             return None
         given = dict(zip(self.keys[var.operands[0]][1], labels, strict=True))
-        return Place(var, tuple(given.get(axis) for axis in range(len(var.shape))))
+        return Element(var, tuple(given.get(axis) for axis in range(len(var.shape))))
 
     def is_whole_term(self, var: Var) -> bool:
         """Whether `var` has each element of its term. A broadcast along an empty axis has none."""
@@ -130,11 +147,11 @@ class Terms:
     def fresh_label(self) -> int:
         return next(self._fresh)
 
-    def row(self, place: Place) -> Row:
+    def row(self, element: Element) -> Row:
         """Of a reduction. Several axes that were merged for it are taken apart again."""
-        var = place.var
+        var = element.var
         source, merged = var.operands[0], [var.axis]
-        labels = list(place.labels)
+        labels = list(element.labels)
         if source.prim is Prim.RESHAPE and source not in self._views:
             kept = shared_axes(source)
             groups = [
@@ -146,13 +163,13 @@ class Terms:
                 source, merged = source.operands[0], list(groups[0][0])
                 labels = [None] * len(source.shape)
                 for new, old in kept.items():
-                    labels[old] = place.labels[new]
+                    labels[old] = element.labels[new]
         sizes = {}
         for axis in merged:
             if source.shape[axis] != 1:
                 labels[axis] = label = self.fresh_label()
                 sizes[label] = source.shape[axis]
-        return Row(Place(source, tuple(labels)), sizes)
+        return Row(Element(source, tuple(labels)), sizes)
 
     def narrowest(self, var: Var) -> DType:
         """A dtype that holds all the elements."""
@@ -160,8 +177,8 @@ class Terms:
         return self._narrowest.get(base, base.dtype)
 
     def add(self, var: Var, operands: Sequence[ValueSet], value: ValueSet) -> None:
-        place = self.own(var)
-        if same := self._same_as(place, operands):
+        element = self.own(var)
+        if same := self._same_as(element, operands):
             self._aliases[var] = self.resolved(same)
             self.keys[var] = self.key(same)
             return
@@ -176,13 +193,13 @@ class Terms:
             and self.is_whole_term(var.operands[0])
         ):
             self._magnitudes[self.keys[var.operands[0]][0]] = var
-        signature, axes = self._signature(place, operands, value)
+        signature, axes = self._signature(element, operands, value)
         self.keys[var] = self._numbers.setdefault(signature, len(self._numbers)), axes
 
     def _signature(
-        self, place: Place, operands: Sequence[ValueSet], value: ValueSet
+        self, element: Element, operands: Sequence[ValueSet], value: ValueSet
     ) -> tuple[Hashable, Labels]:
-        var, prim = place.var, place.var.prim
+        var, prim = element.var, element.var.prim
         if value.is_only(value.lo):
             return value.lo, ()
         unique = _tells_equals_apart(var, operands)
@@ -193,7 +210,7 @@ class Terms:
             renamed, axes = relabelled(keys)
             return (prim, var.dtype, renamed), axes
         if prim in REDUCTIONS:
-            member, sizes = self.row(place)
+            member, sizes = self.row(element)
             number, labels = self.key(member)
             reduced = tuple(labels.index(x) if x in labels else (size,) for x, size in sizes.items())
             length = self.bounds.interval(var.operands[0].shape[var.axis])[1]
@@ -205,20 +222,20 @@ class Terms:
                 and x.largest * length <= var.dtype.highest
             )
             return (prim, exact or var.dtype, number, reduced), tuple(x for x in labels if x not in sizes)
-        axes = tuple(axis for axis in place.labels if axis is not None)
-        if var.holds_nan:  # each node that reads it has a var of its own
+        axes = tuple(axis for axis in element.labels if axis is not None)
+        if var.holds_nan:  # each node that uses it has a var of its own
             return (prim, id(var.array)), axes
         if unique or (not var.operands and prim is not Prim.IOTA):
             return var, axes
         return (fields_of(var), *((self.keys[operand], operand.shape) for operand in var.operands)), axes
 
-    def _same_as(self, place: Place, operands: Sequence[ValueSet]) -> Place | None:
-        var, prim = place.var, place.var.prim
+    def _same_as(self, element: Element, operands: Sequence[ValueSet]) -> Element | None:
+        var, prim = element.var, element.var.prim
         if prim in VIEWS:
             if (labels := self._view_labels(var)) is None:
                 return None
             self._views[var] = labels
-            return Place(var.operands[0], labels)
+            return Element(var.operands[0], labels)
         position = None
         if prim is Prim.CAST:
             position = 0 if self._is_exact(var, operands[0]) else None
@@ -232,7 +249,7 @@ class Terms:
         elif prim in (Prim.MIN, Prim.MAX) and not (operands[0].flags | operands[1].flags) & (NAN | TAINTS):
             a, b = operands if prim is Prim.MAX else operands[::-1]
             position = 0 if a.low >= b.high else 1 if b.low >= a.high else None
-        return None if position is None else Place(var.operands[position], place.labels)
+        return None if position is None else Element(var.operands[position], element.labels)
 
     def _view_labels(self, var: Var) -> Labels | None:
         old = self.own(var.operands[0]).labels

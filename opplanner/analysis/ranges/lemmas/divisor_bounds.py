@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from opplanner.analysis.ranges.elementary import absolute_error, relative_error
-from opplanner.analysis.ranges.knowledge import Knowledge
-from opplanner.analysis.ranges.order import at_most
-from opplanner.analysis.ranges.reductions import SUM_ERROR
-from opplanner.analysis.ranges.value import INF, INFINITE, ValueSet, tiny, unit
-from opplanner.analysis.ranges.value_numbering import Place, matching
+from opplanner.analysis.ranges.facts.flags import INFINITE
+from opplanner.analysis.ranges.facts.rounding import INF, tiny, unit
+from opplanner.analysis.ranges.facts.value_set import ValueSet
+from opplanner.analysis.ranges.lemmas.order import at_most
+from opplanner.analysis.ranges.relations.state import AbstractState
+from opplanner.analysis.ranges.relations.value_numbering import Element, matching
+from opplanner.analysis.ranges.rules.elementary import absolute_error, relative_error
+from opplanner.analysis.ranges.rules.reductions import SUM_ERROR
 from opplanner.ir import DType, Prim
 from opplanner.numerics.rounding import SLACK
 
@@ -26,40 +28,40 @@ class Norm(NamedTuple):
     bound: tuple[tuple[int, int | None], ...]  # labels of the enclosing reductions, and those they stand for
 
 
-class _Floor(NamedTuple):
+class _LowerBound(NamedTuple):
     """An element's magnitude is at least scale·(the product of the norms) − slack."""
 
     scale: float
     slack: float
     norms: tuple[Norm, ...]
 
-    def times(self, factor: float) -> "_Floor":
-        return _Floor(self.scale * factor, self.slack * factor, self.norms)
+    def times(self, factor: float) -> "_LowerBound":
+        return _LowerBound(self.scale * factor, self.slack * factor, self.norms)
 
-    def rounded(self, relative: float, absolute: float) -> "_Floor":
-        return _Floor(self.scale * (1 - relative), self.slack + absolute, self.norms)
+    def rounded(self, relative: float, absolute: float) -> "_LowerBound":
+        return _LowerBound(self.scale * (1 - relative), self.slack + absolute, self.norms)
 
-    def raised(self, power: float) -> "_Floor | None":
+    def raised(self, power: float) -> "_LowerBound | None":
         """(v + s)^e ≤ v^e + s^e for e ≤ 1."""
         if (power > 1 and self.slack) or not (0 < power <= 4 and self.scale < 1e60):
             return None
         norms = tuple(norm._replace(degree=norm.degree * power) for norm in self.norms)
-        return _Floor(self.scale**power, self.slack**power, norms)
+        return _LowerBound(self.scale**power, self.slack**power, norms)
 
-    def absorbed(self, least: float) -> "_Floor":
+    def absorbed(self, least: float) -> "_LowerBound":
         """v + s ≤ v·(1 + s / least), where v ≥ least."""
-        return _Floor(self.scale / (1 + self.slack / least), 0.0, self.norms)
+        return _LowerBound(self.scale / (1 + self.slack / least), 0.0, self.norms)
 
 
-class Dominance:
-    def __init__(self, known: Knowledge, divisor: Place, power: float) -> None:
-        self.known, self.divisor, self.power = known, divisor, power
-        self._gap = min(max(known.value(divisor.var).gap, tiny(divisor.var.dtype)), 1e60)
+class DivisorBound:
+    def __init__(self, state: AbstractState, divisor: Element, power: float) -> None:
+        self.state, self.divisor, self.power = state, divisor, power
+        self._gap = min(max(state.value(divisor.var).gap, tiny(divisor.var.dtype)), 1e60)
         self.least: float = self._gap ** min(power, 4)  # of the divisor to its power, where that is not 0
-        self._targets: Sequence[Place] = ()
+        self._targets: Sequence[Element] = ()
         self._steps = _STEPS
 
-    def over(self, targets: Sequence[Place]) -> tuple[float, tuple[Norm, ...]] | None:
+    def over(self, targets: Sequence[Element]) -> tuple[float, tuple[Norm, ...]] | None:
         """A bound on (the product of one norm of each target) / |divisor| ** power, and those norms."""
         self._targets = targets
         floor = self._floor(self.divisor, frozenset(), _DEPTH)
@@ -70,28 +72,28 @@ class Dominance:
             return None
         return SLACK / floor.scale, floor.norms
 
-    def _floor(self, place: Place, wildcards: frozenset[int], depth: int) -> _Floor | None:
-        terms = self.known.terms
+    def _floor(self, element: Element, wildcards: frozenset[int], depth: int) -> _LowerBound | None:
+        terms = self.state.terms
         self._steps -= 1
-        if self._steps < 0 or not depth or place.var.is_constant:
+        if self._steps < 0 or not depth or element.var.is_constant:
             return None
         for position, target in enumerate(self._targets):
-            if (found := matching(terms.key(place), terms.key(target), wildcards)) is not None:
-                return _Floor(1.0, 0.0, (Norm(position, 1, 0, frozenset(), tuple(found.items())),))
-        value, place = self.known.value(place.var), terms.resolved(place)
-        floor = self._from_operands(place, wildcards, depth - 1) if place.var.dtype.is_float else None
+            if (found := matching(terms.key(element), terms.key(target), wildcards)) is not None:
+                return _LowerBound(1.0, 0.0, (Norm(position, 1, 0, frozenset(), tuple(found.items())),))
+        value, element = self.state.value(element.var), terms.resolved(element)
+        floor = self._from_operands(element, wildcards, depth - 1) if element.var.dtype.is_float else None
         if floor is None or not (1e-200 < floor.scale < INF and floor.slack < INF):
             return None
         return floor.absorbed(value.smallest) if 0 < 100 * floor.slack < value.smallest < INF else floor
 
-    def _from_operands(self, place: Place, wildcards: frozenset[int], depth: int) -> _Floor | None:
-        known, prim, dtype = self.known, place.var.prim, place.var.dtype
+    def _from_operands(self, element: Element, wildcards: frozenset[int], depth: int) -> _LowerBound | None:
+        state, prim, dtype = self.state, element.var.prim, element.var.dtype
         if prim in (Prim.REDUCE_SUM, Prim.REDUCE_MAX):
-            return self._reduced(place, wildcards, depth)
-        operands = known.terms.operands(place)
-        values = [known.value(operand.var) for operand in operands]
+            return self._reduced(element, wildcards, depth)
+        operands = state.terms.operands(element)
+        values = [state.value(operand.var) for operand in operands]
 
-        def inner(position: int) -> _Floor | None:
+        def inner(position: int) -> _LowerBound | None:
             return self._floor(operands[position], wildcards, depth)
 
         floor, error = None, (unit(dtype), tiny(dtype))
@@ -106,12 +108,12 @@ class Dominance:
                 floor, other = (first, values[1]) if (first := inner(0)) else (inner(1), values[0])
                 floor = floor and floor._replace(slack=max(floor.slack - other.lo / SLACK, 0.0))
                 error = unit(dtype), 0.0
-            case Prim.SUB if len(self._targets) == 1 and known.value(self._targets[0].var).low >= 0:
-                holds = at_most(known, self._targets[0], place)
-                return _Floor(1.0, 0.0, (Norm(0, 1, 0, frozenset(), ()),)) if holds else None
+            case Prim.SUB if len(self._targets) == 1 and state.value(self._targets[0].var).low >= 0:
+                holds = at_most(state, self._targets[0], element)
+                return _LowerBound(1.0, 0.0, (Norm(0, 1, 0, frozenset(), ()),)) if holds else None
             case Prim.MUL:
                 first = inner(0)
-                same = known.terms.key(operands[0]) == known.terms.key(operands[1])
+                same = state.terms.key(operands[0]) == state.terms.key(operands[1])
                 floor = _product(first, first if same else inner(1), *values)
             case Prim.DIV if values[1].largest and not values[1].flags & INFINITE:
                 floor = (found := inner(0)) and found.times(1 / values[1].largest)
@@ -122,28 +124,28 @@ class Dominance:
                 error = relative_error(prim, dtype), absolute_error(prim, dtype)
         return floor and floor.rounded(*error)
 
-    def _reduced(self, place: Place, wildcards: frozenset[int], depth: int) -> _Floor | None:
-        known = self.known
-        member, sizes = known.terms.row(place)
+    def _reduced(self, element: Element, wildcards: frozenset[int], depth: int) -> _LowerBound | None:
+        state = self.state
+        member, sizes = state.terms.row(element)
         floor = (
-            self._floor(member, wildcards | sizes.keys(), depth) if known.value(member.var).low >= 0 else None
+            self._floor(member, wildcards | sizes.keys(), depth) if state.value(member.var).low >= 0 else None
         )
         if floor is None or len(floor.norms) > 1:
             return None
         (norm,) = floor.norms
         bound = dict(norm.bound)
-        if not known.is_never_empty(*(size for label, size in sizes.items() if label not in bound)):
+        if not state.is_never_empty(*(size for label, size in sizes.items() if label not in bound)):
             return None
         axes = {axis for label in sizes if (axis := bound.pop(label, None)) is not None}
         norm = norm._replace(bound=tuple(bound.items()))
-        if place.var.prim is Prim.REDUCE_MAX or norm.degree not in (1, 2) or norm.p not in (0, norm.degree):
+        if element.var.prim is Prim.REDUCE_MAX or norm.degree not in (1, 2) or norm.p not in (0, norm.degree):
             return floor._replace(norms=(norm,))
-        length = known.bounds.interval(place.var.operands[0].shape[place.var.axis])[1]
+        length = state.bounds.interval(element.var.operands[0].shape[element.var.axis])[1]
         norm = norm._replace(p=int(norm.degree), axes=norm.axes | axes)
-        return _Floor(floor.scale * (1 - SUM_ERROR), floor.slack * length, (norm,))
+        return _LowerBound(floor.scale * (1 - SUM_ERROR), floor.slack * length, (norm,))
 
 
-def _product(a: _Floor | None, b: _Floor | None, x: ValueSet, y: ValueSet) -> _Floor | None:
+def _product(a: _LowerBound | None, b: _LowerBound | None, x: ValueSet, y: ValueSet) -> _LowerBound | None:
     if not (a and b):
         floor, other = (a, y) if a else (b, x)
         return floor.times(other.smallest) if floor and 0 < other.smallest < INF else None
@@ -151,4 +153,4 @@ def _product(a: _Floor | None, b: _Floor | None, x: ValueSet, y: ValueSet) -> _F
     norms = a.norms + b.norms
     if len(norms) == 2 and norms[0]._replace(degree=0) == norms[1]._replace(degree=0):
         norms = (norms[0]._replace(degree=norms[0].degree + norms[1].degree),)
-    return _Floor(a.scale * b.scale, slack + tiny(DType.F64), norms)
+    return _LowerBound(a.scale * b.scale, slack + tiny(DType.F64), norms)

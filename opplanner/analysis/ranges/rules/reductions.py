@@ -6,47 +6,35 @@ from functools import partial
 
 import numpy as np
 
-from opplanner.analysis.ranges.balls import mass
-from opplanner.analysis.ranges.moves import collapsed_ends
-from opplanner.analysis.ranges.step import Result, Transfer, overflows
-from opplanner.analysis.ranges.symbolic import between, ends_of
-from opplanner.analysis.ranges.value import (
-    INF,
-    INFINITE,
-    NAN,
-    NEG_INF,
-    NOTHING,
-    POS_INF,
-    ValueSet,
-    by_channel,
-    meet,
-    negated,
-    only,
-    point,
-    span,
-    tiny,
-)
+from opplanner.analysis.ranges.facts.balls import Ball, row_sum_bound
+from opplanner.analysis.ranges.facts.channels import Channels, box_of, by_channel, collapsed_ends
+from opplanner.analysis.ranges.facts.flags import INFINITE, NAN, NEG_INF, POS_INF
+from opplanner.analysis.ranges.facts.rounding import INF, tiny
+from opplanner.analysis.ranges.facts.size_ends import SizeEnds, between, ends_of
+from opplanner.analysis.ranges.facts.value_set import NOTHING, ValueSet, meet, negated, only, point, span
+from opplanner.analysis.ranges.rules.transfer import Result, Transfer, overflows
 from opplanner.ir import DType, Hazard, Prim
 from opplanner.numerics.intervals import widened
 from opplanner.numerics.rounding import DUST, SLACK, STEP_ERROR
 
 SUM_ERROR = 2.0**-44  # no term of a sum is rounded more than 300 times, however long it is
 _EXACT = 2**53
+_IDENTITIES = {Prim.REDUCE_SUM: 0, Prim.REDUCE_M2: 0, Prim.REDUCE_PROD: 1}
 
 
-def apply(step: Transfer, a: ValueSet, members: Sequence[ValueSet], least: int = 0) -> Result:
+def apply(transfer: Transfer, a: ValueSet, members: Sequence[ValueSet], least: int = 0) -> Result:
     """For rows of at least `least` elements. Each of `members` holds some element of every such row."""
-    var = step.var
-    shortest, most = step.lengths(var.operands[0].shape[var.axis])
+    var = transfer.var
+    shortest, most = transfer.lengths(var.operands[0].shape[var.axis])
     least = max(least, shortest)
     if var.prim is Prim.CUMSUM:
         least = 1
     elif not least:
-        step.also(point(_identity(var.prim, var.dtype)))
-    result = RULES[var.prim](step, a, max(least, 1), most, members) if most else NOTHING
+        transfer.include(point(_identity(var.prim, var.dtype)))
+    result = RULES[var.prim](transfer, a, max(least, 1), most, members) if most else NOTHING
     if a.flags & NAN:
-        step.also(only(NAN))
-    return step.finish(result, a.flags)
+        transfer.include(only(NAN))
+    return transfer.finish(result, a.flags)
 
 
 def _identity(prim: Prim, dtype: DType) -> float:
@@ -54,24 +42,27 @@ def _identity(prim: Prim, dtype: DType) -> float:
         return -INF if dtype.is_float else dtype.lowest
     if prim is Prim.REDUCE_MIN:
         return INF if dtype.is_float else dtype.highest
-    return (float if dtype.is_float else int)(prim is Prim.REDUCE_PROD)
+    return (float if dtype.is_float else int)(_IDENTITIES[prim])
 
 
 def is_exact_sum(a: ValueSet, length: int) -> bool:
     return bool(a.whole and a.largest * length < _EXACT)
 
 
-def _sum(step: Transfer, a: ValueSet, least: int, most: int, members: Sequence[ValueSet]) -> ValueSet:
-    var, lo, hi = step.var, INF, -INF
+def _sum(transfer: Transfer, a: ValueSet, least: int, most: int, members: Sequence[ValueSet]) -> ValueSet:
+    var, lo, hi = transfer.var, INF, -INF
     if a.has_finite:
         lo, hi = min(a.lo * least, a.lo * most), max(a.hi * least, a.hi * most)
     if not var.dtype.is_float:
         total = span(lo, hi, whole=True)
         if a.has_finite:
             (floor, ceiling), length = ends_of(a), var.operands[0].shape[var.axis]
-            rising, falling = a.hi >= 0 and step.bounds.le(0, ceiling), a.lo <= 0 and step.bounds.le(floor, 0)
+            rising, falling = (
+                a.hi >= 0 and transfer.bounds.le(0, ceiling),
+                a.lo <= 0 and transfer.bounds.le(floor, 0),
+            )
             ends = floor * length if falling else None, ceiling * length if rising else None
-            total = meet(total, between(*ends, step.bounds))
+            total = meet(total, between(*ends, transfer.bounds))
     else:
         error = SUM_ERROR + (most * 2.0**-52 if var.prim is Prim.CUMSUM else 0)
         error = 0 if most == 1 or is_exact_sum(a, most) else error
@@ -81,10 +72,10 @@ def _sum(step: Transfer, a: ValueSet, least: int, most: int, members: Sequence[V
             total = span(float(lo), float(hi), whole=a.whole)
         overflow = overflows(total.lo, total.hi)
         if most > 1 and (a.flags | overflow) & INFINITE == INFINITE:
-            _clash(step, overflow)
-        step.also(only(a.flags & INFINITE))
-        if a.has_finite and not overflow and (a.channels or a.ball):
-            total = meet(total, _sum_by_channel(step, a, least, most, max(error, SUM_ERROR)))
+            _clash(transfer, overflow)
+        transfer.include(only(a.flags & INFINITE))
+        if a.has_finite and not overflow and (Channels.of(a) or Ball.of(a)):
+            total = meet(total, _sum_by_channel(transfer, a, least, most, max(error, SUM_ERROR)))
     for side in (lambda x: x, negated):
         if side(a).lo >= 0:
             # Terms of one sign: rounding is monotone, so the sum is at least each of them.
@@ -94,30 +85,30 @@ def _sum(step: Transfer, a: ValueSet, least: int, most: int, members: Sequence[V
     return total
 
 
-def _sum_by_channel(step: Transfer, a: ValueSet, least: int, most: int, error: float) -> ValueSet:
-    var = step.var
-    lo, hi = widened(*a.ends, error)
+def _sum_by_channel(transfer: Transfer, a: ValueSet, least: int, most: int, error: float) -> ValueSet:
+    var = transfer.var
+    lo, hi = widened(*box_of(a), error)
     if np.ndim(lo) and lo.shape[var.axis] > 1:
         add = np.cumsum if var.prim is Prim.CUMSUM else partial(np.sum, keepdims=True)
         lo, hi = widened(lo, hi, lo.shape[var.axis] * 2.0**-52)
         lo, hi = add(lo, var.axis), add(hi, var.axis)
     else:
         lo, hi = np.minimum(lo * least, lo * most), np.maximum(hi * least, hi * most)
-    top = mass(a, var.axis, most) * (1 + error)
+    top = row_sum_bound(a, var.axis, most) * (1 + error)
     return meet(by_channel(lo, hi), span(-top, top))
 
 
-def _clash(step: Transfer, overflow: int) -> None:
+def _clash(transfer: Transfer, overflow: int) -> None:
     """Infinite partial results meet and make NaN."""
-    step.hazard(Hazard.INVALID_OPERATION, only(NAN))
+    transfer.hazard(Hazard.INVALID_OPERATION, only(NAN))
     if overflow:
-        step.hazard(Hazard.FLOAT_OVERFLOW, only(NAN))
+        transfer.hazard(Hazard.FLOAT_OVERFLOW, only(NAN))
 
 
-def _product(step: Transfer, a: ValueSet, least: int, most: int, members: Sequence[ValueSet]) -> ValueSet:
+def _product(transfer: Transfer, a: ValueSet, least: int, most: int, members: Sequence[ValueSet]) -> ValueSet:
     if most == 1:
-        return ValueSet(*a[:5], a.flags & INFINITE)
-    if not step.dtype.is_float:
+        return a.interval(a.flags & INFINITE)
+    if not transfer.dtype.is_float:
         if not a.has_finite:
             return NOTHING
         # A 65th power of 2 is past every dtype already.
@@ -126,35 +117,42 @@ def _product(step: Transfer, a: ValueSet, least: int, most: int, members: Sequen
     result, overflow, bottom = NOTHING, 0, 0.0
     if a.has_finite:
         drift = math.exp((most + 16) * STEP_ERROR)
-        top = float(np.power(a.largest, most if a.largest > 1 else least)) * drift + most * tiny(step.dtype)
+        top = float(np.power(a.largest, most if a.largest > 1 else least)) * drift + most * tiny(
+            transfer.dtype
+        )
         top = min(top, 1.0) if a.largest <= 1 else top
         bottom = float(np.power(a.smallest, least if a.smallest > 1 else most)) / drift
-        bottom = min(bottom, step.dtype.highest) if bottom > DUST else 0.0
+        bottom = min(bottom, transfer.dtype.highest) if bottom > DUST else 0.0
         result = span(bottom if a.lo >= 0 else -top, top, not bottom, bottom, a.whole)
         overflow = overflows(result.lo, result.hi)
     if a.flags & INFINITE:
-        step.also(only(POS_INF if a.low >= 0 else INFINITE))
+        transfer.include(only(POS_INF if a.low >= 0 else INFINITE))
     if a.has_finite and not bottom and (overflow or a.flags & INFINITE):
-        _clash(step, overflow)
+        _clash(transfer, overflow)
     return result
 
 
 def _extreme(
     side: Callable[[ValueSet], ValueSet],
-    step: Transfer,
+    transfer: Transfer,
     a: ValueSet,
     least: int,
     most: int,
     members: Sequence[ValueSet],
 ) -> ValueSet:
     """The maximum of `side` of the elements."""
-    result = ValueSet(*a[:5], a.flags & INFINITE, floor=a.floor, ceiling=a.ceiling)
-    if a.channels:
-        result = meet(result, by_channel(*collapsed_ends(a, step.var.axis))._replace(flags=INFINITE))
+    result = a.interval(a.flags & INFINITE).with_fact(SizeEnds.of(a))
+    if Channels.of(a):
+        result = meet(result, by_channel(*collapsed_ends(a, transfer.var.axis))._replace(flags=INFINITE))
     for member in members:
         beyond = span(side(member).low, INF, flags=POS_INF | side(member).flags & NEG_INF)
-        end = {"floor": member.floor} if step.var.prim is Prim.REDUCE_MAX else {"ceiling": member.ceiling}
-        result = meet(result, side(beyond)._replace(**end))  # type: ignore[arg-type]
+        ends = SizeEnds.of(member) or SizeEnds()
+        end = (
+            SizeEnds(floor=ends.floor)
+            if transfer.var.prim is Prim.REDUCE_MAX
+            else SizeEnds(ceiling=ends.ceiling)
+        )
+        result = meet(result, side(beyond).with_fact(end))
     return result
 
 
@@ -165,14 +163,14 @@ def squared_spread(a: ValueSet) -> float:
 
 
 def _squared_deviations(
-    step: Transfer, a: ValueSet, least: int, most: int, members: Sequence[ValueSet]
+    transfer: Transfer, a: ValueSet, least: int, most: int, members: Sequence[ValueSet]
 ) -> ValueSet:
     result = span(0.0, most * squared_spread(a)) if a.has_finite else NOTHING
     overflow = overflows(result.lo, result.hi)
     if overflow or a.flags & INFINITE:
-        _clash(step, overflow)
+        _clash(transfer, overflow)
     if a.flags & INFINITE:
-        step.also(only(POS_INF))
+        transfer.include(only(POS_INF))
     return result
 
 

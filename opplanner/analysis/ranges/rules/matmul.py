@@ -8,26 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opplanner.analysis.ranges.balls import mass, reach
-from opplanner.analysis.ranges.constants import Weights, digest
-from opplanner.analysis.ranges.step import Result, Transfer, overflows
-from opplanner.analysis.ranges.value import (
-    INF,
-    INFINITE,
-    MAX_CHANNELS,
-    NAN,
-    NOTHING,
-    Ball,
-    Ends,
-    ValueSet,
-    by_channel,
-    meet,
-    only,
-    point,
-    rounded,
-    span,
-    tiny,
-)
+from opplanner.analysis.ranges.facts.balls import Ball, magnitude_of, row_sum_bound
+from opplanner.analysis.ranges.facts.channels import MAX_CHANNELS, box_of, by_channel
+from opplanner.analysis.ranges.facts.flags import INFINITE, NAN
+from opplanner.analysis.ranges.facts.rounding import INF, Ends, rounded, tiny
+from opplanner.analysis.ranges.facts.value_set import NOTHING, ValueSet, meet, only, point, span
+from opplanner.analysis.ranges.rules.constants import Weights, digest
+from opplanner.analysis.ranges.rules.transfer import Result, Transfer, overflows
 from opplanner.ir import Array, Hazard, Prim, Var
 from opplanner.numerics.intervals import corners, widened
 from opplanner.numerics.rounding import SLACK
@@ -49,39 +36,39 @@ def chain_error(length: int) -> float:
     return share / (1 - share) if share < 0.5 else 1.0
 
 
-def apply(step: Transfer, a: ValueSet, b: ValueSet) -> Result:
-    dtype, flags = step.dtype, a.flags | b.flags
-    least, most = step.lengths(step.var.operands[0].shape[-1])
+def apply(transfer: Transfer, a: ValueSet, b: ValueSet) -> Result:
+    dtype, flags = transfer.dtype, a.flags | b.flags
+    least, most = transfer.lengths(transfer.var.operands[0].shape[-1])
     if not least:
-        step.also(point(0.0 if dtype.is_float else 0))
+        transfer.include(point(0.0 if dtype.is_float else 0))
     result, overflow = NOTHING, 0
     if most and a.has_finite and b.has_finite:
         if dtype.is_float:
-            result, overflow = _of_floats(step, a, b, max(least, 1), most)
+            result, overflow = _of_floats(transfer, a, b, max(least, 1), most)
         else:
-            result = _of_integers(step, a, b, max(least, 1), most)
+            result = _of_integers(transfer, a, b, max(least, 1), most)
     if overflow:
-        step.hazard(Hazard.FLOAT_OVERFLOW, only(overflow))
+        transfer.hazard(Hazard.FLOAT_OVERFLOW, only(overflow))
     if flags & INFINITE:
         natural = a.low >= 0 <= b.low
-        step.also(only(flags & INFINITE if natural else INFINITE))
+        transfer.include(only(flags & INFINITE if natural else INFINITE))
         if not natural or (a.flags & INFINITE and b.zero) or (b.flags & INFINITE and a.zero):
-            step.hazard(Hazard.INVALID_OPERATION, only(NAN))
+            transfer.hazard(Hazard.INVALID_OPERATION, only(NAN))
     if flags & NAN:
-        step.also(only(NAN))
-    return step.finish(result, flags)
+        transfer.include(only(NAN))
+    return transfer.finish(result, flags)
 
 
-def _of_integers(step: Transfer, a: ValueSet, b: ValueSet, least: int, most: int) -> ValueSet:
+def _of_integers(transfer: Transfer, a: ValueSet, b: ValueSet, least: int, most: int) -> ValueSet:
     sums = [x * y * n for x in (a.lo, a.hi) for y in (b.lo, b.hi) for n in (least, most)]
     lo, hi = min(sums), max(sums)
-    for estimate in _from_weights(step.var, a, b, (most + 8) * 2.0**-50):
+    for estimate in _from_weights(transfer.var, a, b, (most + 8) * 2.0**-50):
         lo, hi = max(lo, math.ceil(np.min(estimate.lo))), min(hi, math.floor(np.max(estimate.hi)))
     return span(lo, hi, whole=True)
 
 
-def _of_floats(step: Transfer, a: ValueSet, b: ValueSet, least: int, most: int) -> tuple[ValueSet, int]:
-    var, dtype, error = step.var, step.dtype, chain_error(most)
+def _of_floats(transfer: Transfer, a: ValueSet, b: ValueSet, least: int, most: int) -> tuple[ValueSet, int]:
+    var, dtype, error = transfer.var, transfer.dtype, chain_error(most)
     estimates = [*_from_weights(var, a, b, error)] or [_from_boxes(a, b, least, most, error)]
     estimates = [_Estimate(*(_ranked(part, len(var.shape)) for part in one)) for one in estimates]
     estimates += _from_balls(var, a, b, most, error)
@@ -117,13 +104,16 @@ def _ranked(ends: Ends, rank: int) -> Array:
 
 
 def _from_boxes(a: ValueSet, b: ValueSet, least: int, most: int, error: float) -> _Estimate:
-    if np.size(a.ends[0]) * np.size(b.ends[0]) > _MAX_PRODUCTS:
-        shapes = (*_ranked(a.ends[0], 2).shape, 1), np.expand_dims(_ranked(b.ends[0], 2), -3).shape
+    if np.size(box_of(a)[0]) * np.size(box_of(b)[0]) > _MAX_PRODUCTS:
+        shapes = (*_ranked(box_of(a)[0], 2).shape, 1), np.expand_dims(_ranked(box_of(b)[0], 2), -3).shape
         if math.prod(np.broadcast_shapes(*shapes)) > _MAX_PRODUCTS:
             a = a.plain()
-    left, right = [_ranked(x, 2)[..., None] for x in a.ends], [_ranked(x, 2)[..., None, :, :] for x in b.ends]
+    left, right = (
+        [_ranked(x, 2)[..., None] for x in box_of(a)],
+        [_ranked(x, 2)[..., None, :, :] for x in box_of(b)],
+    )
     lo, hi = widened(*corners(operator.mul, left, right), error)
-    size = reach(lo, hi)
+    size = magnitude_of(lo, hi)
     if lo.shape[-2] > 1:
         return _Estimate(lo.sum(-2), hi.sum(-2), size.sum(-2))
     lo, hi = lo[..., 0, :], hi[..., 0, :]
@@ -141,6 +131,10 @@ def _as_left(ends: Ends, rank: int, is_right: bool) -> Array:
     return _ranked(ends, rank).swapaxes(-1, -2) if is_right else _ranked(ends, rank)
 
 
+def _ball_along(x: ValueSet, axis: int) -> Ball | None:
+    return ball if (ball := Ball.of(x)) and axis in ball.axes else None
+
+
 def _from_weights(var: Var, a: ValueSet, b: ValueSet, error: float) -> Iterator[_Estimate]:
     rank = len(var.shape)
     for x, other, is_right in _sides(a, b):
@@ -149,7 +143,7 @@ def _from_weights(var: Var, a: ValueSet, b: ValueSet, error: float) -> Iterator[
         length, weights = var.operands[0].shape[-1], Weights.of(source)
         if other.flags or weights is None or source.shape[-1 if is_right else -2] != length:
             continue
-        ball = x.ball if x.ball and len(var.operands[is_right].shape) - 1 - is_right in x.ball.axes else None
+        ball = _ball_along(x, len(var.operands[is_right].shape) - 1 - is_right)
         rows = _rows(x, ball, rank, is_right, error)
         if rows.size * math.prod(source.shape[:-2]) > _MAX_PRODUCTS * 4:  # type: ignore[operator]
             rows = _rows(x.plain(), None, rank, is_right, error)
@@ -165,10 +159,10 @@ def _from_weights(var: Var, a: ValueSet, b: ValueSet, error: float) -> Iterator[
 def _rows(x: ValueSet, ball: Ball | None, rank: int, is_right: bool, error: float) -> Array:
     """lo, hi and magnitude of the box, then of the ball's offset, then its squared scale: one row each."""
     parts = []
-    for ends in [x.ends, *([ball[3:]] if ball else [])]:
+    for ends in [box_of(x), *([(ball.lo, ball.hi)] if ball else [])]:
         lo, hi = widened(_as_left(ends[0], rank, is_right), _as_left(ends[1], rank, is_right), error)
         lo, hi = lo.min(-2, keepdims=True), hi.max(-2, keepdims=True)
-        parts += [lo, hi, reach(lo, hi)]
+        parts += [lo, hi, magnitude_of(lo, hi)]
     if ball:
         parts.append(np.maximum(_as_left(ball.scale, rank, is_right).max(-2, keepdims=True), 1e-60) ** 2)
     return np.concatenate(np.broadcast_arrays(*parts), -2)
@@ -202,15 +196,15 @@ def _from_balls(var: Var, a: ValueSet, b: ValueSet, most: int, error: float) -> 
     rank, radii = len(var.shape), []
     for x, other, is_right in _sides(a, b):
         axis = len(var.operands[is_right].shape) - 1 - is_right
-        if not x.ball or axis not in x.ball.axes:
+        if not (ball := _ball_along(x, axis)):
             continue
-        offset = float(np.max(reach(x.ball.lo, x.ball.hi)))
-        radii.append(float(np.max(x.ball.scale)) + math.sqrt(most) * offset)
+        offset = float(np.max(magnitude_of(ball.lo, ball.hi)))
+        radii.append(float(np.max(ball.scale)) + math.sqrt(most) * offset)
         # The result is in `total` times the hull of `other` and 0, if the weights add up to no more.
-        total = mass(x, axis, most) * (1 + error)
-        lo, hi = (_as_left(end, rank, is_right) for end in other.ends)
+        total = row_sum_bound(x, axis, most) * (1 + error)
+        lo, hi = (_as_left(end, rank, is_right) for end in box_of(other))
         lo, hi = np.minimum(lo.min(-2, keepdims=True), 0), np.maximum(hi.max(-2, keepdims=True), 0)
-        size = reach(lo, hi)
+        size = magnitude_of(lo, hi)
         parts = (lo, hi, size) if x.lo >= 0 else (-size, size, size)
         yield _Estimate(*(_as_left(part * total, rank, is_right) for part in parts))
     if len(radii) == 2:

@@ -4,12 +4,13 @@ import shlex
 from collections.abc import Iterator
 from functools import cached_property
 
-from opplanner.analysis.ranges.constants import of_array
-from opplanner.analysis.ranges.elementary import LAST_FINITE_EXP
-from opplanner.analysis.ranges.knowledge import Knowledge
-from opplanner.analysis.ranges.moves import index_fits
-from opplanner.analysis.ranges.symbolic import ends_of
-from opplanner.analysis.ranges.value import INFINITE, NAN, NEG_INF, POS_INF, ValueSet, full
+from opplanner.analysis.ranges.facts.flags import INFINITE, NAN, NEG_INF, POS_INF
+from opplanner.analysis.ranges.facts.size_ends import size_names
+from opplanner.analysis.ranges.facts.value_set import full
+from opplanner.analysis.ranges.relations.state import AbstractState
+from opplanner.analysis.ranges.rules.constants import of_array
+from opplanner.analysis.ranges.rules.data_movement import index_fits
+from opplanner.analysis.ranges.rules.elementary import LAST_FINITE_EXP
 from opplanner.ir import Check, DType, Hazard, Prim, Program, Var
 from opplanner.ir.primitives import VIEWS
 from opplanner.shapes import symbols_of
@@ -54,8 +55,8 @@ def _in_expression(name: str) -> str:
 
 
 class Explainer:
-    def __init__(self, program: Program, known: Knowledge) -> None:
-        self.program, self.known = program, known
+    def __init__(self, program: Program, state: AbstractState) -> None:
+        self.program, self.state = program, state
 
     @cached_property
     def _names(self) -> dict[Var, str]:
@@ -134,7 +135,7 @@ class Explainer:
                 var = var.operands[0]
         return var
 
-    def _name(self, var: Var, reader: str = "") -> str:
+    def _name(self, var: Var, consumer: str = "") -> str:
         for _ in range(_NEARBY):
             if var not in self._names and (var.prim in VIEWS or var.prim is Prim.CAST):
                 var = var.operands[0]
@@ -143,13 +144,13 @@ class Explainer:
         if not var.is_constant:
             return f"the {_WORDS.get(var.prim, 'value')} inside {var.node}"
         # Small constants are folded and shared, which loses their names.
-        node = self.program.nodes.get(reader)
+        node = self.program.nodes.get(consumer)
         inputs = {name: self.program.values[name] for name in (node.inputs if node else ()) if name}
-        own = self.known.values[var][:2]
+        own = self.state.values[var].hull
         same = (
             name
             for name, x in inputs.items()
-            if x.data is not None and of_array(x.data, x.dtype.is_float)[:2] == own
+            if x.data is not None and of_array(x.data, x.dtype.is_float).hull == own
         )
         return next(same, "a constant")
 
@@ -157,20 +158,20 @@ class Explainer:
         return self._plain(var).name
 
     def _range(self, var: Var) -> str:
-        value = self.known.values[var]
+        value = self.state.values[var]
         extras = [
             text for flag, text in ((NEG_INF, "-inf"), (POS_INF, "inf"), (NAN, "NaN")) if value.flags & flag
         ]
         if not value.has_finite:
             return f"is {' or '.join(extras) or 'never finite'}"
-        lo, hi = (shown(end, var.dtype) for end in value[:2])
+        lo, hi = (shown(end, var.dtype) for end in value.hull)
         return " or ".join(
             [f"is {lo}" if lo == hi else f"lies in [{lo}, {hi}]", *(f"is {x}" for x in extras)]
         )
 
     def _is_undeclared(self, name: str) -> bool:
         declared, dtype = self.program.ranges[name], self.program.inputs[name].dtype
-        return dtype is not DType.BOOL and (declared.lo, declared.hi) == full(dtype)[:2]
+        return dtype is not DType.BOOL and (declared.lo, declared.hi) == full(dtype).hull
 
     def _declared(self, name: str) -> str:
         if self._is_undeclared(name):
@@ -206,7 +207,7 @@ class Explainer:
 
     def _lost_floor(self, var: Var) -> str:
         """The fix where a small constant was meant to keep `var` from 0, and rounding has undone that."""
-        values = self.known.values
+        values = self.state.values
         for near in self._nearby(var):
             if not near.is_constant or not near.dtype.is_float or not near.operands:
                 continue
@@ -234,12 +235,12 @@ class Explainer:
     def _away_from_zero(self, var: Var) -> str:
         if fix := self._lost_floor(var):
             return fix
-        value, plain, name = self.known.values[var], self._plain(var), self._name(var)
+        value, plain, name = self.state.values[var], self._plain(var), self._name(var)
         if plain.prim is Prim.REDUCE_SUM:
             summed = plain.operands[0]
             source = self._plain(summed)
             if source.prim is Prim.INPUT and source.shape[: plain.axis + 1] == summed.shape[: plain.axis + 1]:
-                least = "1" if self.known.values[summed].whole else self._floor(var)
+                least = "1" if self.state.values[summed].whole else self._floor(var)
                 assumption = shlex.quote(f"sum({_in_expression(source.name)}, axis={plain.axis}) >= {least}")
                 return f"Add --assume {assumption}, or divide by max({name}, {least})."
             if source.prim is Prim.EXP:
@@ -275,14 +276,14 @@ class Explainer:
 
     def _without_infinity(self, var: Var) -> str:
         for near in self._nearby(var):
-            if near.prim is Prim.INPUT and self.known.values[near].flags & INFINITE:
+            if near.prim is Prim.INPUT and self.state.values[near].flags & INFINITE:
                 return f"Declare {near.name} finite, or select its infinite elements away with where."
         fix = (
             "Use a large finite number in place of the infinity, or drop the NaN with where(is_nan(y), 0, y)"
         )
         for name in self._origins[var]:
             mask = self.program.inputs[name]
-            if mask.shape and self.known.values[mask][:2] == (0, 1):
+            if mask.shape and self.state.values[mask].hull == (0, 1):
                 assumption = shlex.quote(f"sum({_in_expression(name)}, axis=-1) >= 1")
                 return f"{fix}. If no row is masked out whole, add --assume {assumption}."
         return f"{fix}."
@@ -297,7 +298,7 @@ class Explainer:
                 f"Keep {self._name(operand)} at most {top}: subtract its maximum first, or use softmax, "
                 f"softplus or reduce_log_sum_exp{narrow}."
             )
-        if var.prim is Prim.DIV and var.dtype.is_float and self.known.values[var.operands[1]].smallest < 1:
+        if var.prim is Prim.DIV and var.dtype.is_float and self.state.values[var.operands[1]].smallest < 1:
             return self._away_from_zero(var.operands[1])
         if var.prim in (Prim.REDUCE_SUM, Prim.REDUCE_PROD, Prim.CUMSUM, Prim.MATMUL):
             length = operand.shape[-1 if var.prim is Prim.MATMUL else var.axis]
@@ -306,23 +307,19 @@ class Explainer:
         return f"Clip or scale down {self._name(operand)}{narrow}."
 
     def _index(self, var: Var) -> tuple[str, str]:
-        bounds, values = self.program.bounds, self.known.values
+        bounds, values = self.program.bounds, self.state.values
         pairs = zip(var.operands[1:], var.operands[0].shape, strict=False)
         index, size = min(pairs, key=lambda pair: index_fits(values[pair[0]], pair[1], bounds))
         what = f"The index may be outside an axis of {self._name(var.operands[0])} that has size {size}"
         clipped = f"the index to [0, {size - 1}]{self._or_narrow(index)}"
         if (name := self._input(index)) and isinstance(size, int):
             fix = f"Declare --range {shlex.quote(f'{name}=0..{size - 1}')}."
-        elif names := sorted(_size_names(values[index]) | symbols_of(size)):
+        elif names := sorted(size_names(values[index]) | symbols_of(size)):
             what += f", for {self._sizes(set(names))}"
             fix = f"Narrow {' or '.join(names)} with --dim, or clip {clipped}."
         else:
             fix = f"Clip {clipped}."
         return self._message(what, [index], var.node), fix
-
-
-def _size_names(value: ValueSet) -> set[str]:
-    return set().union(*map(symbols_of, ends_of(value)))
 
 
 def _least_normal(dtype: DType) -> float:

@@ -4,37 +4,39 @@ import math
 from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from opplanner.analysis.ranges.knowledge import Knowledge
-from opplanner.analysis.ranges.logic import TRUE_WHEN
-from opplanner.analysis.ranges.value import (
+from opplanner.analysis.ranges.facts.flags import (
     ANY_ORDER,
-    ANYTHING,
     EQUAL,
-    FALSE,
     GREATER,
-    INF,
     INFINITE,
     LESS,
     NAN,
     NAN_TAINT,
     NEG_INF,
-    NOTHING,
     POS_INF,
     SPECIAL,
     TAINT,
     TAINTS,
+    mirrored,
+)
+from opplanner.analysis.ranges.facts.rounding import INF, neighbour
+from opplanner.analysis.ranges.facts.size_ends import SizeEnds
+from opplanner.analysis.ranges.facts.value_set import (
+    ANYTHING,
+    FALSE,
+    NOTHING,
     TRUE,
     ValueSet,
     constrained,
     join,
     meet,
-    mirrored,
     negated,
-    neighbour,
     only,
     span,
 )
-from opplanner.analysis.ranges.value_numbering import Key, Place
+from opplanner.analysis.ranges.relations.state import AbstractState
+from opplanner.analysis.ranges.relations.value_numbering import Element, Key
+from opplanner.analysis.ranges.rules.logic import TRUE_WHEN
 from opplanner.ir import DType, Prim, Var
 from opplanner.ir.primitives import VIEWS
 
@@ -49,15 +51,15 @@ class Constraints:
 
     values: dict[Key, ValueSet] = field(default_factory=dict)
     orders: dict[tuple[Key, Key], int] = field(default_factory=dict)
-    places: list[Place] = field(default_factory=list)  # through which `values` were found
+    elements: list[Element] = field(default_factory=list)  # through which `values` were found
 
     def copy(self) -> "Constraints":
-        return Constraints(dict(self.values), dict(self.orders), list(self.places))
+        return Constraints(dict(self.values), dict(self.orders), list(self.elements))
 
 
 def narrowed(
-    known: Knowledge,
-    wishes: Iterable[tuple[Place, ValueSet]],
+    state: AbstractState,
+    goals: Iterable[tuple[Element, ValueSet]],
     stops: Container[Var] = (),
     thorough: bool = False,
 ) -> Constraints | None:
@@ -65,36 +67,35 @@ def narrowed(
 
     Unless `thorough`, the search is short, and ends where it tells nothing new.
     """
-    search = _Narrowing(known, 4096 if thorough else 64, stops, thorough)
-    return search.run(list(wishes), Constraints(), _MAX_NESTED_CHOICES)
+    search = _Narrowing(state, 4096 if thorough else 64, stops, thorough)
+    return search.run(list(goals), Constraints(), _MAX_NESTED_CHOICES)
 
 
 @dataclass
 class _Narrowing:
-    known: Knowledge
+    state: AbstractState
     steps: int
     stops: Container[Var]
     thorough: bool
 
     def run(
-        self, pending: list[tuple[Place, ValueSet]], found: Constraints, choices: int
+        self, pending: list[tuple[Element, ValueSet]], found: Constraints, choices: int
     ) -> Constraints | None:
-        terms, reader = self.known.terms, None
+        terms, consumer = self.state.terms, None
         while pending and self.steps > 0:
             self.steps -= 1
-            place, wanted = pending.pop()
-            var, before = place.var, self._current(place, found)
+            element, wanted = pending.pop()
+            var, before = element.var, self._current(element, found)
             value = constrained(before, wanted, var.dtype)
             value = value._replace(flags=value.flags & SPECIAL)
             if not value.is_possible:
                 return None
-            tighter = value[:5] != before[:5] or value.flags != before.flags & SPECIAL
-            if tighter or (value.floor, value.ceiling) != (before.floor, before.ceiling) or self.thorough:
-                self._record(place, value, found)
-            elif var.dtype is not DType.BOOL and terms.key(place) != reader:
+            if self.thorough or value != before._replace(flags=before.flags & SPECIAL):
+                self._record(element, value, found)
+            elif var.dtype is not DType.BOOL and terms.key(element) != consumer:
                 continue
-            operands, reader = terms.operands(place), terms.key(place)
-            if not operands or var in self.stops or var in self.known.wrapping:
+            operands, consumer = terms.operands(element), terms.key(element)
+            if not operands or var in self.stops or var in self.state.wrapping:
                 continue
             if var.prim is Prim.IS_NAN:
                 pending += self._nan_test(operands[0], value, found)
@@ -118,30 +119,32 @@ class _Narrowing:
                 pending += zip(operands, _inverse(var, value, values), strict=False)
         return found
 
-    def _current(self, place: Place, found: Constraints) -> ValueSet:
-        value = self.known.value(place.var).plain()
-        earlier = found.values.get(self.known.terms.key(place))
-        return value if earlier is None else constrained(value, earlier, place.var.dtype)
+    def _current(self, element: Element, found: Constraints) -> ValueSet:
+        value = self.state.value(element.var).plain()
+        earlier = found.values.get(self.state.terms.key(element))
+        return value if earlier is None else constrained(value, earlier, element.var.dtype)
 
-    def _record(self, place: Place, value: ValueSet, found: Constraints) -> None:
+    def _record(self, element: Element, value: ValueSet, found: Constraints) -> None:
         # An equal element elsewhere may be tainted, but not as a NaN unless this one can be NaN.
         value = value._replace(flags=value.flags | TAINT | (NAN_TAINT if value.flags & NAN else 0))
-        key = self.known.terms.key(place)
+        key = self.state.terms.key(element)
         found.values[key] = meet(found.values.get(key, ANYTHING), value)
-        found.places.append(place)
+        found.elements.append(element)
 
-    def _record_order(self, operands: Sequence[Place], order: int, found: Constraints) -> None:
+    def _record_order(self, operands: Sequence[Element], order: int, found: Constraints) -> None:
         if not any(operand.var.is_constant for operand in operands):
-            a, b = map(self.known.terms.key, operands)
+            a, b = map(self.state.terms.key, operands)
             found.orders[a, b] = found.orders.get((a, b), ANY_ORDER) & order
             found.orders[b, a] = mirrored(found.orders[a, b])
 
-    def _nan_test(self, operand: Place, result: ValueSet, found: Constraints) -> list[tuple[Place, ValueSet]]:
+    def _nan_test(
+        self, operand: Element, result: ValueSet, found: Constraints
+    ) -> list[tuple[Element, ValueSet]]:
         """IS_NAN clears taint, so its operand may be tainted, and then says nothing of what is upstream."""
         if result.lo != result.hi:
             return []
         wanted = only(NAN) if result.lo else _NUMBER
-        if not self.known.value(operand.var).flags & TAINTS:
+        if not self.state.value(operand.var).flags & TAINTS:
             return [(operand, wanted)]
         self._record(operand, wanted, found)
         return []
@@ -153,7 +156,7 @@ def _common(a: Constraints, b: Constraints) -> Constraints:
         return a
     values = {key: join(value, b.values[key]) for key, value in a.values.items() if key in b.values}
     orders = {pair: order | b.orders[pair] for pair, order in a.orders.items() if pair in b.orders}
-    return Constraints(values, orders, list(dict.fromkeys(a.places + b.places)))
+    return Constraints(values, orders, list(dict.fromkeys(a.elements + b.elements)))
 
 
 def _order_shown(var: Var, result: ValueSet) -> int:
@@ -178,7 +181,7 @@ def _inverse(var: Var, result: ValueSet, operands: Sequence[ValueSet]) -> list[V
     if prim is Prim.NEG:
         return [negated(result)]
     if prim is Prim.ABS:
-        return [join(ValueSet(*result[:6]), negated(result))]
+        return [join(result.interval(result.flags), negated(result))]
     if result.flags & NAN:
         return []
     if prim is Prim.MIN:
@@ -197,16 +200,14 @@ def _compared(a: ValueSet, order: int, b: ValueSet, dtype: DType, has_nan: bool)
         if order & LESS and b.high > -INF:
             wanted = span(-INF, neighbour(b.high, -1, dtype), flags=NEG_INF)
         if order & EQUAL:
-            wanted = join(wanted, ValueSet(*b[:5], b.flags & INFINITE))
+            wanted = join(wanted, b.interval(b.flags & INFINITE))
         wanted = meet(wanted, a)
         if order & GREATER and b.low < INF:
             wanted = join(wanted, meet(span(neighbour(b.low, 1, dtype), INF, flags=POS_INF), a))
-    strict = not order & EQUAL
-    return wanted._replace(
-        flags=wanted.flags | NAN * has_nan,
-        floor=None if order & LESS or b.floor is None else b.floor + strict,
-        ceiling=None if order & GREATER or b.ceiling is None else b.ceiling - strict,
-    )
+    strict, ends = not order & EQUAL, SizeEnds.of(b) or SizeEnds()
+    floor = None if order & LESS or ends.floor is None else ends.floor + strict
+    ceiling = None if order & GREATER or ends.ceiling is None else ends.ceiling - strict
+    return wanted.interval(wanted.flags | NAN * has_nan).with_fact(SizeEnds(floor, ceiling))
 
 
 def _unrounded(result: ValueSet, dtype: DType) -> tuple[float, float]:

@@ -6,32 +6,34 @@ from functools import reduce
 
 import numpy as np
 
-from opplanner.analysis.ranges.step import Result, Transfer
-from opplanner.analysis.ranges.symbolic import ends_of, is_symbolic, with_hull
-from opplanner.analysis.ranges.value import (
-    EITHER,
+from opplanner.analysis.ranges.facts.channels import Channels
+from opplanner.analysis.ranges.facts.flags import (
     EQUAL,
-    FALSE,
     GREATER,
     LESS,
     NAN,
     NAN_TAINT,
     NEG_INF,
-    NOTHING,
     POS_INF,
     SPECIAL,
     TAINT,
     TAINTS,
+)
+from opplanner.analysis.ranges.facts.rounding import rounded, tiny
+from opplanner.analysis.ranges.facts.size_ends import SizeEnds, ends_of, is_symbolic, with_hull
+from opplanner.analysis.ranges.facts.value_set import (
+    EITHER,
+    FALSE,
+    NOTHING,
     TRUE,
     ValueSet,
     join,
     meet,
     only,
     point,
-    rounded,
     span,
-    tiny,
 )
+from opplanner.analysis.ranges.rules.transfer import Result, Transfer
 from opplanner.ir import DType, Hazard, Prim
 from opplanner.shapes import Bounds
 
@@ -56,41 +58,41 @@ def order_of(a: ValueSet, b: ValueSet, bounds: Bounds) -> int:
     return int(order)
 
 
-def _compare(step: Transfer, a: ValueSet, b: ValueSet) -> Result:
-    order, wanted = order_of(a, b, step.bounds) & step.order, TRUE_WHEN[step.var.prim]
+def _compare(transfer: Transfer, a: ValueSet, b: ValueSet) -> Result:
+    order, wanted = order_of(a, b, transfer.bounds) & transfer.order, TRUE_WHEN[transfer.var.prim]
     flags = a.flags | b.flags
-    return step.finish(_truth(order & ~wanted or flags & NAN, order & wanted), flags)
+    return transfer.finish(_truth(order & ~wanted or flags & NAN, order & wanted), flags)
 
 
-def _is_nan(step: Transfer, a: ValueSet) -> Result:
+def _is_nan(transfer: Transfer, a: ValueSet) -> Result:
     # What counts as TAINT here may be the taint of a NaN that has since become a number, and is cleared.
     truth = _truth(a.has_number or a.flags & TAINT, a.flags & (NAN | NAN_TAINT | TAINT))
-    return step.finish(truth, a.flags & TAINT)
+    return transfer.finish(truth, a.flags & TAINT)
 
 
-def _select(step: Transfer, condition: ValueSet, a: ValueSet, b: ValueSet) -> Result:
+def _select(transfer: Transfer, condition: ValueSet, a: ValueSet, b: ValueSet) -> Result:
     taken = [a] * (condition.hi == 1) + [b] * (condition.lo == 0)
     taints = (condition.flags | a.flags | b.flags) & TAINTS if condition.flags else 0
-    chosen = with_hull(reduce(join, taken, only(taints)), taken, step.bounds)
+    chosen = with_hull(reduce(join, taken, only(taints)), taken, transfer.bounds)
     return Result(chosen, {})
 
 
-def _cast(step: Transfer, a: ValueSet) -> Result:
-    source, dtype = step.var.operands[0].dtype, step.dtype
+def _cast(transfer: Transfer, a: ValueSet) -> Result:
+    source, dtype = transfer.var.operands[0].dtype, transfer.dtype
     if dtype is DType.BOOL:
-        return step.finish(_truth(a.zero, a.largest > 0 or a.flags & SPECIAL), a.flags)
+        return transfer.finish(_truth(a.zero, a.largest > 0 or a.flags & SPECIAL), a.flags)
     if dtype.is_float:
         if a.flags & SPECIAL:
-            step.also(only(a.flags & SPECIAL))
+            transfer.include(only(a.flags & SPECIAL))
     elif a.flags & SPECIAL:
         for flag, made in ((NAN, 0), (NEG_INF, dtype.lowest), (POS_INF, dtype.highest)):
             if a.flags & flag:
-                step.hazard(Hazard.CAST_OUT_OF_RANGE, point(made))
+                transfer.hazard(Hazard.CAST_OUT_OF_RANGE, point(made))
     if not a.has_finite:
-        return step.finish(NOTHING, a.flags)
+        return transfer.finish(NOTHING, a.flags)
     if not dtype.is_float:
         result = span(math.trunc(a.lo), math.trunc(a.hi), a.smallest < 1, whole=True)
-        return step.finish(result._replace(floor=a.floor, ceiling=a.ceiling), a.flags)
+        return transfer.finish(result.with_fact(SizeEnds.of(a)), a.flags)
     if source.is_float:
         lo, hi, gap = rounded(a.lo, dtype), rounded(a.hi, dtype), rounded(a.gap, dtype)
     else:
@@ -99,9 +101,9 @@ def _cast(step: Transfer, a: ValueSet) -> Result:
         gap = 1.0
     zero = a.zero or not (gap or dtype.holds(source))
     result = span(lo, hi, zero, max(gap, tiny(dtype), tiny(source)), a.whole)
-    if a.channels:
-        result = result._replace(channels=(rounded(a.channels[0], dtype), rounded(a.channels[1], dtype)))
-    return step.finish(result, a.flags)
+    if channels := Channels.of(a):
+        result = result.with_fact(Channels(rounded(channels.lo, dtype), rounded(channels.hi, dtype)))
+    return transfer.finish(result, a.flags)
 
 
 RULES: dict[Prim, Callable[..., Result]] = {

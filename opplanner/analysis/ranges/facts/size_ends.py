@@ -1,28 +1,54 @@
-"""Ends of integers in terms of the named sizes, such as b·seq + s ≤ batch·seq − 1."""
+"""A kind of fact: ends of integers in terms of the named sizes, such as b·seq + s ≤ batch·seq − 1."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import reduce
 
-from opplanner.analysis.ranges.value import INF, ValueSet, meet, span
+from opplanner.analysis.ranges.facts.justification import Justification
+from opplanner.analysis.ranges.facts.rounding import INF
+from opplanner.analysis.ranges.facts.value_set import Fact, ValueSet, meet, span
 from opplanner.ir import Prim
-from opplanner.shapes import Bounds, Size, Sym
+from opplanner.shapes import Bounds, Size, Sym, symbols_of
 
 _MAX_TEXT = 160  # of an end's atoms: longer ones are dropped, which keeps each step quick
 
 
+@dataclass(frozen=True, slots=True)
+class SizeEnds(Fact):
+    floor: Size | None = None
+    ceiling: Size | None = None
+
+    justification = Justification("ends in named sizes", "Indices")
+    is_positional = of_floats = False
+
+    def __bool__(self) -> bool:
+        return self.floor is not None or self.ceiling is not None
+
+    def meet(self, other: "SizeEnds", interval: ValueSet) -> "SizeEnds":
+        return SizeEnds(_tighter(self.floor, other.floor, 1), _tighter(self.ceiling, other.ceiling, -1))
+
+
+def _tighter(a: Size | None, b: Size | None, inwards: int) -> Size | None:
+    """Either end is sound. `b` is taken unless `a` is plainly the better one."""
+    if a is None or b is None or a is b:
+        return a if b is None else b
+    return a if isinstance(lead := a - b, int) and lead * inwards > 0 else b
+
+
 def is_symbolic(a: ValueSet) -> bool:
-    return a.floor is not None or a.ceiling is not None
+    return SizeEnds in a.facts
 
 
 def ends_of(a: ValueSet) -> tuple[Size, Size]:
     """Of a value that has finite elements."""
-    return a.lo if a.floor is None else a.floor, a.hi if a.ceiling is None else a.ceiling
+    ends = SizeEnds.of(a) or SizeEnds()
+    return a.lo if ends.floor is None else ends.floor, a.hi if ends.ceiling is None else ends.ceiling
 
 
 def between(floor: Size | None, ceiling: Size | None, bounds: Bounds) -> ValueSet:
     lo = -INF if floor is None else bounds.interval(floor)[0]
     hi = INF if ceiling is None else bounds.interval(ceiling)[1]
-    return span(lo, hi, whole=True)._replace(floor=_kept(floor), ceiling=_kept(ceiling))
+    return span(lo, hi, whole=True).with_fact(SizeEnds(_kept(floor), _kept(ceiling)))
 
 
 def _kept(size: Size | None) -> Size | None:
@@ -72,3 +98,7 @@ def pointwise_ends(
         case Prim.REM | Prim.FLOOR_MOD if y.lo >= 0:
             return 0 if prim is Prim.FLOOR_MOD or x.lo >= 0 else 1 - d, d - 1
     return None, None
+
+
+def size_names(value: ValueSet) -> set[str]:
+    return set().union(*map(symbols_of, ends_of(value)))

@@ -1,0 +1,1 @@
+"""Abstract values: an interval, and the kinds of fact that can go with it."""

@@ -1,0 +1,1 @@
+"""What follows from how a primitive's operands were made. Each lemma is listed in `registry`."""

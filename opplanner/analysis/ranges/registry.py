@@ -1,0 +1,115 @@
+"""Every rule and lemma, with the heading of docs/proofs.md that argues it. A new one is a line here."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from opplanner.analysis.ranges.facts.justification import Justification
+from opplanner.analysis.ranges.facts.value_set import ValueSet
+from opplanner.analysis.ranges.lemmas import (
+    ball_arithmetic,
+    branches,
+    order,
+    quotients,
+    remainders,
+    row_members,
+    selections,
+)
+from opplanner.analysis.ranges.relations.state import AbstractState
+from opplanner.analysis.ranges.rules import (
+    arithmetic,
+    constants,
+    data_movement,
+    elementary,
+    logic,
+    matmul,
+    pointwise,
+    reductions,
+)
+from opplanner.analysis.ranges.rules.transfer import Result, Transfer
+from opplanner.ir import Prim, Role
+from opplanner.ir.primitives import COMPARISONS, POINTWISE, REDUCTIONS
+
+
+@dataclass(frozen=True, eq=False)
+class Rule(Justification):
+    """A transfer function: the result of a primitive, from the values of its operands."""
+
+    apply: Callable[[AbstractState, Transfer], Result]
+
+
+class Stage(Enum):
+    BEFORE = auto()  # the rule: sharpens what the `Transfer` gives to it
+    AFTER = auto()  # sharpens `Transfer.result`
+    STORED = auto()  # the result is in the state and has its value number: notes something for later
+
+
+@dataclass(frozen=True, eq=False)
+class Lemma(Justification):
+    """Knows more than a rule, from how the operands were made. Leaving any of them out is sound."""
+
+    stage: Stage
+    prims: Collection[Prim]
+    apply: Callable[[AbstractState, Transfer], bool]  # returns whether it added anything
+
+
+def _rule(name: str, heading: str, apply: Callable[..., Result], *prims: Prim) -> dict[Prim, Rule]:
+    return dict.fromkeys(
+        prims, Rule(name, heading, lambda state, transfer: apply(transfer, *transfer.operands))
+    )
+
+
+def _pointwise(transfer: Transfer, *operands: ValueSet) -> Result:
+    return pointwise.apply(transfer, operands)
+
+
+def _reduction(transfer: Transfer, a: ValueSet) -> Result:
+    return reductions.apply(transfer, a, transfer.members)
+
+
+_SOURCE = Rule("source", "Sources", lambda state, transfer: constants.source(transfer, state.input_ranges))
+_VIEWS = Prim.RESHAPE, Prim.TRANSPOSE, Prim.BROADCAST, Prim.SLICE, Prim.WINDOW
+
+RULES: dict[Prim, Rule] = {
+    **dict.fromkeys((Prim.INPUT, Prim.SIZES, Prim.IOTA, Prim.CONSTANT), _SOURCE),
+    **_rule("interval arithmetic", "Correctly rounded operations", _pointwise, *arithmetic.RULES),
+    **_rule("elementary function", "Elementary functions", _pointwise, *elementary.RULES),
+    **_rule("comparison, selection or cast", "Comparisons and casts", _pointwise, *logic.RULES),
+    **_rule("sum", "Sums", _reduction, Prim.REDUCE_SUM, Prim.CUMSUM),
+    **_rule("product", "Products and extremes", _reduction, Prim.REDUCE_PROD),
+    **_rule("extreme", "Products and extremes", _reduction, Prim.REDUCE_MAX, Prim.REDUCE_MIN),
+    **_rule("variance", "Variance", _reduction, Prim.REDUCE_M2),
+    **_rule("matrix product", "Matrix products", matmul.apply, Prim.MATMUL),
+    **_rule("view", "Data movement", data_movement.view, *_VIEWS),
+    **_rule("concatenation", "Data movement", data_movement.concat, Prim.CONCAT),
+    **_rule("gather", "Data movement", data_movement.gather, Prim.GATHER),
+}
+
+_BEFORE, _AFTER, _STORED = Stage
+_ROWS, _DIVISORS = "One element of each row", "Divisors that grow with their dividend"
+_PICKS = Prim.SLICE, Prim.SELECT, Prim.GATHER
+
+# Within a stage they run in this order.
+LEMMAS = (
+    Lemma("order", "Order", _BEFORE, COMPARISONS | {Prim.SUB, Prim.DIV}, order.order_operands),
+    Lemma("square", "Equal elements", _BEFORE, {Prim.MUL}, order.equate_operands),
+    Lemma("quotient", _DIVISORS, _BEFORE, {Prim.MUL, Prim.DIV, Prim.FLOOR_DIV}, quotients.limit_quotient),
+    Lemma("remainder", _DIVISORS, _BEFORE, {Prim.SUB}, remainders.limit_remainder),
+    Lemma("branch condition", "Branches", _BEFORE, {Prim.SELECT}, branches.narrow_branches),
+    Lemma("member of each row", _ROWS, _BEFORE, row_members.INFORMATIVE, row_members.find_members),
+    Lemma("row that may be empty", _ROWS, _BEFORE, REDUCTIONS, row_members.note_unless_empty),
+    Lemma("row that is not empty", _ROWS, _BEFORE, {Prim.BROADCAST}, row_members.narrow_broadcast),
+    Lemma("slice of indices", "Indices", _BEFORE, {Prim.SLICE}, selections.narrow_slice),
+    Lemma("ball", "Balls", _AFTER, POINTWISE, ball_arithmetic.carry_ball),
+    Lemma("NaN left behind", "Data movement", _AFTER, _PICKS, selections.drop_stored_nan),
+    Lemma("extreme of a row", _ROWS, _STORED, row_members.AT_EXTREME, row_members.note_extreme),
+)
+
+SUBDIVISION = Justification("subdivision", "Subdivision")
+DISCARDED = Justification("discarded result", "Branches")
+SIZES = Justification("arithmetic on sizes", "Indices")
+OF_CHECKS = {
+    Role.ASSUMPTION: Justification("assumption", "Assumptions"),
+    Role.REQUIREMENT: Justification("requirement", "Contracts"),
+    Role.FACT: Justification("contract", "Contracts"),
+}

@@ -1,0 +1,1 @@
+"""The abstract state, equal elements, and evaluation of a formula backwards or in pieces."""

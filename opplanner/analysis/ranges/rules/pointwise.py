@@ -1,0 +1,67 @@
+"""Applies a pointwise rule: to the finite elements, by channel, in symbols, and at infinity."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from opplanner.analysis.ranges.facts.channels import Channels, box_of, by_channel, fit_together
+from opplanner.analysis.ranges.facts.flags import EQUAL, INFINITE, NAN
+from opplanner.analysis.ranges.facts.rounding import Ends, rounded
+from opplanner.analysis.ranges.facts.size_ends import between, is_symbolic, pointwise_ends
+from opplanner.analysis.ranges.facts.value_set import NOTHING, ValueSet, meet, only, point
+from opplanner.analysis.ranges.rules import arithmetic, elementary, logic
+from opplanner.analysis.ranges.rules.infinities import at_infinity
+from opplanner.analysis.ranges.rules.transfer import Result, Transfer
+from opplanner.ir import Hazard, Prim, faults_of
+from opplanner.numerics.functions import VALUES
+from opplanner.numerics.intervals import Interval, corners
+
+FINITE_RULES = arithmetic.RULES | elementary.RULES
+
+# Monotone in each operand, so the ends are at corners.
+_AT_CORNERS = (Prim.ADD, Prim.SUB, Prim.MUL, Prim.DIV, Prim.MIN, Prim.MAX)
+
+
+def apply(transfer: Transfer, operands: Sequence[ValueSet]) -> Result:
+    prim, a, b = transfer.var.prim, operands[0], operands[-1]
+    if prim in logic.RULES:
+        return logic.RULES[prim](transfer, *operands)
+    if b.zero and faults_of(transfer.var):
+        transfer.fault(Hazard.DIVISION_BY_ZERO)
+    result = NOTHING
+    if a.lo <= a.hi and b.lo <= b.hi:
+        result = FINITE_RULES[prim](transfer, *operands)
+        if (Channels in a.facts or Channels in b.facts) and (ends := _channel_ends(transfer, a, b)):
+            result = meet(result, by_channel(*ends))
+        elif transfer.dtype.is_integer and (is_symbolic(a) or is_symbolic(b)):
+            result = meet(result, between(*pointwise_ends(prim, operands, transfer.bounds), transfer.bounds))
+        if transfer.limit is not None:
+            result = meet(result, transfer.limit)
+    flags = a.flags | b.flags
+    if flags & NAN:
+        transfer.include(only(NAN))
+        if prim is Prim.POW:
+            transfer.include(point(1.0))
+    if flags & INFINITE:
+        at_infinity(transfer, operands)
+    return transfer.finish(result, flags)
+
+
+def _channel_ends(transfer: Transfer, a: ValueSet, b: ValueSet) -> tuple[Ends, Ends] | None:
+    prim, dtype = transfer.var.prim, transfer.dtype
+    lo, hi = box_of(a)
+    if prim is Prim.NEG:
+        return -hi, -lo
+    if prim is Prim.ABS or (prim is Prim.MUL and transfer.order == EQUAL):
+        lo, hi = abs(Interval(lo, hi))
+        return (lo, hi) if prim is Prim.ABS else (rounded(lo * lo, dtype), rounded(hi * hi, dtype))
+    if prim is Prim.SQRT and a.lo >= 0:
+        return rounded(np.sqrt(lo), dtype), rounded(np.sqrt(hi), dtype)
+    if prim in elementary.RISING and (prim is not Prim.LOG or a.lo > 0):
+        return elementary.rising_ends(prim, dtype, lo, hi)
+    if prim not in _AT_CORNERS or not fit_together(lo, box_of(b)[0]):
+        return None
+    if prim is Prim.DIV and np.any((box_of(b)[0] <= 0) & (box_of(b)[1] >= 0)):
+        return None
+    lo, hi = corners(VALUES[prim], box_of(a), box_of(b))
+    return rounded(lo, dtype), rounded(hi, dtype)
