@@ -10,7 +10,7 @@ from opplanner.analysis.dependence import Mixed, dependence
 from opplanner.analysis.findings import Finding
 from opplanner.analysis.ranges import Ranges
 from opplanner.analysis.roundoff.bounds import analysed, contributors, proved_error
-from opplanner.analysis.roundoff.forward import Forward
+from opplanner.analysis.roundoff.forward import ErrorAnalysis
 from opplanner.ir import Program, Property, Var
 from opplanner.ir.program import CLAIM_CODES
 
@@ -63,9 +63,9 @@ def _invariance(
     return findings
 
 
-def _accuracy(program: Program, forward: Forward, claim: Property) -> Finding:
-    error, node_of = proved_error(forward, claim.var), forward.meaning.node_of
-    first, lost = forward.accounts.first_inexact(claim.var), forward.accounts.first_unbounded(claim.var)
+def _accuracy(program: Program, forward: ErrorAnalysis, claim: Property) -> Finding:
+    error, node_of = proved_error(forward, claim.var), forward.semantics.node_of
+    first, lost = forward.attribution.first_inexact(claim.var), forward.attribution.first_unbounded(claim.var)
     bound = error / claim.scale
     if claim.bound < 0:
         return _lost(
@@ -95,10 +95,10 @@ def _accuracy(program: Program, forward: Forward, claim: Property) -> Finding:
     return _lost(program, claim, node_of(lost), *_unbounded(program, forward, lost))
 
 
-def _inexact(program: Program, forward: Forward, var: Var) -> tuple[str, str]:
-    node, error = forward.meaning.node_of(var), forward.values[var].rounding.absolute
+def _inexact(program: Program, forward: ErrorAnalysis, var: Var) -> tuple[str, str]:
+    node, error = forward.semantics.node_of(var), forward.values[var].rounding.absolute
     if var.dtype.is_float:
-        how = "is Approximate" if var in forward.meaning.approximations else f"rounds to {var.dtype}"
+        how = "is Approximate" if var in forward.semantics.approximations else f"rounds to {var.dtype}"
         reason = f"{_named(program, node)} {how}, with an error of up to {error:.3g} (at scale 1)"
         return reason, "Require error(...) <= e instead, or compute in scaled i64."
     scale = program.scales.get(program.nodes[node].outputs[0], 1) if node in program.nodes else 1
@@ -109,9 +109,9 @@ def _inexact(program: Program, forward: Forward, var: Var) -> tuple[str, str]:
     return reason, "Require error(...) <= e instead, or use an operator that is Exact."
 
 
-def _unbounded(program: Program, forward: Forward, var: Var) -> tuple[str, str]:
-    name = _named(program, forward.meaning.node_of(var))
-    found = forward.meaning.approximations.get(var)
+def _unbounded(program: Program, forward: ErrorAnalysis, var: Var) -> tuple[str, str]:
+    name = _named(program, forward.semantics.node_of(var))
+    found = forward.semantics.approximations.get(var)
     if found and found.terms.slope is None:
         reason = f"the contract of {name} does not say how an error in its input passes through"
         return reason, "Give the contract a slope, or build this step from shipped operators."
@@ -119,7 +119,7 @@ def _unbounded(program: Program, forward: Forward, var: Var) -> tuple[str, str]:
     return reason, "Narrow the inputs' ranges, keep divisors away from 0, or measure with opplanner compare."
 
 
-def _first_tainted(forward: Forward, var: Var) -> Var:
+def _first_tainted(forward: ErrorAnalysis, var: Var) -> Var:
     while earlier := [x for x in var.operands if forward.values[x].tainted]:
         var = earlier[0]
     return var
