@@ -57,7 +57,7 @@ def maximise(
         boxes = boxes.taken(kept).joined(parts)
         bounds = np.concatenate([bounds[kept], np.minimum(found[: ceilings.size], ceilings)])
         used += 1
-    top = boxes.taken(bounds.argmax(keepdims=True))
+    top = boxes.taken(bounds.argmax(0, keepdims=True))
     return Maximum(float(bounds.max()), (top.lo, top.hi), used)
 
 

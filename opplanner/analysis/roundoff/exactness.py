@@ -11,7 +11,7 @@ import numpy as np
 
 from opplanner.analysis.roundoff.state import NO_ROUNDING, ErrorState, Rounding
 from opplanner.ir import Array, Prim
-from opplanner.ir.primitives import ELEMENTARY, Result
+from opplanner.ir.primitives import ELEMENTARY, ResultKind
 from opplanner.ir.views import MOVES
 from opplanner.numerics.accuracy import ACCURACY
 from opplanner.numerics.rounding import SLACK, half_ulp, spacing, underflow, unit_roundoff
@@ -81,7 +81,7 @@ def rounding_of(out: ErrorState, operands: Sequence[ErrorState], quantum: float,
         limit = 1.0 if prim is Prim.EXP and operands[0].hi <= 0 else ACCURACY[prim, dtype].hi
         size = min(size, math.nextafter(limit, 0))  # a true value that reaches the limit is computed exactly
         return Rounding(max(ulp * spacing(size, dtype), floor), floor, relative)
-    if prim.result is Result.EXACT:
+    if prim.result is ResultKind.EXACT:
         return NO_ROUNDING
     size = min(math.nextafter(out.size, math.inf), _unrounded_size(prim, operands))
     floor = 0.0 if quantum >= dtype.smallest_subnormal or prim is Prim.SQRT else underflow(dtype)
