@@ -5,7 +5,7 @@ from itertools import pairwise
 import numpy as np
 
 from opplanner.analysis.ranges import Ranges
-from opplanner.analysis.ranges.constants import Weights
+from opplanner.analysis.ranges.rules.constants import Weights
 from opplanner.analysis.roundoff.state import (
     EXACT,
     NO_ROUNDING,
