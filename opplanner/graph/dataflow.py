@@ -55,7 +55,7 @@ class Dataflow(Generic[N]):
             components = nx.strongly_connected_components(self.digraph)
             cyclic = next(c for c in components if len(c) > 1 or self.digraph.has_edge(*c, *c))
             start = min(cyclic, key=position.__getitem__)
-            cycle = [edge[0] for edge in nx.find_cycle(self.digraph.subgraph(cyclic), start)]
+            cycle: list[str] = [edge[0] for edge in nx.find_cycle(self.digraph.subgraph(cyclic), start)]
             first, path = self.nodes[cycle[0]], " -> ".join([*cycle, cycle[0]])
             fix = "Make one of these nodes read another value."
             raise Error("cycle", f"The nodes form a cycle: {path}.", fix, first.name, first.place) from None

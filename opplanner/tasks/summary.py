@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from opplanner.analysis.roundoff import ErrorBound
+from opplanner.analysis.roundoff import OutputBound
 from opplanner.claims.spec import Spec
 from opplanner.graph.node_graph import NodeGraph
 from opplanner.ir import DType, Role, Var
@@ -18,7 +18,7 @@ _CONSTANTS_NAMED = 8
 
 
 def outputs_of(
-    graph: NodeGraph, assessment: Assessment, errors: Mapping[str, ErrorBound]
+    graph: NodeGraph, assessment: Assessment, errors: Mapping[str, OutputBound]
 ) -> dict[str, Output]:
     program, outputs = assessment.program, {}
     for name in graph.outputs:
@@ -34,7 +34,7 @@ def outputs_of(
 
 
 def nodes_of(
-    graph: NodeGraph, assessment: Assessment, errors: Mapping[str, ErrorBound]
+    graph: NodeGraph, assessment: Assessment, errors: Mapping[str, OutputBound]
 ) -> tuple[NodeSummary, ...]:
     program = assessment.program
     producers = assessment.dataflow.producers
@@ -62,7 +62,7 @@ def nodes_of(
 
 
 def notes_of(
-    graph: NodeGraph, spec: Spec, assessment: Assessment, errors: Mapping[str, ErrorBound]
+    graph: NodeGraph, spec: Spec, assessment: Assessment, errors: Mapping[str, OutputBound]
 ) -> Iterator[str]:
     yield from _waiver_notes(spec, assessment)
     yield from _precision_notes(graph, spec, assessment)

@@ -9,7 +9,7 @@ from opplanner.ir import Array, Prim
 from opplanner.ir.program import needed_for
 from opplanner.search.ordinals import ordinal_ends
 from opplanner.search.witnesses.candidates import Inputs
-from opplanner.search.witnesses.gradients import Slopes
+from opplanner.search.witnesses.gradients import InputGradient
 from opplanner.search.witnesses.margins import Margin
 from opplanner.search.witnesses.trials import Trials
 
@@ -44,7 +44,7 @@ class Descent:
         """Until the target is refuted, a round gains nothing, or the share of the budget is spent."""
         self._inputs, self._best = start, np.inf
         self._improves(start)
-        slopes = Slopes(self._trials.program, self._margin.lead)
+        slopes = InputGradient(self._trials.program, self._margin.lead)
         while self._should_continue():
             before = self._best
             for _ in range(_GRADIENT_STEPS if slopes else 0):
@@ -76,7 +76,7 @@ class Descent:
         self._lead = values[self._margin.lead]
         return True
 
-    def _gradient_moves(self, slopes: Slopes) -> Iterator[Inputs]:
+    def _gradient_moves(self, slopes: InputGradient) -> Iterator[Inputs]:
         if self._distances.shape != self._lead.shape or self._best == np.inf:
             return
         element = np.arange(self._lead.size).reshape(self._lead.shape) == self._distances.argmin()
