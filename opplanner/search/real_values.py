@@ -114,8 +114,11 @@ class RealEvaluator:
             value = _moved(var, operands, sizes)
         elif var.prim in POINTWISE:
             value = pointwise(var, operands, self._enclose)
+        elif var.prim is Prim.MATMUL:
+            value = _matmul(operands[0], operands[1], self._enclose)
         else:
-            value = _reduced(var, operands, self._enclose)
+            x, radius = np.broadcast_arrays(*operands[0])
+            value = ALONG_AXIS[var.prim](x, radius, var.axis, (x.shape[var.axis] + 4) * STEP_ERROR)
         value = Real(
             np.asarray(value.center, np.float64), np.where(np.isnan(value.radius), np.inf, value.radius)
         )
@@ -260,40 +263,42 @@ def _is_exact(prim: Prim, result: Array, operands: Sequence[Array]) -> Array:
     return np.zeros((), bool)
 
 
-def _reduced(var: Var, operands: Sequence[Real], enclose: bool) -> Real:
-    x, axis = operands[0], var.axis
-    if var.prim is Prim.MATMUL:
-        center = x.center @ operands[1].center
-        if not enclose:
-            return Real(center)
-        (a, da), (b, db) = ((np.abs(y.center), np.broadcast_to(y.radius, y.center.shape)) for y in operands)
-        slack = (a.shape[-1] + 4) * STEP_ERROR
-        return Real(center, ((a * slack + da) @ (b + db) + a @ db) * (1 + slack) + DUST)
-    count = x.center.shape[axis]
-    size, radius, slack = (
-        np.abs(x.center),
-        np.broadcast_to(x.radius, x.center.shape),
-        (count + 4) * STEP_ERROR,
-    )
-    if var.prim in (Prim.REDUCE_MAX, Prim.REDUCE_MIN):
-        pick, start = (np.max, -np.inf) if var.prim is Prim.REDUCE_MAX else (np.min, np.inf)
-        return Real(
-            pick(x.center, axis, keepdims=True, initial=start), radius.max(axis, keepdims=True, initial=0)
-        )
-    if var.prim is Prim.REDUCE_PROD:
-        center, upper = (y.prod(axis, keepdims=True) for y in (x.center, size + radius))
-        underflow = np.maximum(size + radius, 1).prod(axis, keepdims=True) * DUST
-        return Real(center, upper * (1 + 4 * slack) - np.abs(center) + underflow)
-    if var.prim is Prim.REDUCE_M2:
-        distance = x.center - x.center.sum(axis, keepdims=True) / max(count, 1)
-        center = np.square(distance).sum(axis, keepdims=True)
-        moved = np.sqrt(count) * (radius + size * slack).max(axis, keepdims=True, initial=0) * 2
-        return Real(center, moved * (2 * np.sqrt(center) + moved) + center * slack + DUST)
+def _matmul(left: Real, right: Real, enclose: bool) -> Real:
+    center = left.center @ right.center
+    if not enclose:
+        return Real(center)
+    (a, da), (b, db) = ((np.abs(y.center), np.broadcast_to(y.radius, y.center.shape)) for y in (left, right))
+    slack = (a.shape[-1] + 4) * STEP_ERROR
+    return Real(center, ((a * slack + da) @ (b + db) + a @ db) * (1 + slack) + DUST)
 
-    sums: dict[Prim, Callable[..., Array]] = {
-        Prim.CUMSUM: np.cumsum,
-        Prim.REDUCE_SUM: partial(np.sum, keepdims=True),
-    }
-    add_up = partial(sums[var.prim], axis=axis)
-    whole = (x.center == np.floor(x.center)).all() and size.sum() < 2**53
-    return Real(add_up(x.center), add_up(radius if whole else radius + size * slack) * (1 + slack))
+
+def _extreme(pick: Callable[..., Array], start: float, x: Array, radius: Array, axis: int, _: float) -> Real:
+    return Real(pick(x, axis, keepdims=True, initial=start), radius.max(axis, keepdims=True, initial=0))
+
+
+def _product(x: Array, radius: Array, axis: int, slack: float) -> Real:
+    center, upper = (y.prod(axis, keepdims=True) for y in (x, np.abs(x) + radius))
+    underflow = np.maximum(np.abs(x) + radius, 1).prod(axis, keepdims=True) * DUST
+    return Real(center, upper * (1 + 4 * slack) - np.abs(center) + underflow)
+
+
+def _squared_deviations(x: Array, radius: Array, axis: int, slack: float) -> Real:
+    count = x.shape[axis]
+    center = np.square(x - x.sum(axis, keepdims=True) / max(count, 1)).sum(axis, keepdims=True)
+    moved = np.sqrt(count) * (radius + np.abs(x) * slack).max(axis, keepdims=True, initial=0) * 2
+    return Real(center, moved * (2 * np.sqrt(center) + moved) + center * slack + DUST)
+
+
+def _sum(add_up: Callable[..., Array], x: Array, radius: Array, axis: int, slack: float) -> Real:
+    whole = (x == np.floor(x)).all() and np.abs(x).sum() < 2**53
+    return Real(add_up(x, axis), add_up(radius if whole else radius + np.abs(x) * slack, axis) * (1 + slack))
+
+
+ALONG_AXIS: dict[Prim, Callable[[Array, Array, int, float], Real]] = {
+    Prim.REDUCE_MAX: partial(_extreme, np.max, -np.inf),
+    Prim.REDUCE_MIN: partial(_extreme, np.min, np.inf),
+    Prim.REDUCE_PROD: _product,
+    Prim.REDUCE_M2: _squared_deviations,
+    Prim.REDUCE_SUM: partial(_sum, partial(np.sum, keepdims=True)),
+    Prim.CUMSUM: partial(_sum, np.cumsum),
+}
