@@ -36,7 +36,8 @@ class Derivation:
     inferences: tuple[Inference, ...]  # in program order
     justifications: tuple[Justification, ...]  # each of them once
     inputs: Mapping[str, Range]
-    assumptions: tuple[Check, ...]  # one on sizes counts wherever one of its sizes occurs
+    # A condition on sizes counts wherever one of its sizes occurs.
+    assumptions: tuple[Check, ...]
     contracts: tuple[Check, ...]  # facts that operators provide
     requirements: tuple[Check, ...]  # proved or guarded
 
@@ -56,7 +57,7 @@ class Derivations:
         justifications = [x for inference in inferences for x in inference.justifications]
         if isinstance(goal, Check) and not isinstance(goal.condition, Var):
             sizes, justifications = goal.condition.symbols(), [SIZES]
-        checks = [x for x in program.checks if x is not goal and (x in used or _assumes_any(x, sizes))]
+        checks = [x for x in program.checks if x is not goal and (x in used or _bounds_any(x, sizes))]
         justifications += [OF_CHECKS[check.role] for check in checks]
         justifications += sorted((x for x in used if isinstance(x, Justification)), key=lambda x: x.name)
         return Derivation(
@@ -133,7 +134,8 @@ class Derivations:
         )
 
 
-def _assumes_any(check: Check, sizes: set[str]) -> bool:
-    if check.role is not Role.ASSUMPTION or isinstance(check.condition, Var):
+def _bounds_any(check: Check, sizes: set[str]) -> bool:
+    """Whether the bounds on one of these sizes may have come from `check`."""
+    if isinstance(check.condition, Var) or sizes.isdisjoint(check.condition.symbols()):
         return False
-    return not sizes.isdisjoint(check.condition.symbols())
+    return check.role is Role.ASSUMPTION or (check.essential and not check.settled)

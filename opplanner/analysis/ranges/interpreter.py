@@ -152,7 +152,7 @@ class Interpreter:
         for var, value in found or ():
             state.constrain_term(var, value)
             if not state.values[var].is_within(value):
-                state.cite(check, subject=var)
+                state.cite(*state.sources.get(state.terms.keys[var][0], ()), subject=var)
             self.assumed[var] = meet(self.assumed.get(var, value), value)
 
     def _provide(self, check: Check, condition: Var) -> None:

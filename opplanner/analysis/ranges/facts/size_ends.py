@@ -101,4 +101,4 @@ def pointwise_ends(
 
 
 def size_names(value: ValueSet) -> set[str]:
-    return set().union(*map(symbols_of, ends_of(value)))
+    return set().union(*map(symbols_of, ends_of(value))) if is_symbolic(value) else set()

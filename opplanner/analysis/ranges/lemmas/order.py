@@ -1,6 +1,6 @@
 """Shows that one element is at most another from how they were computed, as in x ≤ max(x)."""
 
-from opplanner.analysis.ranges.facts.flags import ANY_ORDER, EQUAL, GREATER, LESS
+from opplanner.analysis.ranges.facts.orderings import ANY_ORDER, EQUAL, GREATER, LESS
 from opplanner.analysis.ranges.relations.state import AbstractState
 from opplanner.analysis.ranges.relations.value_numbering import Element, matching
 from opplanner.analysis.ranges.rules.transfer import Transfer

@@ -98,12 +98,8 @@ def implied_by(state: AbstractState, var: Var, value: ValueSet) -> tuple[ValueSe
 def constrain_reductions(state: AbstractState, given: Constraints, element: Element) -> None:
     """Add what a constrained reduction says of others, along the same axis, in the formula of `element`."""
     terms = state.terms
-    constrained_reductions = [
-        x for x in given.elements if x.var.prim in INFORMATIVE and terms.key(x) in given.values
-    ]
-    for source, target in product(
-        constrained_reductions, _formula(state, element) if constrained_reductions else ()
-    ):
+    bounded = [x for x in given.elements if x.var.prim in INFORMATIVE and terms.key(x) in given.values]
+    for source, target in product(bounded, _formula(state, element) if bounded else ()):
         implied = implied_by(state, source.var, given.values[terms.key(source)])
         if not implied or target.var.prim not in INFORMATIVE or state.values[target.var].flags & TAINTS:
             continue

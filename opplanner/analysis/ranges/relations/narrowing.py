@@ -5,11 +5,7 @@ from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from opplanner.analysis.ranges.facts.flags import (
-    ANY_ORDER,
-    EQUAL,
-    GREATER,
     INFINITE,
-    LESS,
     NAN,
     NAN_TAINT,
     NEG_INF,
@@ -17,8 +13,8 @@ from opplanner.analysis.ranges.facts.flags import (
     SPECIAL,
     TAINT,
     TAINTS,
-    mirrored,
 )
+from opplanner.analysis.ranges.facts.orderings import ANY_ORDER, EQUAL, GREATER, LESS, mirrored
 from opplanner.analysis.ranges.facts.rounding import INF, neighbour
 from opplanner.analysis.ranges.facts.size_ends import SizeEnds
 from opplanner.analysis.ranges.facts.value_set import (

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 
-from opplanner.analysis.ranges.facts.flags import ANY_ORDER, EQUAL, mirrored
+from opplanner.analysis.ranges.facts.orderings import ANY_ORDER, EQUAL, mirrored
 from opplanner.analysis.ranges.facts.value_set import ANYTHING, ValueSet, constrained, meet
 from opplanner.analysis.ranges.relations.value_numbering import Key, ValueNumbering, relabelled
 from opplanner.ir import Hazard, Range, Var
@@ -46,9 +46,8 @@ class AbstractState:
     def constrain_term(self, var: Var, value: ValueSet) -> None:
         number = self.terms.keys[var][0]
         if not (before := self.constraints.get(number, ANYTHING)).is_within(value):
-            self.sources.setdefault(number, []).append(
-                var if self.values[var].is_within(value) else self.subject
-            )
+            source = var if self.values[var].is_within(value) else self.subject
+            self.sources.setdefault(number, []).append(source)
         self.constraints[number] = meet(before, value)
 
     def stated_order(self, a: Key, b: Key) -> int:

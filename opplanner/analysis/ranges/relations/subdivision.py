@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Hashable, Iterator
 
-from opplanner.analysis.ranges.facts.flags import ANY_ORDER
+from opplanner.analysis.ranges.facts.orderings import ANY_ORDER
 from opplanner.analysis.ranges.facts.rounding import INF, neighbour, tiny
 from opplanner.analysis.ranges.facts.value_set import (
     ANYTHING,

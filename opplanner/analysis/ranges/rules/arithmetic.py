@@ -9,7 +9,8 @@ from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any
 
-from opplanner.analysis.ranges.facts.flags import ANY_ORDER, EQUAL, GREATER, INFINITE, LESS, NAN
+from opplanner.analysis.ranges.facts.flags import INFINITE, NAN
+from opplanner.analysis.ranges.facts.orderings import ANY_ORDER, EQUAL, GREATER, LESS
 from opplanner.analysis.ranges.facts.rounding import INF, rounded, tiny
 from opplanner.analysis.ranges.facts.value_set import (
     NOTHING,

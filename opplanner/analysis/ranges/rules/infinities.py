@@ -4,7 +4,8 @@ import math
 from collections.abc import Sequence
 from itertools import product
 
-from opplanner.analysis.ranges.facts.flags import EQUAL, GREATER, LESS, NAN, NEG_INF, POS_INF
+from opplanner.analysis.ranges.facts.flags import NAN, NEG_INF, POS_INF
+from opplanner.analysis.ranges.facts.orderings import EQUAL, GREATER, LESS
 from opplanner.analysis.ranges.facts.rounding import INF
 from opplanner.analysis.ranges.facts.value_set import ValueSet, only, point, span
 from opplanner.analysis.ranges.rules.transfer import Transfer

@@ -7,18 +7,8 @@ from functools import reduce
 import numpy as np
 
 from opplanner.analysis.ranges.facts.channels import Channels
-from opplanner.analysis.ranges.facts.flags import (
-    EQUAL,
-    GREATER,
-    LESS,
-    NAN,
-    NAN_TAINT,
-    NEG_INF,
-    POS_INF,
-    SPECIAL,
-    TAINT,
-    TAINTS,
-)
+from opplanner.analysis.ranges.facts.flags import NAN, NAN_TAINT, NEG_INF, POS_INF, SPECIAL, TAINT, TAINTS
+from opplanner.analysis.ranges.facts.orderings import EQUAL, GREATER, LESS
 from opplanner.analysis.ranges.facts.rounding import rounded, tiny
 from opplanner.analysis.ranges.facts.size_ends import SizeEnds, ends_of, is_symbolic, with_hull
 from opplanner.analysis.ranges.facts.value_set import (

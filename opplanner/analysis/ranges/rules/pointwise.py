@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from opplanner.analysis.ranges.facts.channels import Channels, box_of, by_channel, fit_together
-from opplanner.analysis.ranges.facts.flags import EQUAL, INFINITE, NAN
+from opplanner.analysis.ranges.facts.flags import INFINITE, NAN
+from opplanner.analysis.ranges.facts.orderings import EQUAL
 from opplanner.analysis.ranges.facts.rounding import Ends, rounded
 from opplanner.analysis.ranges.facts.size_ends import between, is_symbolic, pointwise_ends
 from opplanner.analysis.ranges.facts.value_set import NOTHING, ValueSet, meet, only, point

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from opplanner.analysis.ranges.facts.flags import ANY_ORDER, NAN, NAN_TAINT, NEG_INF, POS_INF, TAINT, TAINTS
+from opplanner.analysis.ranges.facts.flags import NAN, NAN_TAINT, NEG_INF, POS_INF, TAINT, TAINTS
+from opplanner.analysis.ranges.facts.orderings import ANY_ORDER
 from opplanner.analysis.ranges.facts.rounding import INF
 from opplanner.analysis.ranges.facts.value_set import NOTHING, ValueSet, full, join, meet, only, point
 from opplanner.ir import Hazard, Prim, Var
