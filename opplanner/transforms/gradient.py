@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from opplanner.claims.spec import Spec
-from opplanner.claims.syntax import quoted
+from opplanner.claims.syntax import MAX_LENGTH, parse, quoted
 from opplanner.graph.lowering import lower, size_names
 from opplanner.graph.names import Names
 from opplanner.graph.node_graph import NodeGraph
@@ -12,8 +12,9 @@ from opplanner.graph.nodes import Input, Node
 from opplanner.ir import Var
 from opplanner.ops.differentiation import gradient, variable
 from opplanner.shapes import Size, symbol
-from opplanner.shapes.size import Atom, terms_of
+from opplanner.shapes.size import Atom, nested_atoms, terms_of
 from opplanner.support.errors import Error, did_you_mean
+from opplanner.transforms.rewriting import EVERY_NODE, Rewrite, rewrite
 
 
 def grad(graph: NodeGraph, of: str, wrt: Sequence[str] | str) -> NodeGraph:
@@ -30,18 +31,22 @@ def grad(graph: NodeGraph, of: str, wrt: Sequence[str] | str) -> NodeGraph:
     for axis, size in enumerate(result.shape):
         if not isinstance(size, int) and size not in names:
             names[size] = fresh(f"{cotangent}_{axis}")
-            tie = Spec.of({"assume": f"{quoted(names[size])} == {_written(size)}"})
-            backward.spec = backward.spec.overridden_by(tie)
+            tie = _equation(names[size], size) or f"{quoted(names[size])} == size({quoted(of)}, axis={axis})"
+            backward.spec = backward.spec.overridden_by(Spec.of({"assume": tie}))
         shape.append(size if isinstance(size, int) else names[size])
     backward.add(Input(cotangent, result.dtype, tuple(shape)))
 
     target, *sources = (graph.outputs.get(name, name) for name in (of, *wrt))
     marked = {name: fresh(f"{name}/variable") for name in dict.fromkeys(sources) if name not in graph.inputs}
-    for name, node in graph.nodes.items():
-        if not marked.keys().isdisjoint(node.inputs):
-            backward.nodes[name] = replace(node, inputs=tuple(marked.get(x, x) for x in node.inputs))
     for source, name in marked.items():
         backward.add(Node(name, variable, (source,), (name,)))
+    reading_variables = Rewrite(
+        "variables",
+        EVERY_NODE,
+        lambda m: replace(m.node, inputs=tuple(marked.get(x, x) for x in m.node.inputs)),
+        when=lambda m: m.node.name in graph.nodes and not marked.keys().isdisjoint(m.node.inputs),
+    )
+    backward, _ = rewrite(backward, [reading_variables])
 
     inputs = tuple(marked.get(name, name) for name in (target, cotangent, *sources))
     outputs = tuple(fresh(f"grad_{name}") for name in wrt)
@@ -70,16 +75,29 @@ def _floats(graph: NodeGraph, names: Sequence[str]) -> dict[str, Var]:
     return {name: values[name] for name in names}
 
 
-def _written(size: Size) -> str:
-    """`size` in the expression language."""
+def _equation(name: str, size: Size) -> str | None:
+    """`name == size` in the expression language, unless that is too long or too deep for it.
 
-    def factor(atom: Atom) -> str:
+    Written out, a size that uses an earlier one twice doubles with each layer.
+    """
+    texts: dict[Atom, str] = {}
+
+    def written(size: Size) -> str:
+        terms = (
+            [str(c)] * (c != 1 or not atoms) + [texts[x] for x in atoms]
+            for atoms, c in reversed(terms_of(size))
+        )
+        return " + ".join(map("*".join, terms)) or "0"
+
+    for atom in nested_atoms(size):
         if atom.kind == "symbol":
-            return quoted(atom.name)
-        a, b = map(_written, atom.args)
-        return f"(({a}) // ({b}))" if atom.kind == "floordiv" else f"{atom.kind}imum({a}, {b})"
-
-    terms = (
-        [str(c)] * (c != 1 or not atoms) + [*map(factor, atoms)] for atoms, c in reversed(terms_of(size))
-    )
-    return " + ".join(map("*".join, terms)) or "0"
+            texts[atom] = quoted(atom.name)
+        else:
+            a, b = map(written, atom.args)
+            texts[atom] = f"(({a}) // ({b}))" if atom.kind == "floordiv" else f"{atom.kind}imum({a}, {b})"
+        if len(texts[atom]) > MAX_LENGTH:
+            return None
+    try:
+        return parse(f"{quoted(name)} == {written(size)}").text
+    except Error:
+        return None

@@ -6,6 +6,7 @@ from dataclasses import replace
 from opplanner.graph.node_graph import NodeGraph
 from opplanner.ir import DType
 from opplanner.support.errors import Error, did_you_mean
+from opplanner.transforms.rewriting import EVERY_NODE, Rewrite, rewrite
 
 
 def with_precision(graph: NodeGraph, dtype: DType, keep_f32: Collection[str]) -> NodeGraph:
@@ -15,8 +16,7 @@ def with_precision(graph: NodeGraph, dtype: DType, keep_f32: Collection[str]) ->
         raise Error(
             "unknown-name", f"The graph has no node called {name!r}.", did_you_mean(name, graph.nodes)
         )
-    rounded = graph.copy()
-    rounded.nodes = {
-        name: node if name in kept else replace(node, precision=dtype) for name, node in graph.nodes.items()
-    }
-    return rounded
+    rounding = Rewrite(
+        "precision", EVERY_NODE, lambda m: replace(m.node, precision=dtype), lambda m: m.node.name not in kept
+    )
+    return rewrite(graph, [rounding])[0]

@@ -199,3 +199,19 @@ def test_refusals(of, wrt, code):
     graph.input("k", "i64", [])
     with pytest.raises(op.Error, match=code):
         op.grad(graph, of, wrt)
+
+
+def test_a_result_whose_size_would_be_exponential_if_written_out():
+    def build(x):
+        for _ in range(24):
+            x = ops.concat(x[::2], x[::3], axis=0)
+        return x
+
+    backward = op.grad(graph_of(build, x=(["n"], (-1, 1))), "y", "x")
+    taken = np.arange(40)
+    for _ in range(24):
+        taken = np.concatenate([taken[::2], taken[::3]])
+    found = ran(backward, x=np.zeros(40), grad_y=np.ones(len(taken)))["grad_x"]
+    assert found.tolist() == np.bincount(taken, minlength=40).tolist()
+    with pytest.raises(op.Error):
+        ran(backward, x=np.zeros(40), grad_y=np.ones(len(taken) + 1))
