@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, Self
@@ -145,6 +145,10 @@ class GraphBuilder:
         return value.name
 
 
+def _binary(operator: str, reflected: bool = False) -> Callable[[Value, Any], Value]:
+    return lambda x, other: _call(operator, other, x) if reflected else _call(operator, x, other)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Value:
     """A tensor in a graph that is being built."""
@@ -166,35 +170,16 @@ class Value:
     def scale(self) -> int:
         return self._tensor().scale
 
-    def __add__(self, other: Any) -> Value:
-        return _call("add", self, other)
-
-    def __radd__(self, other: Any) -> Value:
-        return _call("add", other, self)
-
-    def __sub__(self, other: Any) -> Value:
-        return _call("subtract", self, other)
-
-    def __rsub__(self, other: Any) -> Value:
-        return _call("subtract", other, self)
-
-    def __mul__(self, other: Any) -> Value:
-        return _call("multiply", self, other)
-
-    def __rmul__(self, other: Any) -> Value:
-        return _call("multiply", other, self)
-
-    def __truediv__(self, other: Any) -> Value:
-        return _call("divide", self, other)
-
-    def __rtruediv__(self, other: Any) -> Value:
-        return _call("divide", other, self)
-
-    def __matmul__(self, other: Any) -> Value:
-        return _call("matmul", self, other)
-
-    def __rmatmul__(self, other: Any) -> Value:
-        return _call("matmul", other, self)
+    __add__ = _binary("add")
+    __radd__ = _binary("add", reflected=True)
+    __sub__ = _binary("subtract")
+    __rsub__ = _binary("subtract", reflected=True)
+    __mul__ = _binary("multiply")
+    __rmul__ = _binary("multiply", reflected=True)
+    __truediv__ = _binary("divide")
+    __rtruediv__ = _binary("divide", reflected=True)
+    __matmul__ = _binary("matmul")
+    __rmatmul__ = _binary("matmul", reflected=True)
 
     def __neg__(self) -> Value:
         return _call("negate", self)
@@ -202,23 +187,12 @@ class Value:
     def __abs__(self) -> Value:
         return _call("abs", self)
 
-    def __pow__(self, other: Any) -> Value:
-        return _call("power", self, other)
-
-    def __rpow__(self, other: Any) -> Value:
-        return _call("power", other, self)
-
-    def __lt__(self, other: Any) -> Value:
-        return _call("less", self, other)
-
-    def __le__(self, other: Any) -> Value:
-        return _call("less_equal", self, other)
-
-    def __gt__(self, other: Any) -> Value:
-        return _call("greater", self, other)
-
-    def __ge__(self, other: Any) -> Value:
-        return _call("greater_equal", self, other)
+    __pow__ = _binary("power")
+    __rpow__ = _binary("power", reflected=True)
+    __lt__ = _binary("less")
+    __le__ = _binary("less_equal")
+    __gt__ = _binary("greater")
+    __ge__ = _binary("greater_equal")
 
     def __eq__(self, other: Any) -> Value:  # type: ignore[override]
         return _call("equal", self, other)
@@ -228,14 +202,9 @@ class Value:
 
     __hash__ = object.__hash__
 
-    def __and__(self, other: Any) -> Value:
-        return _call("logical_and", self, other)
-
-    def __or__(self, other: Any) -> Value:
-        return _call("logical_or", self, other)
-
-    def __xor__(self, other: Any) -> Value:
-        return _call("logical_xor", self, other)
+    __and__ = _binary("logical_and")
+    __or__ = _binary("logical_or")
+    __xor__ = _binary("logical_xor")
 
     def __invert__(self) -> Value:
         return _call("logical_not", self)
