@@ -152,11 +152,11 @@ class Table:
         stretch: list[tuple[int, int, int]] = []
         spent = 0
         steps = self._arrays[0].reshape(-1, 3).tolist()
-        for (kernel, arguments, tasks), cost in zip(steps, self._costs, strict=True):
-            at_once = max(budget * tasks // max(cost, 1) // self._threads, 1) * self._threads
+        for (kernel, arguments, tasks), total in zip(steps, self._costs, strict=True):
+            at_once = max(budget * tasks // max(total, 1) // self._threads, 1) * self._threads
             for first in range(0, tasks, at_once):
                 count = min(at_once, tasks - first)
-                cost = cost * count // tasks
+                cost = total * count // tasks
                 if stretch and spent + cost > budget:
                     yield stretch
                     stretch, spent = [], 0

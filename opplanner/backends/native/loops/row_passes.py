@@ -33,17 +33,17 @@ class PassCode:
         self.plan, self.stream = plan, stream
         self._to_keep = [place for place, keeper in plan.kept.items() if keeper == number]
         self._roots = [*plan.roots(step), *self._to_keep]
-        at_hand = {place for place, keeper in plan.kept.items() if keeper < number}
-        needed = needed_instrs(instrs, self._roots, {*at_hand, *stream.scalars.values})
+        in_scratch = {place for place, keeper in plan.kept.items() if keeper < number}
+        needed = needed_instrs(instrs, self._roots, {*in_scratch, *stream.scalars.values})
         stream.scalars.run(place for place in needed if place not in plan.varying)
         used = [*self._roots, *(x for place in needed for x in inputs_of(instrs, place))]
-        self._loaded = sorted(at_hand.intersection(used))
+        self._loaded = sorted(in_scratch.intersection(used))
         self.work = [instrs[place] for place in (*plan.varying.intersection(needed), *self._loaded)]
         self.reducers = {place: Reducer.of(instrs, place) for place in step.reductions}
         self._scanners = {
             place: Scanner(stream.scalars.emitter.function, Reducer.of(instrs, place))
             for place in step.values
-            if instrs[place].op is Prim.CUMSUM and place not in at_hand
+            if instrs[place].op is Prim.CUMSUM and place not in in_scratch
         }
         self._totals: dict[int, Accumulator | Extreme] = {}
 
