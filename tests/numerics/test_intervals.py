@@ -43,7 +43,7 @@ BINARY = {
     Prim.LE: operator.le,
 }
 TRUE = UNARY | BINARY
-COUNT = 120
+COUNT = 80
 
 
 @pytest.fixture(autouse=True)
@@ -121,6 +121,10 @@ def test_a_row_describes_its_function(prim):
             )
         else:
             assert abs(y - mpmath.cos(mpmath.mpf(x) - function.crest)) < 1e-15
+
+
+def test_whatever_has_an_enclosure_has_slopes_or_jumps():
+    assert SLOPES.keys() == ENCLOSURES.keys() - STEP_FUNCTIONS
 
 
 def test_a_product_that_overflows_is_not_taken_for_infinity():

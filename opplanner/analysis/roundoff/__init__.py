@@ -2,5 +2,4 @@
 
 from opplanner.analysis.roundoff.bounds import OutputBound, error_bounds
 
-ErrorBound = OutputBound
-__all__ = ["ErrorBound", "OutputBound", "error_bounds"]
+__all__ = ["OutputBound", "error_bounds"]

@@ -48,7 +48,6 @@ class ErrorAnalysis:
         self.assumes: dict[Var, CallResult] = {}  # a result of a user's operator that the bound rests on
         self.attribution = Attribution()
         self._bounds = program.bounds
-        self.meaning, self.accounts = self.semantics, self.attribution
 
         steps = needed_for(roots)
         ends = {x for var in steps if not self._is_step(var) for x in var.operands}
@@ -240,6 +239,3 @@ def _normalised(out: ErrorState, bound: ErrorBound) -> ErrorBound:
         return uniform(absolute)
     at_most = (floor + root * math.sqrt(out.size) + relative * out.size) * SLACK + DUST
     return ErrorBound(min(absolute, at_most), floor, root, relative)
-
-
-Forward = ErrorAnalysis

@@ -38,6 +38,3 @@ class InputGradient:
             for name, var in self._gradients.items()
             if var in values
         }
-
-
-Slopes = InputGradient
