@@ -7,6 +7,7 @@ import numpy as np
 
 from opplanner.ir import Array, DType, Prim
 from opplanner.numerics.elementary.definitions import DEFINITIONS, emulated_fma, narrow_half, widen_half
+from opplanner.numerics.functions import CORRECTLY_ROUNDED
 
 _BLOCK = 1 << 14  # elements whose temporaries stay in cache through a definition
 
@@ -101,31 +102,16 @@ def _shift(direction: np.ufunc, x: Array, amount: Array) -> Array:
     return shifted
 
 
-_STEPS: dict[Prim, Callable[..., Array]] = {
-    Prim.ADD: np.add,
-    Prim.SUB: np.subtract,
-    Prim.MUL: np.multiply,
+_STEPS: dict[Prim, Callable[..., Array]] = CORRECTLY_ROUNDED | {
     Prim.DIV: _divide,
-    Prim.REM: np.fmod,
     Prim.FLOOR_DIV: np.floor_divide,
-    Prim.FLOOR_MOD: np.mod,
-    Prim.NEG: np.negative,
-    Prim.ABS: np.abs,
     Prim.MIN: partial(_extreme, np.minimum, np.bitwise_or),
     Prim.MAX: partial(_extreme, np.maximum, np.bitwise_and),
     Prim.SQRT: np.sqrt,
-    Prim.FLOOR: np.floor,
-    Prim.CEIL: np.ceil,
-    Prim.ROUND: np.rint,
     Prim.AND: np.bitwise_and,
     Prim.OR: np.bitwise_or,
     Prim.XOR: np.bitwise_xor,
     Prim.NOT: np.invert,
     Prim.SHIFT_LEFT: partial(_shift, np.left_shift),
     Prim.SHIFT_RIGHT: partial(_shift, np.right_shift),
-    Prim.EQ: np.equal,
-    Prim.LT: np.less,
-    Prim.LE: np.less_equal,
-    Prim.IS_NAN: np.isnan,
-    Prim.SELECT: np.where,
 }

@@ -60,23 +60,32 @@ FUNCTIONS: dict[Prim, Function] = {
     Prim.COS: Function(np.cos, lambda f, y, x: -f(Prim.SIN, x), _UNIT, 0, WAVY, crest=0.0),
 }
 
-VALUES: dict[Prim, Callable[..., Any]] = {
-    **{prim: function.value for prim, function in FUNCTIONS.items()},
+CORRECTLY_ROUNDED: dict[Prim, Callable[..., Any]] = {
     Prim.ADD: np.add,
     Prim.SUB: np.subtract,
     Prim.MUL: np.multiply,
-    Prim.DIV: np.divide,
     Prim.REM: np.fmod,
-    Prim.FLOOR_DIV: np.divide,
     Prim.FLOOR_MOD: np.mod,
     Prim.NEG: np.negative,
     Prim.ABS: np.abs,
-    Prim.MIN: np.minimum,
-    Prim.MAX: np.maximum,
-    Prim.ISQRT: np.sqrt,
     Prim.FLOOR: np.floor,
     Prim.CEIL: np.ceil,
     Prim.ROUND: np.rint,
+    Prim.EQ: np.equal,
+    Prim.LT: np.less,
+    Prim.LE: np.less_equal,
+    Prim.IS_NAN: np.isnan,
+    Prim.SELECT: np.where,
+}
+"""NumPy gives the real result, rounded to the operands' dtype, so the machine arithmetic uses these too."""
+
+VALUES: dict[Prim, Callable[..., Any]] = CORRECTLY_ROUNDED | {
+    **{prim: function.value for prim, function in FUNCTIONS.items()},
+    Prim.DIV: np.divide,
+    Prim.FLOOR_DIV: np.divide,
+    Prim.MIN: np.minimum,
+    Prim.MAX: np.maximum,
+    Prim.ISQRT: np.sqrt,
     Prim.POW: np.power,
     Prim.SHIFT_LEFT: lambda x, amount: x * np.exp2(np.clip(amount, 0, 63)),
     Prim.SHIFT_RIGHT: lambda x, amount: np.floor(x / np.exp2(np.clip(amount, 0, 63))),
@@ -84,11 +93,6 @@ VALUES: dict[Prim, Callable[..., Any]] = {
     Prim.OR: np.maximum,
     Prim.XOR: np.not_equal,
     Prim.NOT: np.logical_not,
-    Prim.EQ: np.equal,
-    Prim.LT: np.less,
-    Prim.LE: np.less_equal,
-    Prim.IS_NAN: np.isnan,
-    Prim.SELECT: np.where,
     Prim.CAST: np.asarray,
 }
 """On f64 numbers or arrays, with bools as 0 and 1. Quotients, roots and casts keep their fraction."""
