@@ -45,6 +45,7 @@ class Builder:
         """To build on the vars of another builder, pass the last one's index as `after`."""
         self.bounds = bounds or Bounds()
         self.checks: list[Check] = []
+        self.shape_operands: list[tuple[str, Var]] = []
         self.node = ""
         self.inliner: Callable[..., Any] | None = None  # takes the operators that a user's definition calls
         self._resolver = resolver
@@ -160,8 +161,15 @@ class Builder:
             return var.array
         return self._resolver(var) if self._resolver and var.is_constant else None
 
+    def note_shape_operand(self, var: Var) -> None:
+        """The current node's shape is that of real arithmetic only if `var` is exact."""
+        if var.data is None:
+            self.shape_operands.append((self.node, var))
+
     def needed(self, var: Var, purpose: str) -> Array:
         """The value of `var`, on which a shape depends. Integers come as an object array of sizes."""
+        if not var.dtype.is_float:
+            self.note_shape_operand(var)
         if (values := sizes_in(self._as_source(var))) is not None:
             return values
         array = var.data if var.data is not None else self._resolver(var) if self._resolver else None

@@ -123,6 +123,7 @@ class Program:
     deferred: Mapping[str, str] = field(default_factory=dict)
     escapes: tuple[Var, ...] = ()
     deferred_claims: tuple[DeferredClaim, ...] = ()
+    shape_operands: tuple[tuple[str, Var], ...] = ()  # computed values that decided a node's shape
     stated: tuple[str, ...] = ()  # the user's claims: each is a check, a property or deferred
 
     @cached_property

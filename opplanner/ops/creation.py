@@ -6,7 +6,18 @@ import numpy as np
 
 from opplanner.graph.operator import operator
 from opplanner.graph.sampling import bad, cases, good
-from opplanner.ir import DType, Prim, Tensor, as_ints, as_sizes, bounds_of, known_value, needed_value, var_of
+from opplanner.ir import (
+    DType,
+    Prim,
+    Tensor,
+    as_ints,
+    as_sizes,
+    bounds_of,
+    builder_of,
+    known_value,
+    needed_value,
+    var_of,
+)
 from opplanner.ir.folding import sizes_in
 from opplanner.ir.known import is_stored
 from opplanner.ir.tensor import aligned, where
@@ -45,16 +56,21 @@ def arange(start: Tensor, limit: Tensor, step: Tensor) -> Tensor:
     elif not is_stored(start):
         values = values - (0 - start.cast(wide))  # keeps the error of start, and unlike a sum also −0
     if start.dtype.is_float and not all(map(is_stored, (start, limit, step))):
-        values = _unless_length_differs(values, (limit.cast(wide) - start.cast(wide)) / step.cast(wide))
+        values = _unless_length_differs(values, *(x.cast(wide) for x in (start, limit, step)))
     return values.cast(start.dtype)
 
 
-def _unless_length_differs(values: Tensor, steps: Tensor) -> Tensor:
+def _unless_length_differs(values: Tensor, start: Tensor, limit: Tensor, step: Tensor) -> Tensor:
     """Always `values`. But where real arithmetic may give another length, no error bound is left."""
+    builder, steps = builder_of(values), (limit - start) / step
     if (known := known_value(steps)) is None:
+        for x in (start, limit, step):
+            builder.note_shape_operand(var_of(x))
         return values
     count = float(np.ceil(known))
-    return where((steps > count - 1) & (steps <= count), values, DType.F64.highest)
+    has_that_length = (steps > count - 1) & (steps <= count)
+    builder.note_shape_operand(var_of(has_that_length))
+    return where(has_that_length, values, DType.F64.highest)
 
 
 def _count(start: Tensor, limit: Tensor, stride: float) -> Size:
