@@ -1,13 +1,19 @@
 """Every analysis and backend has a rule for every primitive that needs one. A failure lists the rest."""
 
+from contextlib import suppress
+
+import numpy as np
+
 from opplanner.analysis import dependence
-from opplanner.analysis.ranges import interpreter
+from opplanner.analysis.ranges import registry
+from opplanner.analysis.ranges.facts.axes import shared_axes
+from opplanner.analysis.ranges.facts.channels import moved_ends
 from opplanner.analysis.roundoff import forward, sums
 from opplanner.backends.native.codegen.guards import INTEGER_TESTS
 from opplanner.backends.native.codegen.vectors import EMITTED
 from opplanner.backends.native.loops.reducers import COMBINERS
 from opplanner.backends.reference import hazards, values
-from opplanner.ir import Prim, PrimKind, views
+from opplanner.ir import DType, Prim, PrimKind, Var, views
 from opplanner.ir.primitives import ELEMENTARY, POINTWISE, SOURCES, ResultKind, of_kind
 from opplanner.numerics import arrays
 from opplanner.numerics.accuracy import ACCURACY
@@ -26,6 +32,17 @@ INTEGER_HAZARDS = {prim for prim in ON_INTEGERS if prim.risks.integer_hazards}
 
 def for_every_dtype(table):
     return {prim for prim in Prim if all((prim, dtype) in table for dtype in prim.dtypes)}
+
+
+def accepted_by(rule):
+    """For a rule that is a `match`, and raises at its end."""
+    x = Var(0, Prim.INPUT, (), DType.I64, (2, 2), "x", False)
+    accepted = set()
+    for prim in STEPS:
+        with suppress(NotImplementedError):
+            rule(Var(1, prim, (x, x), x.dtype, x.shape, "y", False, perm=(1, 0)))
+            accepted.add(prim)
+    return accepted
 
 
 # Where the rules are: the primitives that need one there, and those that have one.
@@ -50,7 +67,12 @@ TABLES = {
         {prim for prim in Prim if prim.risks.float_faults or prim.risks.integer_faults},
         hazards.FAULT_RULES,
     ),
-    "analysis.ranges.interpreter.RULES": (ALL, interpreter.RULES),
+    "analysis.ranges.registry.RULES": (ALL, registry.RULES),
+    "analysis.ranges.facts.axes.shared_axes": (STEPS, accepted_by(shared_axes)),
+    "analysis.ranges.facts.channels.moved_ends": (
+        views.MOVES - {Prim.CONCAT},
+        accepted_by(lambda var: moved_ends(var, np.ones((2, 2)), np.min)),
+    ),
     "analysis.roundoff.forward.RULES": (STEPS - {Prim.MATMUL}, {*forward.RULES, *sums.REDUCTIONS}),
     "analysis.dependence.RULES": (STEPS, dependence.RULES),
     "ops.differentiation.rules.RULES, or FLAT": (
@@ -59,6 +81,10 @@ TABLES = {
     ),
     "numerics.functions.VALUES, or FUNCTIONS": (POINTWISE, VALUES),
     "search.real_values._ENCLOSURES": (POINTWISE, {*real_values._ENCLOSURES, *real_values._EXACT_ON_POINTS}),
+    "search.real_values.ALONG_AXIS": (
+        STEPS - POINTWISE - views.MOVES - {Prim.MATMUL},
+        real_values.ALONG_AXIS,
+    ),
     "schedule.fusion.SCHEDULED, or schedule.instructions.WEIGHTS": (ALL, SCHEDULED),
     "backends.native.codegen.vectors.EMITTED": (POINTWISE, EMITTED),
     "backends.native.codegen.guards.INTEGER_TESTS": (POINTWISE & INTEGER_HAZARDS, INTEGER_TESTS),
