@@ -91,8 +91,8 @@ def rewrite(
     nodes = {new.name: new for old in graph.nodes.values() for new in replaced.get(old, [old])}
     changes = _remove_unused(graph, nodes, constants, changes)
     result = NodeGraph(graph.name)
-    parts: list[Input | Constant | Node] = [*graph.inputs.values(), *constants.values(), *nodes.values()]
-    for part in parts:
+    contents: list[Input | Constant | Node] = [*graph.inputs.values(), *constants.values(), *nodes.values()]
+    for part in contents:
         result.add(part)
     result.outputs, result.spec = dict(graph.outputs), _carried_over(graph, nodes, changes)
     return result, changes
