@@ -80,6 +80,7 @@ def lower(
         deferred=expansion.deferred,
         escapes=tuple(expansion.escapes),
         deferred_claims=tuple(deferred_claims),
+        shape_operands=tuple(x for x in builder.shape_operands if x[0] in expansion.traces),
         stated=tuple(claim.text for claim in claims),
     )
 
