@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary
 
 from opplanner.analysis.ranges import Ranges
 from opplanner.analysis.roundoff.forward import ErrorAnalysis
+from opplanner.analysis.roundoff.shapes import rounded_shapes
 from opplanner.ir import Program, Var
 
 _MAX_CONTRIBUTORS = 10
@@ -49,14 +50,16 @@ def analysed(program: Program, ranges: Ranges) -> ErrorAnalysis:
     """The pass over the outputs and the subjects of claims, made once for a program."""
     if program not in _ANALYSED:
         roots = {*program.outputs.values(), *(claim.var for claim in program.properties)}
-        _ANALYSED[program] = ErrorAnalysis(program, ranges, roots)
+        analysis = ErrorAnalysis(program, ranges, roots)
+        analysis.rounded_shapes = rounded_shapes(program)
+        _ANALYSED[program] = analysis
     return _ANALYSED[program]
 
 
 def proved_error(forward: ErrorAnalysis, var: Var) -> float:
-    """In stored units; infinite where a hazard can reach the value."""
+    """In stored units; infinite where a hazard can reach the value, or a rounding its shape."""
     value = forward.values[var]
-    return math.inf if value.tainted or value.overflowed else value.error
+    return math.inf if value.tainted or value.overflowed or var in forward.rounded_shapes else value.error
 
 
 def contributors(forward: ErrorAnalysis, root: Var, steps: int = _TRACED_STEPS) -> list[tuple[str, float]]:

@@ -46,6 +46,7 @@ class ErrorAnalysis:
         self.values: dict[Var, ErrorState] = {}
         self.local: dict[Var, ErrorBound] = {}  # if the inputs of the value's own node were exact
         self.assumes: dict[Var, CallResult] = {}  # a result of a user's operator that the bound rests on
+        self.rounded_shapes: dict[Var, str] = {}  # filled in by `bounds.analysed`
         self.attribution = Attribution()
         self._bounds = program.bounds
 
