@@ -30,7 +30,9 @@ def current_page():
         f"| {name} | `{rule.operator}` | {dtypes_of(rule.operator)} |\n"
         if rule.operator
         else f"| {name} | a constant | all |\n"
-        for name, rule in sorted(RULES.items())
+        for domain, rules in sorted(RULES.items())
+        for operator, rule in sorted(rules.items())
+        for name in [f"{domain}.{operator}" if domain else operator]
     ]
     return PAGE.read_text("utf-8").partition(HEADER)[0] + HEADER + "".join(rows)
 

@@ -145,7 +145,7 @@ class _Translation:
 def _unsupported(call: Call) -> str | None:
     """What to call the operator, if it is one that cannot be read."""
     if call.domain:
-        return call.label
+        return None if rule_for(call) else call.label
     if not 1 <= call.opset <= onnx.defs.onnx_opset_version():
         message = (
             f"The model's opset is {call.opset or 'missing'}, and onnx {onnx.__version__} does not know that."

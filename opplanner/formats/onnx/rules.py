@@ -18,7 +18,7 @@ from opplanner.support.errors import Error
 Attributes = dict[str, Any]
 
 
-def _single(out: Assembly, call: Call, operator: str, inputs: list[str], attributes: Attributes) -> None:
+def single(out: Assembly, call: Call, operator: str, inputs: list[str], attributes: Attributes) -> None:
     out.node(call, operator, inputs, call.outputs, **attributes)
 
 
@@ -32,7 +32,7 @@ class Rule:
     as_inputs: Mapping[str, int] = field(default_factory=dict)  # what older opsets give as attributes
     ignored: tuple[str, ...] = ()
     since: int = 1  # before this opset, ONNX's own definition is expanded
-    build: Callable[[Assembly, Call, str, list[str], Attributes], None] = _single
+    build: Callable[[Assembly, Call, str, list[str], Attributes], None] = single
 
     def apply(self, out: Assembly, call: Call) -> None:
         inputs, attributes = list(call.inputs), dict(self.defaults)
@@ -60,7 +60,7 @@ def _value(out: Assembly, call: Call, name: str, attribute: AttributeProto) -> A
             not attribute.ref_attr_name
         ):
             return helper.get_attribute_value(attribute)
-    raise _bad_attribute(call, name)
+    raise bad_attribute(call, name)
 
 
 def _array(attribute: AttributeProto, value: Any) -> Any:
@@ -72,7 +72,7 @@ def _array(attribute: AttributeProto, value: Any) -> Any:
     return np.asarray(value, kinds.get(attribute.type))
 
 
-def _bad_attribute(call: Call, name: str) -> Error:
+def bad_attribute(call: Call, name: str) -> Error:
     message = f"{call.op_type} cannot have this value for its attribute {name}."
     return Error("bad-attribute", message, "Give it a value that ONNX allows and that is numeric.")
 
@@ -87,7 +87,7 @@ def constant(out: Assembly, call: Call, _: str, inputs: list[str], attributes: A
 def fill(out: Assembly, call: Call, operator: str, inputs: list[str], attributes: Attributes) -> None:
     if len(inputs) == 1:
         inputs.append(out.constant(call, "value", np.zeros((), np.float32)))
-    _single(out, call, operator, inputs, attributes)
+    single(out, call, operator, inputs, attributes)
 
 
 def total(out: Assembly, call: Call, operator: str, inputs: list[str], attributes: Attributes) -> None:
@@ -98,18 +98,18 @@ def total(out: Assembly, call: Call, operator: str, inputs: list[str], attribute
         inputs = [total, out.step(call, "cast_like", [count, inputs[0]])]
     elif len(inputs) > 2:
         inputs = [reduce(lambda a, b: out.step(call, "add", [a, b]), inputs[:-1]), inputs[-1]]
-    _single(out, call, operator if len(inputs) > 1 else "identity", inputs, attributes)
+    single(out, call, operator if len(inputs) > 1 else "identity", inputs, attributes)
 
 
 def softmax(out: Assembly, call: Call, operator: str, inputs: list[str], attributes: Attributes) -> None:
     """Before opset 13 it works on all the axes from `axis` on, taken as one."""
     if call.opset >= 13 or len(inputs) != 1:
-        return _single(out, call, operator, inputs, attributes)
+        return single(out, call, operator, inputs, attributes)
     attributes = {"axis": 1} | attributes
     if attributes["axis"] == -1 or (
         (x := out.typed(inputs[0])) is not None and attributes["axis"] == x.rank - 1
     ):
-        return _single(out, call, operator, inputs, attributes)
+        return single(out, call, operator, inputs, attributes)
     rows = out.values.fresh(f"{call.name}/rows")
     out.node(call, operator, [out.step(call, "flatten", inputs, **attributes)], [rows])
     out.step(call, "reshape", [rows, out.step(call, "shape_of", inputs)], call.outputs, allow_zero=True)
@@ -121,20 +121,20 @@ def reduction(out: Assembly, call: Call, operator: str, inputs: list[str], attri
     axes = out.graph.constants.get(inputs[1]) if len(inputs) == 2 else None
     if axes is not None and axes.array.dtype.kind == "i":
         inputs, attributes = inputs[:1], attributes | {"axes": axes.array.ravel().tolist()}
-    _single(out, call, operator, inputs, attributes)
+    single(out, call, operator, inputs, attributes)
 
 
 def squeeze(out: Assembly, call: Call, operator: str, inputs: list[str], attributes: Attributes) -> None:
     """An empty attribute removes every axis of size 1. An empty input removes none."""
     is_empty = "axes" in call.attributes and not call.attributes["axes"].ints
-    _single(out, call, operator, inputs[:1] if is_empty else inputs, attributes)
+    single(out, call, operator, inputs[:1] if is_empty else inputs, attributes)
 
 
 def split(out: Assembly, call: Call, operator: str, inputs: list[str], attributes: Attributes) -> None:
     parts = attributes.pop("num_outputs", None)
     if parts not in (None, len(call.outputs)):
-        raise _bad_attribute(call, "num_outputs")
-    _single(
+        raise bad_attribute(call, "num_outputs")
+    single(
         out, call, operator, inputs, attributes | {"parts": len(call.outputs), "uneven": parts is not None}
     )
 
@@ -143,13 +143,13 @@ def conv(out: Assembly, call: Call, operator: str, inputs: list[str], attributes
     kernel = attributes.pop("kernel_shape", None)
     weight = out.graph.constants.get(inputs[1]) if len(inputs) > 1 else None
     if kernel and weight is not None and kernel != list(weight.array.shape[2:]):
-        raise _bad_attribute(call, "kernel_shape")
-    _single(out, call, operator, inputs, attributes)
+        raise bad_attribute(call, "kernel_shape")
+    single(out, call, operator, inputs, attributes)
 
 
 def max_pool(out: Assembly, call: Call, operator: str, inputs: list[str], attributes: Attributes) -> None:
     order = "column_major" if attributes.pop("storage_order", 0) else "row_major"
-    _single(out, call, operator, inputs, attributes | {"indices": order if any(call.outputs[1:]) else None})
+    single(out, call, operator, inputs, attributes | {"indices": order if any(call.outputs[1:]) else None})
 
 
 def layer_norm(out: Assembly, call: Call, operator: str, inputs: list[str], attributes: Attributes) -> None:
@@ -168,7 +168,7 @@ def layer_norm(out: Assembly, call: Call, operator: str, inputs: list[str], attr
 def rms_norm(out: Assembly, call: Call, operator: str, inputs: list[str], attributes: Attributes) -> None:
     """The result has the dtype of the gain, which need not be that of x."""
     if len({x.dtype for name in inputs if (x := out.typed(name)) is not None}) < 2:
-        return _single(out, call, operator, inputs, attributes)
+        return single(out, call, operator, inputs, attributes)
     unit = out.values.fresh(f"{call.name}/normalized")
     out.node(call, operator, inputs[:1], [unit], **attributes)
     out.step(call, "multiply", [out.step(call, "cast_like", [unit, inputs[1]]), *inputs[1:]], call.outputs)
@@ -177,26 +177,24 @@ def rms_norm(out: Assembly, call: Call, operator: str, inputs: list[str], attrib
 
 def batch_norm(out: Assembly, call: Call, operator: str, inputs: list[str], attributes: Attributes) -> None:
     if attributes.pop("spatial", 1) != 1:
-        raise _bad_attribute(call, "spatial")
+        raise bad_attribute(call, "spatial")
     if attributes.pop("training_mode", 0) or len(call.outputs) > 1:
         message = "BatchNormalization in training mode is not supported."
         raise Error("unsupported-operator", message, "Export the model for inference.")
-    _single(out, call, operator, inputs, attributes)
+    single(out, call, operator, inputs, attributes)
 
 
 def quantize(out: Assembly, call: Call, operator: str, inputs: list[str], attributes: Attributes) -> None:
     """The division has the precision of the step, unless another is asked for."""
     step = out.typed(inputs[1]) if len(inputs) > 1 else None
     precision = attributes.get("precision") or (step.dtype.value if step is not None else None)
-    _single(
-        out, call, operator, inputs, attributes | {"precision": None if precision == "f32" else precision}
-    )
+    single(out, call, operator, inputs, attributes | {"precision": None if precision == "f32" else precision})
 
 
 def dropout(out: Assembly, call: Call, operator: str, inputs: list[str], attributes: Attributes) -> None:
     """Before opset 10 the mask has the dtype of the data."""
     if call.opset >= 10 or not any(call.outputs[1:]):
-        return _single(out, call, operator, inputs, attributes)
+        return single(out, call, operator, inputs, attributes)
     mask = out.values.fresh(f"{call.name}/mask")
     out.node(call, operator, inputs, [call.outputs[0], mask], **attributes)
     out.step(call, "cast_like", [mask, *inputs], call.outputs[1:])

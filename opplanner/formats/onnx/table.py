@@ -1,8 +1,11 @@
 """Which of our operators each ONNX operator is, in every opset up to `NEWEST_OPSET`."""
 
+import pkgutil
+from importlib import import_module
+
 import numpy as np
 
-from opplanner.formats.onnx import rules
+from opplanner.formats.onnx import families, rules
 from opplanner.formats.onnx.calls import Call
 from opplanner.formats.onnx.rules import Rule
 
@@ -80,7 +83,7 @@ _FLOAT8_ONLY = ("saturate", "round_mode")
 _EPSILON = {"epsilon": float(np.float32(1e-5))}
 _POOL = {"kernel_shape": "kernel", "count_include_pad": "count_pads"}
 
-RULES: dict[str, Rule] = {
+_CORE: dict[str, Rule] = {
     **{theirs: Rule(ours) for theirs, ours in _PLAIN.items()},
     **{
         f"Reduce{theirs}": Rule(f"reduce_{ours}", build=rules.reduction)
@@ -125,6 +128,18 @@ RULES: dict[str, Rule] = {
 }
 
 
+def _rules_by_domain() -> dict[str, dict[str, Rule]]:
+    """The rows above, and those of `families`, which take their place where both have an operator."""
+    found = {"": dict(_CORE)}
+    for module in pkgutil.iter_modules(families.__path__, f"{families.__name__}."):
+        for domain, rows in import_module(module.name).RULES.items():
+            found.setdefault(domain, {}).update(rows)
+    return found
+
+
+RULES = _rules_by_domain()  # ONNX's own domain is ""
+
+
 def rule_for(call: Call) -> Rule | None:
-    rule = RULES.get(call.op_type)
+    rule = RULES.get(call.domain, {}).get(call.op_type)
     return rule if rule and call.opset >= rule.since else None
