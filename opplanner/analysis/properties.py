@@ -71,6 +71,9 @@ def _accuracy(program: Program, forward: ErrorAnalysis, claim: Property) -> Find
         return _lost(
             program, claim, claim.node, "no error is below 0", f"Require exact({claim.value}) instead."
         )
+    if resized := forward.rounded_shapes.get(claim.var):
+        reason = f"the shape of {_named(program, resized)} rests on a rounded number, which leaves no bound"
+        return _lost(program, claim, resized, reason, "Compute that shape in integers.")
     assumed = forward.assumes.get(claim.var)
     if not error or (claim.kind == "error" and error <= Fraction(claim.bound) * claim.scale):
         reason = f"the error is at most {_above(bound)}" if error else "nothing on the way rounds"
