@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 
@@ -23,8 +25,11 @@ def test_a_shape_that_a_rounding_decides_leaves_no_bound(use, big, is_exact):
     graph.output("y", USES[use](x, one))
     graph.output("other", x + 1)
     dims = {"size": (2, 9)} if use == "range to a size" else {}
-    report = op.check(graph, dims=dims, require=["exact(y)", "error(y) <= 0.5"])
-    claims = [x for x in report.obligations if x.kind in ("not-exact", "error-bound")]
-    assert [x.status == "proved" for x in claims] == [is_exact] * 2
-    bounds = {name: x["error_bound"] for name, x in report.to_dict()["outputs"].items()}
-    assert bounds == {"y": 0 if is_exact else None, "other": 0}
+    outputs = op.check(graph, dims=dims).to_dict()["outputs"]
+    assert {name: x["error_bound"] for name, x in outputs.items()} == {
+        "y": 0 if is_exact else None,
+        "other": 0,
+    }
+    for claim in ("exact(y)", "error(y) <= 0.5"):
+        with nullcontext() if is_exact else pytest.raises(op.Error, match="rests on a rounded number"):
+            op.plan(graph, dims=dims, require=[claim], backend="reference")
