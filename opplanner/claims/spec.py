@@ -2,49 +2,15 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Mapping
+from fnmatch import fnmatchcase
 from typing import Annotated, Any, Literal
 
-import numpy as np
-from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer
+from pydantic import AfterValidator, BeforeValidator
 
-from opplanner.ir import DType, Range
-from opplanner.support.errors import Error
+from opplanner.claims.input_ranges import Interval, SizeInterval
 from opplanner.support.validation import Model
-
-
-def _number(end: Any) -> Any:
-    if isinstance(end, str):
-        text = end.strip().replace("−", "-")
-        try:
-            return int(text) if text.lstrip("+-").replace("_", "").isdecimal() else float(text)
-        except ValueError:
-            raise ValueError("Write two numbers, as in 1..512 or [-1e3, 1e3]") from None
-    return end.item() if isinstance(end, np.generic) else end
-
-
-def _ends(value: Any) -> Any:
-    """`1..512`, `[1, 512]`, or one number for both ends."""
-    if isinstance(value, str) and "..." in value:
-        raise ValueError("Put exactly two dots between the ends, as in 0.5..1.5")
-    ends = value.split("..") if isinstance(value, str) else value
-    ends = list(ends) if isinstance(ends, list | tuple | np.ndarray) else [ends]
-    if len(ends) not in (1, 2):
-        raise ValueError("Give a low and a high end, as in 1..512 or [1, 512]")
-    return _number(ends[0]), _number(ends[-1])
-
-
-def _ordered(ends: tuple[Any, Any]) -> tuple[Any, Any]:
-    if not ends[0] <= ends[1]:
-        raise ValueError("Put the low end first, and use no NaN")
-    return ends
-
-
-def _sizes(ends: tuple[int, int]) -> tuple[int, int]:
-    if ends[0] < 0:
-        raise ValueError("A size is 0 or more")
-    return ends
 
 
 def _reason(text: str) -> str:
@@ -53,10 +19,6 @@ def _reason(text: str) -> str:
     return text.strip()
 
 
-_ENDS = BeforeValidator(_ends, Annotated[list[float | str], Field(min_length=1, max_length=2)] | float | str)
-_AS_JSON = PlainSerializer(lambda ends: [str(x) if abs(x) == math.inf else x for x in ends], when_used="json")
-Interval = Annotated[tuple[int | float, int | float], _ENDS, AfterValidator(_ordered), _AS_JSON]
-SizeInterval = Annotated[tuple[int, int], _ENDS, AfterValidator(_ordered), AfterValidator(_sizes)]
 Texts = Annotated[
     tuple[str, ...],
     BeforeValidator(lambda value: [value] if isinstance(value, str) else value, list[str] | str),
@@ -94,23 +56,12 @@ class Spec(Model):
             }
         )
 
-
-def input_range(name: str, dtype: DType, declared: tuple[float, float] | None, finite: bool) -> Range:
-    """The values of `dtype` in the declared range, whose float ends are first rounded to `dtype`."""
-    lo, hi = declared or (dtype.lowest, dtype.highest)
-    if dtype.is_float:
-        lo, hi = _rounded(lo, dtype), _rounded(hi, dtype)
-    if lo <= dtype.highest and hi >= dtype.lowest:
-        lo, hi = max(lo, dtype.lowest), min(hi, dtype.highest)
-        if dtype.is_float:
-            return Range(lo, hi, finite)
-        if math.ceil(lo) <= math.floor(hi):
-            return Range(math.ceil(lo), math.floor(hi))
-    raise Error("bad-spec", f"The range {lo}..{hi} of {name} holds no {dtype} value.", "Widen the range.")
-
-
-def _rounded(end: float, dtype: DType) -> float:
-    if abs(end) > DType.F64.highest:  # a Python integer can be, and float() refuses it
-        return math.inf if end > 0 else -math.inf
-    with np.errstate(over="ignore"):
-        return float(np.asarray(float(end), dtype.numpy))
+    def for_inputs(self, inputs: Collection[str]) -> Spec:
+        """With each `*` in the name of a range spelt out. An input's own name wins over a pattern."""
+        matched: dict[str, Any] = {}
+        for name, ends in self.ranges.items():
+            if "*" in name and name not in inputs:
+                pattern = re.sub(r"[?[]", r"[\g<0>]", name)
+                matched |= dict.fromkeys([x for x in inputs if fnmatchcase(x, pattern)] or [name], ends)
+        named = {name: ends for name, ends in self.ranges.items() if "*" not in name or name in inputs}
+        return self.model_copy(update={"ranges": matched | named})

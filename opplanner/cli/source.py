@@ -27,7 +27,9 @@ class Source:
         Path, typer.Argument(metavar="GRAPH", help="An ONNX file, a YAML or JSON graph, or a plan.")
     ]
     dims: Annotated[Several, _flag("--dim", "NAME=LO..HI", "The range of a named size: seq=1..512.")] = None
-    ranges: Annotated[Several, _flag("--range", "NAME=LO..HI", "The range of an input: x=-1e3..1e3.")] = None
+    ranges: Annotated[
+        Several, _flag("--range", "NAME=LO..HI", "The range of an input: x=-1e3..1e3. A name may hold *.")
+    ] = None
     assume: Annotated[
         Several, _flag("--assume", "CONDITION", "What the inputs satisfy: 'sum(mask, axis=1) >= 1'.")
     ] = None
@@ -53,19 +55,32 @@ class Source:
     spec: Annotated[
         Path | None, _flag("--spec", "FILE", "Read all of the above from YAML. Flags override it.")
     ] = None
+    domain_from: Annotated[
+        Path | None, _flag("--domain-from", "DATA.npz", "Take sizes and ranges from samples of the inputs.")
+    ] = None
+    margin: Annotated[
+        float, typer.Option(min=0, metavar="SHARE", help="With --domain-from, widen each end by this share.")
+    ] = 0.1
     operators: Operators = None
 
     def load(self) -> "NodeGraph":
-        """The graph, with its own spec overridden by `--spec` and then by the flags."""
+        """The graph, with its own spec overridden by `--domain-from`, `--spec` and the flags in turn."""
         from opplanner.claims.spec import Spec
         from opplanner.formats.loading import load
 
         load_operators(self.operators)
         graph = load(self.graph)
+        if self.domain_from:
+            from opplanner.formats.tensors.files import read_tensors
+            from opplanner.tasks.sampled_domain import domain_of_samples
+
+            graph.spec = graph.spec.overridden_by(
+                domain_of_samples(graph, read_tensors(self.domain_from), self.margin)
+            )
         if self.spec:
             from opplanner.formats.spec_file import read_spec
 
-            graph.spec = graph.spec.overridden_by(read_spec(self.spec))
+            graph.spec = graph.spec.overridden_by(read_spec(self.spec).for_inputs(graph.inputs))
 
         def is_obligation(text: str) -> bool:
             return re.sub(r"#\d+$", "", text.partition("@")[2]) in graph.nodes
@@ -81,15 +96,16 @@ class Source:
             "precision": self.precision,
             "keep_f32": self.keep_f32,
         }
-        graph.spec = graph.spec.overridden_by(Spec.of(keys))
+        graph.spec = graph.spec.overridden_by(Spec.of(keys).for_inputs(graph.inputs))
         _refuse_swapped(graph)
         return graph
 
 
-def _intervals(flag: str, texts: Sequence[str]) -> dict[str, str]:
-    """Reports write a range as [LO, HI], so that is taken too."""
+def _intervals(flag: str, texts: Sequence[str]) -> dict[str, Any]:
+    from opplanner.formats.range_files import with_files_read
+
     pairs = (split_pair(flag, "NAME=LO..HI", text, lambda _: True) for text in texts)
-    return {name.strip(): re.sub(r"^\s*\[(.*),(.*)\]\s*$", r"\1 .. \2", ends) for name, ends in pairs}
+    return {name.strip(): with_files_read(ends, Path()) for name, ends in pairs}
 
 
 def _refuse_swapped(graph: "NodeGraph") -> None:

@@ -1,12 +1,14 @@
 """The file behind `--spec`: a domain, claims and waivers."""
 
 import os
+from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import Field, model_validator
 
 from opplanner.claims.spec import Spec
 from opplanner.claims.syntax import parse
+from opplanner.formats.range_files import read_range_files
 from opplanner.support.atomic import atomic_file
 from opplanner.support.document_writing import document_content
 from opplanner.support.documents import Document, read_document
@@ -43,6 +45,7 @@ class SpecFile(Spec):
 def read_spec(path: str | os.PathLike[str]) -> Spec:
     document = read_document(path, "bad-spec")
     document.check_format(FORMAT)
+    read_range_files(document, Path(path).parent)
     return SpecFile.parse(document.data, document.code, document.locate).spec(document)
 
 

@@ -56,7 +56,7 @@ class GraphBuilder:
         dtype: str,
         shape: Sequence[int | str | None],
         *,
-        range: tuple[float, float] | None = None,
+        range: tuple[Any, Any] | None = None,
         scale: int = 1,
         finite: bool = True,
     ) -> Value:

@@ -4,12 +4,13 @@ from collections import ChainMap
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
+from opplanner.claims.input_ranges import End, input_range, lies_in, varies
 from opplanner.claims.properties import PropertyClaim, property_claim
-from opplanner.claims.spec import Spec, input_range
+from opplanner.claims.spec import Spec
 from opplanner.claims.stated import stated_condition
 from opplanner.claims.syntax import Expression, parse
 from opplanner.graph.node_graph import NodeGraph
-from opplanner.ir import Builder, Check, Program, Range, Resolver, Role, Var, var_of
+from opplanner.ir import Builder, Check, Program, Range, Resolver, Role, Tensor, Var, var_of
 from opplanner.ir.program import DeferredClaim, needed_for
 from opplanner.shapes import MAX_ELEMENTS, AllOf, Bounds, Compare, Sym, symbol
 from opplanner.support.errors import Error, did_you_mean
@@ -40,10 +41,13 @@ def lower(
     scope = ChainMap[str, Any](values, dims)
     waiting = (graph.values | graph.outputs.keys()) - values.keys()
     producers = graph.dataflow.producers
-    ranges = {
-        name: input_range(name, source.dtype, spec.ranges.get(name, source.range), source.finite)
-        for name, source in graph.inputs.items()
-    }
+    ranges = {}
+    for name, source in graph.inputs.items():
+        declared = spec.ranges.get(name, source.range)
+        ranges[name] = input_range(name, source.dtype, declared, source.finite)
+        if declared and varies(declared):
+            with builder.at(name):
+                builder.checks.append(_range_by_element(name, values[name], declared, source.finite))
     deferred_claims = []
     for role, expressions in ((Role.ASSUMPTION, assumptions), (Role.CLAIM, claims)):
         for expression in expressions:
@@ -112,7 +116,16 @@ def _bounds(spec: Spec, assumptions: Iterable[Expression], dims: Mapping[str, An
                         bounds.ranges[name] = lo, min(hi, top)
                     if isinstance(bottom := left - right + size, int) and bottom <= hi:
                         bounds.ranges[name] = max(lo, bottom), hi
+                bounds.note_order(left, right)
     return bounds
+
+
+def _range_by_element(name: str, x: Tensor, declared: tuple[End, End], finite: bool) -> Check:
+    """Ends that are arrays are an assumption, on top of the range that holds them all."""
+    message = f"Each element of {name} must lie in its own range"
+    fix = "Pass values in the range, or declare a wider one and check again."
+    inside = var_of(lies_in(x, name, declared, finite))
+    return Check(Role.ASSUMPTION, "outside-domain", name, inside, message, fix, var_of(x))
 
 
 def _property_of(
@@ -144,5 +157,5 @@ def _check_of(
     )
     message = f"{expression.text} is {'assumed' if role is Role.ASSUMPTION else 'required'}"
     essential = role is Role.ASSUMPTION and not isinstance(condition, Var)
-    text = "" if is_assumed else expression.text
+    text = expression.text
     return Check(role, code, builder.node, condition, message, fix, subject, essential, settled, text=text)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from opplanner.claims.input_ranges import End
 from opplanner.graph.operator import Operator
 from opplanner.ir import Array, DType
 
@@ -13,7 +14,7 @@ class Input:
     name: str
     dtype: DType
     shape: tuple[int | str, ...]  # a string names a size
-    range: tuple[float, float] | None = None  # in stored units
+    range: tuple[End, End] | None = None  # in stored units
     scale: int = 1
     finite: bool = True
     place: str | None = None  # file and line

@@ -16,7 +16,7 @@ from opplanner.transforms.precision import with_precision
 def with_spec(graph: GraphBuilder, **keys: Any) -> NodeGraph:
     """A copy of what `graph` holds, with its spec overridden by `keys`."""
     copy = contents(graph).copy()
-    copy.spec = copy.spec.overridden_by(Spec.of(keys))
+    copy.spec = copy.spec.overridden_by(Spec.of(keys).for_inputs(copy.inputs))
     return copy
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
+from opplanner.claims.input_ranges import hull
 from opplanner.ops.differentiation import gradient
 from opplanner.planner.verdicts import STATUSES
 from opplanner.report.codes import explanations
@@ -36,7 +37,7 @@ def report_context(report: Report) -> dict[str, Any]:
     worst = {box_of(o.node): status for status in reversed(STATUSES) for o in digest.by_status[status]}
     statuses = {node.name: worst.get(node.name, "plain") for node in report.nodes}
     inputs = dict.fromkeys(read for node in report.nodes for read in node.reads if read not in statuses)
-    ranges = report.spec.ranges
+    ranges = {name: hull(ends) for name, ends in report.spec.ranges.items()}
     boxes = [
         *(Box(name, interval(ranges[name]) if name in ranges else "input", "input") for name in inputs),
         *(

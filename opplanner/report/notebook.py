@@ -1,5 +1,6 @@
 """Graphs and reports in a notebook: HTML without scripts, whose style reaches nothing around it."""
 
+from opplanner.claims.input_ranges import hull
 from opplanner.graph.node_graph import NodeGraph
 from opplanner.report.drawing import Box, Diagram
 from opplanner.report.html import fill, report_context
@@ -14,7 +15,12 @@ def report_html(report: Report) -> str:
 def graph_html(graph: NodeGraph) -> str:
     producers = graph.dataflow.producers
     inputs = [
-        Box(name, tensor_type(x.dtype, x.shape, x.scale), "input", tip=interval(x.range) if x.range else "")
+        Box(
+            name,
+            tensor_type(x.dtype, x.shape, x.scale),
+            "input",
+            tip=interval(hull(x.range)) if x.range else "",
+        )
         for name, x in graph.inputs.items()
     ]
     boxes = [

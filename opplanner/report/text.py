@@ -11,15 +11,15 @@ from opplanner.report.wording import capped, counted
 _STYLES = {"refuted": "bold red", "unknown": "bold yellow", "waived": "bold cyan", "proved": "bold green"}
 _SHOWN = 5
 _FLAGS_SHOWN = 12
+_FLAG_LENGTH = 160  # a range may hold an end for each pixel
 
 
 def render(report: Report) -> str:
     digest, screen = Digest(report), Screen()
     title = f"{report.graph} in {digest.precision}" if digest.precision else report.graph
     screen.line((report.verdict.upper(), _STYLES[report.verdict]), f"  {title}: {digest.headline}")
-    screen.line(
-        ("domain: ", "dim"), capped(digest.domain, _FLAGS_SHOWN, " ") or "any finite input, of any size"
-    )
+    flags = [flag if len(flag) < _FLAG_LENGTH else f"{flag[:_FLAG_LENGTH]}..." for flag in digest.domain]
+    screen.line(("domain: ", "dim"), capped(flags, _FLAGS_SHOWN, " ") or "any finite input, of any size")
     _counts(screen, digest)
     _findings(screen, digest.findings)
     _outputs(screen, digest)

@@ -31,11 +31,15 @@ def shell_word(text: str) -> str:
 def domain_flags(domain: Mapping[str, Any]) -> list[str]:
     """One flag, with its value, for each of the `dims`, `ranges` and `assume`."""
     intervals = [
-        f"{flag} {shell_word(f'{name}={lo}..{hi}')}"
+        f"{flag} {shell_word(f'{name}={_end(lo)}..{_end(hi)}')}"
         for flag, key in (("--dim", "dims"), ("--range", "ranges"))
         for name, (lo, hi) in domain.get(key, {}).items()
     ]
     return intervals + repeated("--assume", domain.get("assume", ()))
+
+
+def _end(end: Any) -> str:
+    return f"[{','.join(map(_end, end))}]" if isinstance(end, list | tuple) else str(end)
 
 
 def repeated(flag: str, values: Iterable[str]) -> list[str]:

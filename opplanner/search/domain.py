@@ -7,7 +7,8 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from opplanner.analysis.findings import Finding
-from opplanner.claims.spec import Spec, input_range
+from opplanner.claims.input_ranges import cut_to, hull, input_range, varies
+from opplanner.claims.spec import Spec
 from opplanner.claims.syntax import quoted
 from opplanner.graph.node_graph import NodeGraph
 from opplanner.ir import Check, DType, Prim, Program, Property, Role, Var
@@ -84,7 +85,7 @@ class _DomainSearch:
         self, spec: Spec, program: Program, findings: list[Finding], declared: set[Any]
     ) -> Spec | None:
         """What the user has not declared is narrowed first, and an assumption is tried before the rest."""
-        part = _part_for(program, findings)
+        part = _without_array_ranges(_part_for(program, findings))
         cone = needed_for(var for finding in findings for var in _vars_of(finding))
         limits = _limits(_within(part, _box_of(spec, program)), cone)
         ranges = {key: ends for key, ends in limits.items() if key[0] == "ranges"}
@@ -106,8 +107,8 @@ class _DomainSearch:
         self, spec: Spec, wider: Spec, program: Program, findings: list[Finding]
     ) -> Spec:
         """A mask that had to lose its 0 gets it back where no row may be all 0."""
-        for name, (lo, hi) in spec.ranges.items():
-            was = wider.ranges.get(name, (program.ranges[name].lo, 0))[0]
+        for name, ends in spec.ranges.items():
+            (lo, hi), (was, _) = hull(ends), hull(wider.ranges.get(name, (program.ranges[name].lo, 0)))
             for assumption in _row_assumptions(program, [name]) if was <= 0 < lo <= 1 <= hi else ():
                 for top in dict.fromkeys((hi, 1) if name in wider.ranges else (1, hi)):
                     assumed = _with_assumption(_with_box(spec, {("ranges", name): (0, top)}), assumption)
@@ -233,6 +234,13 @@ def _part_for(program: Program, findings: Sequence[Finding]) -> Program:
     return replace(program, vars=cone, outputs=outputs, checks=tuple(checks), properties=(), stated=())
 
 
+def _without_array_ranges(program: Program) -> Program:
+    """Ranges are grown from one number, which few ranges with array ends hold in every element."""
+    return replace(
+        program, checks=tuple(x for x in program.checks if x.text or x.role is not Role.ASSUMPTION)
+    )
+
+
 def _limits(program: Program, cone: Iterable[Var]) -> Box:
     limits: Box = {}
     for var in cone:
@@ -252,7 +260,7 @@ def _limits(program: Program, cone: Iterable[Var]) -> Box:
 
 def _box_of(spec: Spec, program: Program) -> Box:
     """The spec's ends, inside those that the program was made for."""
-    box: Box = {("ranges", name): ends for name, ends in spec.ranges.items()}
+    box: Box = {("ranges", name): hull(ends) for name, ends in spec.ranges.items()}
     for name, (lo, hi) in spec.dims.items():
         least, most = program.bounds.range_of(name)
         box["dims", name] = max(lo, least), min(hi, most)
@@ -270,9 +278,12 @@ def _within(program: Program, box: Box) -> Program:
 
 
 def _with_box(spec: Spec, box: Box) -> Spec:
-    keys = {
+    keys: dict[str, dict[str, Any]] = {
         kind: {name: ends for (of, name), ends in box.items() if of == kind} for kind in ("dims", "ranges")
     }
+    for name, ends in keys["ranges"].items():
+        if varies(spec.ranges.get(name)):
+            keys["ranges"][name] = cut_to(spec.ranges[name], *ends)
     return spec.overridden_by(Spec.of(keys))
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from itertools import combinations
 
 from opplanner.shapes.extremes import extreme, without_minima
 from opplanner.shapes.size import (
@@ -21,6 +22,7 @@ from opplanner.shapes.size import (
 
 MAX_ELEMENTS = 2**48 - 1
 _SPLIT_DEPTH = 6
+_MAX_SLACKS = 8
 
 
 class Bounds:
@@ -35,6 +37,7 @@ class Bounds:
         self._caps: dict[Monomial, dict[Monomial, int]] = {}  # of products, by their compound factors
         self._intervals: dict[Atom, tuple[int, int]] = {}
         self._equal: dict[Atom, Size] = {}
+        self._slacks: list[Size] = []  # assumed to be at least 0
         self._nonnegative: dict[Size, bool] = {}
 
     def range_of(self, name: str) -> tuple[int, int]:
@@ -46,7 +49,7 @@ class Bounds:
         bounds = Bounds({**self.ranges, **ranges})
         bounds.element_counts = set(self.element_counts)
         bounds._caps = {compound: dict(caps) for compound, caps in self._caps.items()}
-        bounds._equal = dict(self._equal)
+        bounds._equal, bounds._slacks = dict(self._equal), list(self._slacks)
         return bounds
 
     def note_tensor(self, count: Size) -> None:
@@ -74,6 +77,11 @@ class Bounds:
                 value = {atom: -slope * rest}
                 self._equal = {old: substitute(new, value) for old, new in self._equal.items()} | value
                 return
+
+    def note_order(self, a: Size, b: Size) -> None:
+        """Record a ≤ b, which a run checks before it starts. A limit of one size belongs in `ranges`."""
+        if len(atoms_of(b - a)) > 1 or any(len(monomial) > 1 for monomial, _ in terms_of(b - a)):
+            self._slacks.append(b - a)
 
     def simplify(self, size: Size) -> Size:
         return substitute(size, self._equal) if self._equal else size
@@ -117,7 +125,11 @@ class Bounds:
         if self._nonnegative[size]:
             return True
         simpler = self.simplify(size)
-        return simpler != size and self._is_nonnegative(simpler, _SPLIT_DEPTH)
+        if simpler != size and self._is_nonnegative(simpler, _SPLIT_DEPTH):
+            return True
+        # Two in a row, as in n ≤ m ≤ k.
+        used = (sum(slacks) for count in (1, 2) for slacks in combinations(self._slacks[:_MAX_SLACKS], count))
+        return any(self._is_nonnegative(simpler - self.simplify(slack), _SPLIT_DEPTH) for slack in used)
 
     def _is_nonnegative(self, size: Size, depth: int) -> bool:
         lo, hi = self.interval(size)

@@ -74,6 +74,9 @@ def notes_of(
                 "`opplanner conform` tests that."
             )
     program = assessment.program
+    for check in assessment.ranges.unused_assumptions if spec.assume else ():
+        if check.text:
+            yield f"No proof uses the assumption {check.text}. A run still tests it."
     if any(x.role is Role.ASSUMPTION for x in program.checks) and not Candidates(program).is_inhabited():
         yield (
             "No input was found that meets the assumptions. "

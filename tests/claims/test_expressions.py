@@ -5,8 +5,9 @@ import pytest
 
 from opplanner.backends import reference
 from opplanner.claims.evaluation import condition_of
+from opplanner.claims.input_ranges import input_range
 from opplanner.claims.properties import PropertyClaim, property_claim
-from opplanner.claims.spec import Spec, input_range
+from opplanner.claims.spec import Spec
 from opplanner.claims.syntax import parse, quoted
 from opplanner.ir import Builder, DType, Prim, Range, Tensor, Var
 from opplanner.shapes import symbol

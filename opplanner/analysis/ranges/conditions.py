@@ -2,7 +2,12 @@
 
 from collections.abc import Container, Iterator
 
+import numpy as np
+
+from opplanner.analysis.element_bounds import ElementBounds
+from opplanner.analysis.ranges.facts.channels import box_of, fit_together, with_channels
 from opplanner.analysis.ranges.facts.flags import TAINTS
+from opplanner.analysis.ranges.facts.rounding import rounded
 from opplanner.analysis.ranges.facts.value_set import ANYTHING, TRUE, ValueSet
 from opplanner.analysis.ranges.lemmas import row_members
 from opplanner.analysis.ranges.relations.narrowing import Constraints, narrowed
@@ -33,6 +38,18 @@ def consequences(
             if element.var not in stops and len(goals) < _MAX_HOPS and not state.terms.operands(element):
                 goals += _upstream(state, element.var, value)
     return found
+
+
+def within_bounds(source: Var, value: ValueSet, bounds: ElementBounds) -> ValueSet | None:
+    """The `value` of an input, with an assumption's ends for each element. None if they add nothing."""
+    lo, hi = box_of(value)
+    if not source.dtype.is_float or max(map(np.size, bounds)) == 1 or not fit_together(lo, *bounds):
+        return None
+    lo, hi = (
+        np.maximum(lo, rounded(bounds.lo, source.dtype)),
+        np.minimum(hi, rounded(bounds.hi, source.dtype)),
+    )
+    return with_channels(value.plain(), lo, hi) if np.all(lo <= hi) else None
 
 
 def _for_all_elements(

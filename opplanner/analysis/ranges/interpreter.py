@@ -4,6 +4,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from functools import cache
 from itertools import product
 
+from opplanner.analysis.element_bounds import stated_bounds
 from opplanner.analysis.ranges import conditions
 from opplanner.analysis.ranges.facts.flags import TAINTS
 from opplanner.analysis.ranges.facts.value_set import ANYTHING, NOTHING, ValueSet, constrained, meet
@@ -154,6 +155,11 @@ class Interpreter:
             if not state.values[var].is_within(value):
                 state.cite(*state.sources.get(state.terms.keys[var][0], ()), subject=var)
             self.assumed[var] = meet(self.assumed.get(var, value), value)
+        for source, bounds in stated_bounds(condition):
+            known = self.assumed.get(source, ANYTHING)
+            if sharper := conditions.within_bounds(source, meet(known, state.values[source]), bounds):
+                state.cite(check, subject=source)
+                self.assumed[source] = sharper
 
     def _provide(self, check: Check, condition: Var) -> None:
         state, values, node = self.state, self.program.values, self.program.nodes.get(check.node)

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PlainValidator, model_validator
 
-from opplanner.claims.spec import Interval
+from opplanner.claims.input_ranges import Interval
 from opplanner.formats.spec_file import SpecFile
 from opplanner.graph.declared_shapes import read_size
 from opplanner.ir import DType

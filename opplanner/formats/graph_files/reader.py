@@ -10,6 +10,7 @@ from pathlib import Path
 from opplanner.formats.graph_files.constants import array_of
 from opplanner.formats.graph_files.model import FORMAT, GraphFile, NodeEntry
 from opplanner.formats.graph_files.submodel import Submodel
+from opplanner.formats.range_files import read_range_files
 from opplanner.formats.tensors.files import reading, tensor_suffix
 from opplanner.formats.tensors.snapshot import Snapshot
 from opplanner.formats.tensors.stored import Store
@@ -56,6 +57,8 @@ def refuse_too_many_nodes(content: bytes, path: str | os.PathLike[str]) -> None:
 def graph_of(document: Document, fetch: Callable[[str, str], Array], folder: Path | None) -> NodeGraph:
     """`fetch` gives a tensor by file and name. Without a `folder`, no node may be an ONNX file."""
     document.check_format(FORMAT)
+    if folder is not None:
+        read_range_files(document, folder)
     file = _validated(document)
     graph = NodeGraph(file.name or Path(document.path).stem)
     shapes = {name: tuple(x.shape) for name, x in file.inputs.items()}
@@ -85,13 +88,14 @@ def graph_of(document: Document, fetch: Callable[[str, str], Array], folder: Pat
     for submodel in submodels:
         with located(submodel.place, submodel.name):
             submodel.check_types(graph)
+    spec = file.spec(document).for_inputs(graph.inputs)
     for key, known, what in (("dims", size_names(graph), "size"), ("ranges", graph.inputs, "input")):
-        for name in getattr(file, key).keys() - known:
+        for name in getattr(spec, key).keys() - known:
             message = f"The graph has no {what} called {name!r}."
             raise Error(
                 "unknown-name", message, did_you_mean(name, known), place=document.locate([key, name])
             )
-    graph.spec = graph.spec.overridden_by(file.spec(document))
+    graph.spec = graph.spec.overridden_by(spec)
     return graph
 
 

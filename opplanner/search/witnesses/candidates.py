@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from opplanner.analysis.element_bounds import input_bounds
 from opplanner.backends import reference
 from opplanner.ir import Array, Check, Prim, Program, Role, Var
 from opplanner.ir.program import needed_for
@@ -48,6 +49,7 @@ class Candidates:
         ]
         conditions = (check.condition for check in self._assumptions if isinstance(check.condition, Var))
         self._constrained = [var.name for var in needed_for(conditions) if var.prim is Prim.INPUT]
+        self._by_element = input_bounds(program)
         self._anchors: dict[tuple[int, ...], Inputs | None] = {}
         self.spent = 0  # steps, on building inputs
 
@@ -119,7 +121,8 @@ class Candidates:
 
     def slot(self, name: str, sizes: Mapping[str, int]) -> Slot:
         var = self.program.inputs[name]
-        return Slot(var.dtype, self.program.ranges[name], evaluate_shape(var.shape, sizes), self.landmarks)
+        shape = evaluate_shape(var.shape, sizes)
+        return Slot(var.dtype, self.program.ranges[name], shape, self.landmarks, self._by_element.get(name))
 
     def _filled(self, recipe: Recipe, sizes: Mapping[str, int]) -> Inputs:
         inputs = {}
@@ -129,7 +132,9 @@ class Candidates:
                 np.random.default_rng([recipe.seed, place * recipe.independent]),
             )
             with np.errstate(all="ignore"):
-                inputs[name] = np.array(np.broadcast_to(pattern(slot, rng), slot.shape), order="C")
+                inputs[name] = np.array(
+                    slot.inside(np.broadcast_to(pattern(slot, rng), slot.shape)), order="C"
+                )
             self.spent += _PER_INPUT + _PER_ELEMENT * inputs[name].size
         return inputs
 

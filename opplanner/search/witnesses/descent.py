@@ -67,6 +67,7 @@ class Descent:
     def _improves(self, inputs: Inputs) -> bool:
         if not self._should_continue():
             return False
+        inputs = inputs | {name: slot.inside(inputs[name]) for name, slot in self._slots.items()}
         found, values = self._trials.run(inputs, self._sizes, self._margin.needs)
         self._trials.record(found)
         distances = self._margin.by_element(values)

@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from opplanner.analysis.element_bounds import ElementBounds
 from opplanner.ir import Array, DType, Range
 from opplanner.search.ordinals import from_ordinals, nearest, to_ordinals
 
@@ -19,9 +20,18 @@ class Slot:
     allowed: Range
     shape: tuple[int, ...]
     landmarks: Sequence[float]  # numbers that the graph mentions
+    by_element: ElementBounds | None = None
 
     def near(self, values: Array | float) -> Array:
         return nearest(values, self.allowed, self.dtype)
+
+    def inside(self, x: Array) -> Array:
+        """`x`, with each finite element moved into its own range."""
+        if self.by_element is None:
+            return x
+        real = x.astype(np.float64)
+        clipped = np.clip(real, *self.by_element)
+        return np.where(np.isfinite(real) & (clipped != real), self.near(np.nan_to_num(clipped)), x)
 
     def stepped(self, x: Array, steps: Array | int) -> Array:
         ordinals = to_ordinals(x)
@@ -72,7 +82,8 @@ def corners(slot: Slot, rng: np.random.Generator) -> Array:
 
 def uniform(slot: Slot, rng: np.random.Generator) -> Array:
     share = rng.random(slot.shape)
-    return slot.near(float(slot.allowed.lo) * (1 - share) + float(slot.allowed.hi) * share)
+    lo, hi = slot.by_element or (float(slot.allowed.lo), float(slot.allowed.hi))
+    return slot.near(lo * (1 - share) + hi * share)
 
 
 def scaled(slot: Slot, rng: np.random.Generator) -> Array:
