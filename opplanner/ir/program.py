@@ -8,6 +8,7 @@ from enum import StrEnum, auto
 from functools import cached_property
 from typing import Any, Literal
 
+from opplanner.ir.freedoms import OWN, Arithmetic
 from opplanner.ir.hazards import faults_of
 from opplanner.ir.primitives import Var
 from opplanner.shapes import Bounds, SizeCondition
@@ -125,6 +126,7 @@ class Program:
     deferred_claims: tuple[DeferredClaim, ...] = ()
     shape_operands: tuple[tuple[str, Var], ...] = ()  # computed values that decided a node's shape
     stated: tuple[str, ...] = ()  # the user's claims: each is a check, a property or deferred
+    arithmetic: Arithmetic = OWN  # that of the runtime which the analyses answer for
 
     @cached_property
     def consumers(self) -> Mapping[Var, Sequence[Var]]:
