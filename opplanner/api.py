@@ -91,14 +91,16 @@ def check(
     waive: Mapping[str, str] | None = None,
     precision: str | None = None,
     keep_f32: Sequence[str] | None = None,
+    runtime: str | os.PathLike[str] | None = None,
 ) -> Report:
     """End each obligation of `graph` in a proof for the whole domain or in a failing input, where it can.
 
-    The keys are those of a spec file, and add to the graph's own.
+    The keys are those of a spec file, and add to the graph's own. `runtime` says whose arithmetic the
+    verdict is about: "own", "portable" or a contract file.
     """
     from opplanner.tasks.check import check_graph
 
-    domain = {"dims": dims, "ranges": ranges, "assume": assume}
+    domain = {"dims": dims, "ranges": ranges, "assume": assume, "runtime": runtime}
     copy = with_spec(graph, **domain, require=require, waive=waive, precision=precision, keep_f32=keep_f32)
     return Report(**vars(check_graph(copy)))
 

@@ -5,11 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Mapping
 from fnmatch import fnmatchcase
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator
 
 from opplanner.claims.input_ranges import Interval, SizeInterval
+from opplanner.claims.runtimes import Runtime, checked_runtime, with_file_read
 from opplanner.support.validation import Model
 
 
@@ -36,10 +38,12 @@ class Spec(Model):
     waive: dict[str, Annotated[str, AfterValidator(_reason)]] = {}
     precision: Precision | None = None
     keep_f32: Texts = ()
+    runtime: Annotated[Runtime | None, BeforeValidator(checked_runtime)] = None
 
     @classmethod
     def of(cls, keys: Mapping[str, Any]) -> Spec:
         """A spec from keyword arguments, of which those that are None are left out."""
+        keys = {**keys, "runtime": with_file_read(keys.get("runtime"), Path())}
         return cls.parse({key: value for key, value in keys.items() if value is not None}, "bad-spec")
 
     def overridden_by(self, other: Spec) -> Spec:
@@ -53,6 +57,7 @@ class Spec(Model):
                 "waive": self.waive | other.waive,
                 "precision": other.precision or self.precision,
                 "keep_f32": tuple(dict.fromkeys(self.keep_f32 + other.keep_f32)),
+                "runtime": other.runtime or self.runtime,
             }
         )
 

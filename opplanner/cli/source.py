@@ -52,6 +52,14 @@ class Source:
     keep_f32: Annotated[Several, _flag("--keep-f32", "NODE", "With --precision, leave this node in f32.")] = (
         None
     )
+    runtime: Annotated[
+        str | None,
+        _flag(
+            "--runtime",
+            "own|portable|FILE",
+            "Whose arithmetic to prove it for: portable covers ONNX Runtime.",
+        ),
+    ] = None
     spec: Annotated[
         Path | None, _flag("--spec", "FILE", "Read all of the above from YAML. Flags override it.")
     ] = None
@@ -95,6 +103,7 @@ class Source:
             ),
             "precision": self.precision,
             "keep_f32": self.keep_f32,
+            "runtime": self.runtime,
         }
         graph.spec = graph.spec.overridden_by(Spec.of(keys).for_inputs(graph.inputs))
         _refuse_swapped(graph)

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from pydantic import Field, model_validator
 
+from opplanner.claims.runtimes import with_file_read
 from opplanner.claims.spec import Spec
 from opplanner.claims.syntax import parse
 from opplanner.formats.range_files import read_range_files
@@ -46,6 +47,8 @@ def read_spec(path: str | os.PathLike[str]) -> Spec:
     document = read_document(path, "bad-spec")
     document.check_format(FORMAT)
     read_range_files(document, Path(path).parent)
+    if "runtime" in document.data:
+        document.data["runtime"] = with_file_read(document.data["runtime"], Path(path).parent)
     return SpecFile.parse(document.data, document.code, document.locate).spec(document)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from opplanner.claims.input_ranges import End, input_range, lies_in, varies
 from opplanner.claims.properties import PropertyClaim, property_claim
+from opplanner.claims.runtimes import arithmetic_of
 from opplanner.claims.spec import Spec
 from opplanner.claims.stated import stated_condition
 from opplanner.claims.syntax import Expression, parse
@@ -86,6 +87,7 @@ def lower(
         deferred_claims=tuple(deferred_claims),
         shape_operands=tuple(x for x in builder.shape_operands if x[0] in expansion.traces),
         stated=tuple(claim.text for claim in claims),
+        arithmetic=arithmetic_of(spec.runtime),
     )
 
 
