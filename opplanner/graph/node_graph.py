@@ -27,11 +27,12 @@ class NodeGraph:
         self.outputs: dict[str, str] = {}  # the value behind each output
         self.values: set[str] = set()  # the names of inputs, constants and nodes' results
         self.spec = Spec()  # what `check` and `plan` start from
+        self.origin: object = None  # what the reader of its file kept, so that writing can patch that file
         self._typed: Expansion | None = None
         self._dataflow: Dataflow[Node] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_typed": None, "_dataflow": None}
+        return self.__dict__ | {"origin": None, "_typed": None, "_dataflow": None}
 
     @property
     def dataflow(self) -> Dataflow[Node]:
@@ -89,6 +90,7 @@ class NodeGraph:
         copy = NodeGraph(self.name)
         copy.inputs, copy.constants, copy.nodes = dict(self.inputs), dict(self.constants), dict(self.nodes)
         copy.outputs, copy.spec, copy.values = dict(self.outputs), self.spec, set(self.values)
+        copy.origin = self.origin
         return copy
 
     def expanded(

@@ -95,6 +95,7 @@ def rewrite(
     for part in contents:
         result.add(part)
     result.outputs, result.spec = dict(graph.outputs), _carried_over(graph, nodes, changes)
+    result.origin = graph.origin
     return result, changes
 
 

@@ -11,6 +11,8 @@ import onnx
 from opplanner.formats.onnx import functions
 from opplanner.formats.onnx.assembly import Assembly
 from opplanner.formats.onnx.calls import Call, FunctionKey, call_of, live, name_of, opsets_of, require_text
+from opplanner.formats.onnx.metadata import read_metadata
+from opplanner.formats.onnx.origin import Origin
 from opplanner.formats.onnx.storage import Tensors, dtype_of
 from opplanner.formats.onnx.table import NEWEST_OPSET, OLDEST_OPSET, rule_for
 from opplanner.graph.declared_shapes import is_placeholder, name_for_axis
@@ -28,7 +30,9 @@ def read_onnx(source: str | os.PathLike[str] | onnx.ModelProto) -> NodeGraph:
         path = Path(source)
         model = tensors.open_model(path)
         with located(str(path)):
-            return _graph_of(model, path.stem, tensors)
+            graph = _graph_of(model, path.stem, tensors)
+        graph.origin = Origin(model, graph.copy(), tensors.external)
+        return graph
 
 
 def _graph_of(model: onnx.ModelProto, title: str, tensors: Tensors) -> NodeGraph:
@@ -64,6 +68,7 @@ def _graph_of(model: onnx.ModelProto, title: str, tensors: Tensors) -> NodeGraph
             out.add(Constant(name, out.tensors.array(weights[name], name)))
     translation.run(calls)
     out.graph.outputs.update({name: name for name in outputs})
+    read_metadata(model, out.graph)
     return out.graph
 
 

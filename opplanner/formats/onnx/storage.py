@@ -81,6 +81,7 @@ class Tensors(Snapshot):
     def __init__(self) -> None:
         super().__init__()
         self._path: Path | None = None
+        self.external: dict[tuple[str, int], Array] = {}  # what was read, by file and offset
 
     def open_model(self, path: Path) -> onnx.ModelProto:
         """Its large tensors stay in the file until they are asked for."""
@@ -117,7 +118,8 @@ class Tensors(Snapshot):
             if length != stored.nbytes or not 0 <= offset <= file.seek(0, os.SEEK_END) - length:
                 holder = "the file" if location == OWN_FILE else location
                 raise ValueError(f"{holder} does not give it {stored.nbytes} bytes from byte {offset}")
-            return self.copy(stored)
+            self.external[location, offset] = self.copy(stored)
+            return self.external[location, offset]
 
     def _sparse(self, tensor: onnx.SparseTensorProto, name: str) -> Array:
         if math.prod(tensor.dims) > MAX_SPARSE_ELEMENTS:

@@ -1,0 +1,1 @@
+"""Writes a graph as ONNX. Start at `model.py`."""

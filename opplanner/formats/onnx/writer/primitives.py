@@ -1,0 +1,157 @@
+"""Writes a node that has no ONNX counterpart from the primitives that define it."""
+
+from collections.abc import Callable
+
+from opplanner.formats.onnx.writer import integers
+from opplanner.formats.onnx.writer.counterparts import takes
+from opplanner.formats.onnx.writer.draft import Draft, NotInOpset
+from opplanner.formats.onnx.writer.sizes import Sizes
+from opplanner.ir import DType, Prim, Var
+from opplanner.ir.primitives import POINTWISE
+from opplanner.shapes import Bounds, Shape, Size
+
+_SAME = {
+    Prim.ADD: "Add",
+    Prim.SUB: "Sub",
+    Prim.MUL: "Mul",
+    Prim.DIV: "Div",
+    Prim.EQ: "Equal",
+    Prim.LT: "Less",
+    Prim.LE: "LessOrEqual",
+    Prim.IS_NAN: "IsNaN",
+    Prim.SELECT: "Where",
+    Prim.MATMUL: "MatMul",
+}
+"""Besides these, a pointwise primitive is the ONNX operator of its own name."""
+
+_REDUCTIONS = {
+    Prim.REDUCE_SUM: "ReduceSum",
+    Prim.REDUCE_PROD: "ReduceProd",
+    Prim.REDUCE_MAX: "ReduceMax",
+    Prim.REDUCE_MIN: "ReduceMin",
+}
+
+
+class Primitives:
+    """A definition may reach behind its node's inputs, as a gradient does. What has no name is recomputed."""
+
+    def __init__(self, draft: Draft, bounds: Bounds) -> None:
+        self.draft, self.sizes = draft, Sizes(draft, bounds)
+        self._names: dict[Var, str] = {}
+
+    def note(self, name: str, var: Var) -> None:
+        """The file has this value from here on."""
+        self._names.setdefault(var, name)
+        self.sizes.note(name, var.shape)
+
+    def rename(self, var: Var, name: str) -> bool:
+        """Unless the value is a size too, which later nodes may share under its present name."""
+        if var.prim is not Prim.SIZES:
+            self._names[var] = name
+        return var.prim is not Prim.SIZES
+
+    def name_of(self, var: Var) -> str:
+        pending = [var]
+        while pending:
+            if (x := pending[-1]) in self._names:
+                pending.pop()
+            elif missing := [a for a in self._operands(x) if a not in self._names]:
+                pending += reversed(missing)
+            else:
+                self._names[x] = self._write(x, [self._names[a] for a in self._operands(x)])
+        return self._names[var]
+
+    def _operands(self, var: Var) -> list[Var]:
+        """ONNX broadcasts by itself, so long as one operand has the whole shape."""
+        if var.prim not in POINTWISE or len(var.operands) < 2:
+            return list(var.operands)
+        bare = [_unbroadcast(x) for x in var.operands]
+        return bare if any(x.shape == var.shape for x in bare) else [var.operands[0], *bare[1:]]
+
+    def _write(self, var: Var, operands: list[str]) -> str:
+        out, prim = self.draft, var.prim
+        if prim in integers.RULES and var.dtype.is_integer:
+            return integers.RULES[prim](out, var, *operands)
+        if prim in _RULES:
+            return _RULES[prim](self, var, *operands)
+        if prim is Prim.SELECT and var.dtype is DType.BOOL:  # which ONNX Runtime's Where does not take
+            condition, a, b = operands
+            return out.step(
+                "Or", out.step("And", condition, a), out.step("And", out.step("Not", condition), b)
+            )
+        op_type = _SAME.get(prim) or _REDUCTIONS.get(prim) or prim.value.title()
+        if not takes(op_type, out.opset, [x.dtype for x in var.operands]):
+            raise NotInOpset(f"{op_type} of {var.operands[-1].dtype}")
+        return out.step(op_type, *operands, **({"axes": [var.axis]} if prim in _REDUCTIONS else {}))
+
+    def reshaped(self, x: str, shape: Shape) -> str:
+        literal_zero = {"allowzero": 1} if self.draft.opset >= 14 or 0 in shape else {}
+        return self.draft.step("Reshape", x, self.sizes.list_of(shape), **literal_zero)
+
+    def steps(self, count: Size, start: Size = 0, step: int = 1) -> str:
+        ends = (self.sizes.scalar(size) for size in (start, start + count * step, step))
+        return self.draft.step("Range", *ends)
+
+
+def _unbroadcast(var: Var) -> Var:
+    while var.prim is Prim.BROADCAST or (
+        var.prim is Prim.RESHAPE
+        and var.shape == (1,) * (len(var.shape) - len(var.operands[0].shape)) + var.operands[0].shape
+    ):
+        var = var.operands[0]
+    return var
+
+
+def _sizes(out: Primitives, var: Var) -> str:
+    sizes = out.sizes.list_of(var.array.flat)
+    sizes = sizes if len(var.shape) == 1 else out.reshaped(sizes, var.shape)
+    return sizes if var.dtype is DType.I64 else out.draft.cast(sizes, var.dtype)
+
+
+def _slice(out: Primitives, var: Var, x: str) -> str:
+    count = var.shape[var.axis]
+    if var.step != 1:
+        return out.draft.step("Gather", x, out.steps(count, var.start, var.step), axis=var.axis)
+    bounds = (out.sizes.one(size) for size in (var.start, var.start + count, var.axis))
+    return out.draft.step("Slice", x, *bounds)
+
+
+def _window(out: Primitives, var: Var, x: str) -> str:
+    step, axis, rank = out.draft.step, var.axis, len(var.shape)
+    starts = step("Unsqueeze", out.steps(var.shape[axis], step=var.step), axes=[1])
+    windows = step("Gather", x, step("Add", starts, out.steps(var.shape[-1], step=var.dilation)), axis=axis)
+    return step("Transpose", windows, perm=[*range(axis + 1), *range(axis + 2, rank), axis + 1])
+
+
+def _gather(out: Primitives, var: Var, x: str, *indices: str) -> str:
+    step = out.draft.step
+    if len(indices) == 1:
+        return step("Gather", x, *indices)
+    last = len(var.operands[1].shape)
+    return step(
+        "GatherND", x, step("Concat", *(step("Unsqueeze", i, axes=[last]) for i in indices), axis=last)
+    )
+
+
+def _squared_deviations(out: Primitives, var: Var, x: str) -> str:
+    step = out.draft.step
+    deviations = step("Sub", x, step("ReduceMean", x, axes=[var.axis]))
+    return step("ReduceSum", step("Mul", deviations, deviations), axes=[var.axis])
+
+
+_RULES: dict[Prim, Callable[..., str]] = {
+    Prim.CONSTANT: lambda out, var: out.draft.constant(var.array, None),
+    Prim.SIZES: _sizes,
+    Prim.IOTA: lambda out, var: out.steps(var.shape[0]),
+    Prim.REM: lambda out, _, a, b: out.draft.step("Mod", a, b, fmod=1),
+    Prim.CAST: lambda out, var, x: out.draft.cast(x, var.dtype),
+    Prim.REDUCE_M2: _squared_deviations,
+    Prim.CUMSUM: lambda out, var, x: out.draft.step("CumSum", x, out.draft.constant(var.axis)),
+    Prim.RESHAPE: lambda out, var, x: out.reshaped(x, var.shape),
+    Prim.TRANSPOSE: lambda out, var, x: out.draft.step("Transpose", x, perm=list(var.perm)),
+    Prim.BROADCAST: lambda out, var, x: out.draft.step("Expand", x, out.sizes.list_of(var.shape)),
+    Prim.SLICE: _slice,
+    Prim.WINDOW: _window,
+    Prim.CONCAT: lambda out, var, *parts: out.draft.step("Concat", *parts, axis=var.axis),
+    Prim.GATHER: _gather,
+}
