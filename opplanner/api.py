@@ -22,10 +22,10 @@ class Graph(GraphBuilder):
     """Named inputs and constants, nodes that apply operators to them, and named outputs."""
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the graph as YAML or JSON, by the suffix of `path`, for `load` to open."""
-        from opplanner.formats.graph_files.writer import save_graph
+        """Write the graph with its spec as ONNX, YAML, JSON or a plan, by the suffix of `path`."""
+        from opplanner.formats.saving import save
 
-        save_graph(self._contents, path)
+        save(self._contents, path)
 
     def _repr_html_(self) -> str:
         from opplanner.report.notebook import graph_html

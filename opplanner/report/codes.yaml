@@ -206,6 +206,9 @@ Errors in flags and files:
   unsupported-opset:
     meaning: A model's ONNX opset is not supported.
     fix: Export it for an opset in the range that the message gives.
+  unwritable:
+    meaning: A node, an output or a part of the spec has no form in ONNX.
+    fix: Compute it from other operators, or write a YAML or plan file.
   bad-tensor-file:
     meaning: A tensor file is damaged, or lacks the tensor that is asked for. Pickled objects are never loaded.
     fix: Write it again, with `numpy.savez` and one keyword for each input.
