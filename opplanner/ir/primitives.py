@@ -41,6 +41,7 @@ class PrimKind(Enum):
     VIEW = auto()  # one, whose position is an affine function of its own
     CONCAT = auto()  # one, of the operand that covers its position along `axis`
     GATHER = auto()  # one of the first operand, at the position that the others hold
+    REGION = auto()  # any: control flow, which `Block` describes
 
 
 class ResultKind(Enum):
@@ -162,6 +163,13 @@ class Prim(StrEnum):
     # The result has the indices' shape, then data.shape[k:].
     GATHER = "gather", PrimKind.GATHER, None, _ANY, ResultKind.EXACT, _INDEXING
 
+    # Runs its `blocks`. Its operands are all that they read and hand on, and it has no elements of its own.
+    REGION = "region", PrimKind.REGION, None, _ANY, ResultKind.EXACT, _SAFE
+    RESULT = "result", PrimKind.REGION, 1, _ANY, ResultKind.EXACT, _SAFE  # number `start` of a REGION
+    # In a loop: the operand at first, and then what the iteration before has handed on.
+    STATE = "state", PrimKind.REGION, 1, _ANY, ResultKind.EXACT, _SAFE
+    COUNTER = "counter", PrimKind.REGION, 1, _I64, ResultKind.EXACT, _SAFE  # from 0, below the operand
+
 
 def of_kind(*kinds: PrimKind) -> frozenset[Prim]:
     return frozenset(prim for prim in Prim if prim.kind in kinds)
@@ -171,6 +179,7 @@ SOURCES = of_kind(PrimKind.SOURCE)
 POINTWISE = of_kind(PrimKind.POINTWISE)
 REDUCTIONS = of_kind(PrimKind.REDUCTION)
 VIEWS = of_kind(PrimKind.VIEW)
+CONTROL = of_kind(PrimKind.REGION)
 COMPARISONS = frozenset(prim for prim in POINTWISE if prim.result is ResultKind.BOOL and prim.arity == 2)
 ELEMENTARY = frozenset(prim for prim in POINTWISE if prim.result is ResultKind.APPROXIMATE)
 OPERAND_DTYPES = {prim: prim.dtypes for prim in Prim if prim.arity and prim.dtypes != _ANY}
@@ -196,6 +205,8 @@ class Var:
     name: str = ""
     data: Array | None = None
     holds_nan: bool = False  # of a CONSTANT, whose `name` then says where it came from
+    within: Block | None = None  # the innermost block that it runs in
+    blocks: tuple[Block, ...] = ()  # of a REGION
 
     @property
     def array(self) -> Array:
@@ -206,6 +217,35 @@ class Var:
     def __repr__(self) -> str:
         operands = ", ".join(f"%{operand.index}" for operand in self.operands)
         return f"%{self.index}: {self.dtype}{show_shape(self.shape)} = {self.prim}({operands}) @{self.node}"
+
+
+@dataclass(eq=False, repr=False)
+class Block:
+    """A branch, which runs once where `guard` holds, or the body of a loop. `ir.regions` fills it in.
+
+    Its vars stand in program order before their REGION, and nothing else reads them. A loop runs `count`
+    times where `guard` holds, and stops early once `proceed` is false. Its REGION gives the last states, and
+    then each further result stacked along a new first axis.
+    """
+
+    guard: Var  # a bool scalar
+    count: Var | None = None
+    counter: Var | None = None
+    states: tuple[Var, ...] = ()
+    results: tuple[Var, ...] = ()  # a loop's next states come first
+    proceed: Var | None = None
+    requirements: tuple[Var, ...] = ()  # the conditions of its nodes
+    vars: tuple[Var, ...] = ()  # without those of the blocks inside it
+    region: Var | None = None  # None while it is being built
+
+    @property
+    def entry(self) -> list[Var]:
+        """What is read before it runs. Taint counts here, and on `exit`."""
+        return [self.guard, *filter(None, [self.count]), *(state.operands[0] for state in self.states)]
+
+    @property
+    def exit(self) -> list[Var]:
+        return [*self.results, *filter(None, [self.proceed])]
 
 
 def unviewed(var: Var) -> tuple[Var, tuple[Var, ...]]:

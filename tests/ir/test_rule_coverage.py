@@ -23,7 +23,7 @@ from opplanner.ops.differentiation import rules as gradients
 from opplanner.schedule.fusion import SCHEDULED
 from opplanner.search import real_values
 
-ALL = set(Prim)
+ALL = set(Prim) - of_kind(PrimKind.REGION)  # each analysis and backend walks regions by itself
 STEPS = ALL - SOURCES
 ON_FLOATS = {prim for prim in STEPS if any(dtype.is_float for dtype in prim.dtypes)}
 ON_INTEGERS = {prim for prim in STEPS if any(dtype.is_integer for dtype in prim.dtypes)}
