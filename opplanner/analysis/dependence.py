@@ -10,7 +10,7 @@ from typing import TypeAlias
 from opplanner.analysis.ranges import Ranges
 from opplanner.analysis.ties import tied_sizes, with_one_row_count
 from opplanner.ir import Prim, PrimKind, Program, Role, Var
-from opplanner.ir.primitives import POINTWISE, VIEWS, of_kind
+from opplanner.ir.primitives import ORDERING, POINTWISE, VIEWS, of_kind
 from opplanner.ir.program import needed_for
 from opplanner.shapes import Size, element_count, exact_quotient, symbol, symbols_of
 
@@ -140,9 +140,10 @@ class _Interpreter:
         return Rows(axis, None) if var.prim is Prim.BROADCAST else Mixed(var, _POSITION)
 
     def _along_axis(self, var: Var, operands: _Operands) -> _State:
-        (rows,) = _rows(operands)
-        if rows.stride != 0:
+        if any(state.stride != 0 for state in _rows(operands)):
             return Mixed(var, _POSITION)
+        if (rows := _common(_rows(operands))) is None:
+            return Mixed(var, _PAIRS)
         return Mixed(var, f"combines all the rows along {self._dim}") if var.axis == rows.axis else rows
 
     def _pointwise(self, var: Var, operands: _Operands) -> _State:
@@ -269,7 +270,7 @@ class _Interpreter:
 
 RULES: dict[Prim, Callable[[_Interpreter, Var, _Operands], _State]] = {
     **dict.fromkeys(POINTWISE, _Interpreter._pointwise),
-    **dict.fromkeys(of_kind(PrimKind.REDUCTION, PrimKind.SCAN), _Interpreter._along_axis),
+    **dict.fromkeys(of_kind(PrimKind.REDUCTION, PrimKind.SCAN) | ORDERING, _Interpreter._along_axis),
     Prim.MATMUL: _Interpreter._matmul,
     Prim.RESHAPE: _Interpreter._reshape,
     Prim.TRANSPOSE: _Interpreter._transpose,

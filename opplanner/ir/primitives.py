@@ -37,6 +37,8 @@ class PrimKind(Enum):
     POINTWISE = auto()  # those at its own position: all operands have the result's shape
     REDUCTION = auto()  # all along `axis`, which stays with size 1
     SCAN = auto()  # those along `axis`, up to its own position
+    SORT = auto()  # all along `axis`, which keeps its size
+    SCATTER = auto()  # along `axis`: all of the second operand, and those of the first that it sends there
     CONTRACTION = auto()  # a row of the first operand and a column of the second
     VIEW = auto()  # one, whose position is an affine function of its own
     CONCAT = auto()  # one, of the operand that covers its position along `axis`
@@ -118,6 +120,9 @@ class Prim(StrEnum):
     SIGMOID = "sigmoid", PrimKind.POINTWISE, 1, _F32, ResultKind.APPROXIMATE, _SAFE
     SIN = "sin", PrimKind.POINTWISE, 1, _F32, ResultKind.APPROXIMATE, _PARTIAL
     COS = "cos", PrimKind.POINTWISE, 1, _F32, ResultKind.APPROXIMATE, _PARTIAL
+    EXPM1 = "expm1", PrimKind.POINTWISE, 1, _FLOATS, ResultKind.APPROXIMATE, Risks(_OVERFLOW, (), (), ())
+    LOG1P = "log1p", PrimKind.POINTWISE, 1, _FLOATS, ResultKind.APPROXIMATE, _PARTIAL
+    ATAN = "atan", PrimKind.POINTWISE, 1, _FLOATS, ResultKind.APPROXIMATE, _SAFE
     # With the special cases of C's pow.
     POW = "pow", PrimKind.POINTWISE, 2, _F32, ResultKind.APPROXIMATE, _POWER
     AND = "and", PrimKind.POINTWISE, 2, _BITS, ResultKind.EXACT, _SAFE  # bitwise on integers
@@ -146,6 +151,13 @@ class Prim(StrEnum):
     REDUCE_M2 = "reduce_m2", PrimKind.REDUCTION, 1, _F64, ResultKind.ROUNDED, _ARITHMETIC  # Σ (x − mean)²
     # One chain from +0.
     CUMSUM = "cumsum", PrimKind.SCAN, 1, _INTEGERS | _F64, ResultKind.ROUNDED, _ARITHMETIC
+    # The i64 indices that put a row in rising order. Equal elements keep theirs, and NaN comes last.
+    ARGSORT = "argsort", PrimKind.SORT, 1, _NUMBERS, ResultKind.EXACT, _SAFE
+    # (updates, i64 positions of that shape). Along `axis`, result p is one chain from the identity through
+    # the updates whose position is p, first to last. An update whose position is outside the axis is dropped.
+    SCATTER_SUM = "scatter_sum", PrimKind.SCATTER, 2, _INTEGERS | _F64, ResultKind.ROUNDED, _ARITHMETIC
+    SCATTER_PROD = "scatter_prod", PrimKind.SCATTER, 2, _INTEGERS | _F64, ResultKind.ROUNDED, _ARITHMETIC
+    SCATTER_MAX = "scatter_max", PrimKind.SCATTER, 2, _NUMBERS, ResultKind.EXACT, _SAFE
     # [*batch, m, k] by [*batch, k, n] or by [k, n]. Each f32 output is one fma chain in k order from +0.
     MATMUL = "matmul", PrimKind.CONTRACTION, 2, _F32 | _I64 | {DType.I32}, ResultKind.ROUNDED, _ARITHMETIC
 
@@ -180,6 +192,12 @@ POINTWISE = of_kind(PrimKind.POINTWISE)
 REDUCTIONS = of_kind(PrimKind.REDUCTION)
 VIEWS = of_kind(PrimKind.VIEW)
 CONTROL = of_kind(PrimKind.REGION)
+ORDERING = of_kind(PrimKind.SORT, PrimKind.SCATTER)
+SCATTERS = {  # and the reduction that each makes of the updates at one position
+    Prim.SCATTER_SUM: Prim.REDUCE_SUM,
+    Prim.SCATTER_PROD: Prim.REDUCE_PROD,
+    Prim.SCATTER_MAX: Prim.REDUCE_MAX,
+}
 COMPARISONS = frozenset(prim for prim in POINTWISE if prim.result is ResultKind.BOOL and prim.arity == 2)
 ELEMENTARY = frozenset(prim for prim in POINTWISE if prim.result is ResultKind.APPROXIMATE)
 OPERAND_DTYPES = {prim: prim.dtypes for prim in Prim if prim.arity and prim.dtypes != _ANY}

@@ -4,12 +4,14 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from opplanner.ir.hazards import hazards_of
-from opplanner.ir.primitives import Prim, PrimKind, Var, of_kind
+from opplanner.ir.primitives import ORDERING, Prim, PrimKind, Var, of_kind
 from opplanner.ir.program import Program
 from opplanner.shapes import show_shape
 
 _MOST_ELEMENTS_SHOWN = 8
-_ALONG_AN_AXIS = of_kind(PrimKind.REDUCTION, PrimKind.SCAN, PrimKind.CONCAT) | {Prim.SLICE, Prim.WINDOW}
+_ALONG_AN_AXIS = (
+    of_kind(PrimKind.REDUCTION, PrimKind.SCAN, PrimKind.CONCAT) | ORDERING | {Prim.SLICE, Prim.WINDOW}
+)
 
 
 def program_text(program: Program) -> str:

@@ -22,6 +22,8 @@ class Accuracy:
     evidence: str
 
 
+_RIGHT_ANGLE_F32 = 1.5707963705062866  # the f32 nearest to π/2, which is above it
+
 ACCURACY: dict[tuple[Prim, DType], Accuracy] = {
     (Prim.EXP, DType.F32): Accuracy(2.0, False, 0.0, math.inf, "exhaustive"),
     (Prim.LOG, DType.F32): Accuracy(1.0, True, -math.inf, math.inf, "exhaustive"),
@@ -33,4 +35,10 @@ ACCURACY: dict[tuple[Prim, DType], Accuracy] = {
     (Prim.POW, DType.F32): Accuracy(0.51, False, -math.inf, math.inf, "derived"),
     (Prim.EXP, DType.F64): Accuracy(3.0, False, 0.0, math.inf, "derived"),
     (Prim.LOG, DType.F64): Accuracy(4.0, False, -math.inf, math.inf, "derived"),
+    (Prim.EXPM1, DType.F32): Accuracy(0.51, False, -1.0, math.inf, "derived"),
+    (Prim.LOG1P, DType.F32): Accuracy(0.51, False, -math.inf, math.inf, "derived"),
+    (Prim.ATAN, DType.F32): Accuracy(0.51, False, -_RIGHT_ANGLE_F32, _RIGHT_ANGLE_F32, "derived"),
+    (Prim.EXPM1, DType.F64): Accuracy(8.0, False, -1.0, math.inf, "derived"),
+    (Prim.LOG1P, DType.F64): Accuracy(8.0, False, -math.inf, math.inf, "derived"),
+    (Prim.ATAN, DType.F64): Accuracy(8.0, False, -math.pi / 2, math.pi / 2, "derived"),
 }

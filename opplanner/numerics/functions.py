@@ -11,6 +11,8 @@ from opplanner.ir import Array, Prim
 # The signs of the second derivative below zero and above it.
 CONVEX, CONCAVE, S_SHAPED, WAVY = (1, 1), (-1, -1), (1, -1), (0, 0)
 REALS, _NONNEGATIVE, _UNIT = (-math.inf, math.inf), (0.0, math.inf), (-1.0, 1.0)
+_FROM_MINUS_ONE = (-1.0, math.inf)
+_ANGLES = (-math.nextafter(math.pi / 2, 2), math.nextafter(math.pi / 2, 2))
 
 
 class Function(NamedTuple):
@@ -47,6 +49,10 @@ def _erf_slope(f: Callable[..., Any], y: Any, x: Any) -> Any:
     return f(Prim.EXP, -f(Prim.MUL, x, x)) * (2 / math.sqrt(math.pi))
 
 
+def _atan_slope(f: Callable[..., Any], y: Any, x: Any) -> Any:
+    return 1 / (f(Prim.MUL, x, x) + 1)
+
+
 _erf = np.vectorize(math.erf, otypes=[np.float64])
 
 FUNCTIONS: dict[Prim, Function] = {
@@ -58,6 +64,9 @@ FUNCTIONS: dict[Prim, Function] = {
     Prim.SIGMOID: Function(_sigmoid, _sigmoid_slope, (0.0, 1.0), 1, S_SHAPED, max_log_slope=0.224),
     Prim.SIN: Function(np.sin, lambda f, y, x: f(Prim.COS, x), _UNIT, 0, WAVY, crest=math.pi / 2),
     Prim.COS: Function(np.cos, lambda f, y, x: -f(Prim.SIN, x), _UNIT, 0, WAVY, crest=0.0),
+    Prim.EXPM1: Function(np.expm1, lambda f, y, x: f(Prim.EXP, x), _FROM_MINUS_ONE, 1, CONVEX),
+    Prim.LOG1P: Function(np.log1p, lambda f, y, x: 1 / (x + 1), REALS, 1, CONCAVE, domain=_FROM_MINUS_ONE),
+    Prim.ATAN: Function(np.arctan, _atan_slope, _ANGLES, 1, S_SHAPED, max_log_slope=0.5),
 }
 
 CORRECTLY_ROUNDED: dict[Prim, Callable[..., Any]] = {

@@ -10,13 +10,13 @@ from dataclasses import replace
 import numpy as np
 
 from opplanner.ir import DType, Prim, Range, Var, faults_of
-from opplanner.ir.primitives import POINTWISE, REDUCTIONS, SOURCES, VIEWS
+from opplanner.ir.primitives import ORDERING, POINTWISE, REDUCTIONS, SOURCES, VIEWS
 from opplanner.ir.program import needed_for
 from opplanner.schedule.guard_placement import GuardTest, place_guards
 from opplanner.schedule.guards import Guards
 from opplanner.schedule.instructions import is_number
 from opplanner.schedule.matmul_layout import storage_order
-from opplanner.schedule.views import View, count_of, dense_strides
+from opplanner.schedule.views import View, around_axis, count_of, dense_strides
 from opplanner.shapes import Bounds, Shape, Size
 
 _SMALL_CONSTANT = 1 << 16
@@ -135,6 +135,8 @@ class Dataflow:
             self._concatenate(var)
         elif var.prim is Prim.GATHER:
             self._list(var, self._gather(var, operands))
+        elif var.prim in ORDERING:
+            self._list(var, tuple(self._around_axis(operand, var.axis) for operand in var.operands))
         elif perm := self._product_order(var, operands):
             self._list(var, tuple(view.transpose(perm) for view in operands))
             shape = tuple(var.shape[axis] for axis in perm)
@@ -147,6 +149,10 @@ class Dataflow:
             var.prim in POINTWISE and any(x.base in self._products for x in operands)
         ):
             self._products.add(var)
+
+    def _around_axis(self, var: Var, axis: int) -> View:
+        shape = around_axis(var.shape, axis)
+        return self.view(var).reshape(shape) or View(self._copy(var), shape, dense_strides(shape))
 
     def _product_order(self, var: Var, operands: tuple[View, ...]) -> tuple[int, ...]:
         """The axes in the order of memory, for pointwise work on a transposed product, such as a convolution.
@@ -190,7 +196,7 @@ class Dataflow:
         return copy
 
     def _test(self, var: Var, tests: list[GuardTest]) -> None:
-        if var in self._reads and var.prim is not Prim.CONCAT:
+        if var in self._reads and var.prim is not Prim.CONCAT and not _scatters_floats(var):
             self.tests[var] = tests
         elif var.prim is Prim.INPUT:
             self.input_tests.append(self._copy(var, listed=False))
@@ -206,7 +212,7 @@ class Dataflow:
         direct = base in self._reads and base.prim not in REDUCTIONS and base.prim is not Prim.RESHAPE
         if count_of(var.shape) == 0:
             base = replace(var)
-        elif not (direct and view.is_whole) or base in self.live_out:
+        elif not (direct and view.is_whole) or _scatters_floats(base) or base in self.live_out:
             base = self._copy(var)
         self.live_out.add(base)
         return base
@@ -240,6 +246,11 @@ class Dataflow:
             probe = Var(var.index, Prim.GATHER, var.operands, DType.I64, shape, var.node, False)
             nowhere = View(COUNTING, table.shape[:count], (0,) * count)
             self._list(probe, self._gather(probe, (nowhere, *indices)))
+
+
+def _scatters_floats(var: Var) -> bool:
+    """Such a step neither tests its results nor makes their NaN canonical. A copy does both."""
+    return var.prim in ORDERING and var.dtype.is_float
 
 
 def _filled(var: Var) -> View:

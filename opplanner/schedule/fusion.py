@@ -10,13 +10,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 from opplanner.ir import Prim, Var
-from opplanner.ir.primitives import POINTWISE, REDUCTIONS
+from opplanner.ir.primitives import ORDERING, POINTWISE, REDUCTIONS
 from opplanner.numerics.order import TILE
 from opplanner.schedule.dataflow import Dataflow, widens
 from opplanner.schedule.instructions import WEIGHTS, is_number
 from opplanner.schedule.iteration_space import NO_CUTS, Cuts, Space, cuts_of, nested
 from opplanner.schedule.steps import Kind, Step
-from opplanner.schedule.views import STRIDED, View, count_of
+from opplanner.schedule.views import STRIDED, View, around_axis, count_of
 
 _MAX_WEIGHT = 384  # of a kernel, so that compile time stays linear
 _ACCESS_WEIGHT = 4  # of a view, whose address and strides take registers
@@ -29,6 +29,7 @@ _SHORT_ROW = 8
 _ELEMENT_BY_ELEMENT = POINTWISE | {Prim.RESHAPE, Prim.GATHER}
 _WITHOUT_INSTRUCTIONS = {Prim.INPUT, Prim.CONSTANT, Prim.SIZES, Prim.IOTA, Prim.CONCAT, Prim.MATMUL, *STRIDED}
 SCHEDULED = (_ELEMENT_BY_ELEMENT | REDUCTIONS | {Prim.CUMSUM}).intersection(WEIGHTS) | _WITHOUT_INSTRUCTIONS
+SCHEDULED |= ORDERING
 
 
 @dataclass(eq=False)
@@ -165,7 +166,7 @@ class Fusion:
 
     def _space_for(self, var: Var, cuts: Cuts) -> Space:
         bounds, shape = self.flow.bounds, var.operands[0].shape
-        outer, along, inner = count_of(shape[: var.axis]), shape[var.axis], count_of(shape[var.axis + 1 :])
+        outer, along, inner = around_axis(shape, var.axis)
         space = Space(Kind.ROWS, outer, along, inner)
         if var.prim is Prim.CUMSUM:
             return space if inner == 1 and space.allows(cuts) else replace(space, kind=Kind.SCAN)

@@ -40,7 +40,7 @@ WEIGHTS: dict[Prim | Op, int] = {
     **dict.fromkeys([Prim.REDUCE_SUM, Prim.REDUCE_PROD, Prim.REDUCE_M2, Prim.CUMSUM], 1),
     **dict.fromkeys([Prim.DIV, Prim.FLOOR_DIV, Prim.FLOOR_MOD, Prim.SQRT, Prim.GATHER, Op.FETCH], 4),
     **dict.fromkeys([Prim.EXP, Prim.LOG, Prim.TANH, Prim.ERF, Prim.SIGMOID, Prim.ISQRT], 20),
-    **dict.fromkeys([Prim.SIN, Prim.COS, Prim.POW, Prim.REM], 80),
+    **dict.fromkeys([Prim.SIN, Prim.COS, Prim.POW, Prim.REM, Prim.EXPM1, Prim.LOG1P, Prim.ATAN], 80),
     Op.EXP_NONPOSITIVE: 20,
     Op.NUMBER: 0,
 }

@@ -13,6 +13,7 @@ from opplanner.schedule.fusion import Fusion, FusionGroup
 from opplanner.schedule.guards import Guards
 from opplanner.schedule.loops import loop_of, needs_memory
 from opplanner.schedule.memory import Buffer, Layout, buffers_of, bytes_of, lay_out
+from opplanner.schedule.ordering import ordering_steps
 from opplanner.schedule.steps import Step
 from opplanner.shapes import Bounds
 
@@ -53,7 +54,7 @@ def _schedule(
 ) -> Schedule:
     results = tuple(results)
     flow = Dataflow(results, guards, ranges, bounds, fold)
-    fusion = Fusion(flow, matmul_fusion.match(flow))
+    fusion = Fusion(flow, [*matmul_fusion.match(flow), *ordering_steps(flow)])
     stored = {*flow.live_out, *flow.destinations}
     for entry in fusion.order:
         if isinstance(entry, FusionGroup):

@@ -23,13 +23,15 @@ class Kind(StrEnum):
     TILES = auto()  # rows so long that threads share them; a merge finishes the reductions
     COLUMNS = auto()  # vectors lie across the reduced axis; a merge finishes the reductions
     SCAN = auto()  # running sums across rows
+    SORT = auto()
+    SCATTER = auto()
     MATMUL = auto()
     ATTENTION = auto()
 
 
 @dataclass(frozen=True, eq=False)
 class Step:
-    """A `Loop`, a `MatmulStep` or an `AttentionStep`. It is done before the next one starts."""
+    """One of the subclasses. It is done before the next one starts."""
 
     kind: Kind
     vars: tuple[Var, ...]  # what it computes, in program order
@@ -51,6 +53,14 @@ class Loop(Step):
     along: Shape
     inner: Shape
     longest: int  # the most elements along
+
+
+@dataclass(frozen=True, eq=False)
+class OrderingStep(Step):
+    """A sort or a scatter. It reads the operands and writes the result, each as [outer, along, inner]."""
+
+    prim: Prim
+    guards_overflow: bool  # of integers
 
 
 def tile_of(prim: Prim | Op) -> int:

@@ -11,7 +11,7 @@ from opplanner.ir.primitives import SOURCES
 from opplanner.schedule.instructions import EFFECTS, Instruction, Op
 from opplanner.schedule.matmul_layout import Matrices
 from opplanner.schedule.schedule import Schedule
-from opplanner.schedule.steps import AttentionStep, Epilogue, Loop, MatmulStep, Step
+from opplanner.schedule.steps import AttentionStep, Epilogue, Loop, MatmulStep, OrderingStep, Step
 from opplanner.schedule.views import View
 from opplanner.shapes import show_shape
 
@@ -43,6 +43,11 @@ class _Printer:
             axes = {"outer": step.outer, "along": step.along, "inner": step.inner}
             yield " ".join(f"{name}={show_shape(shape)}" for name, shape in axes.items() if shape) or "once"
             yield from self._body(step.instrs, [self._view(x, show_shape(x.strides)) for x in step.views])
+            return
+        if isinstance(step, OrderingStep):
+            yield show_shape(step.reads[0].shape) + " test_overflow" * step.guards_overflow
+            *operands, result = (self._view(x, show_shape(x.strides)) for x in (*step.reads, *step.writes))
+            yield f"{result} = {step.prim} {', '.join(operands)}"
             return
         assert isinstance(step, MatmulStep | AttentionStep)
         sizes = " ".join(f"{name}={size}" for name, size in step.extent._asdict().items())

@@ -81,6 +81,11 @@ count_of = lru_cache(maxsize=4096)(element_count)
 quotient_of = lru_cache(maxsize=4096)(exact_quotient)
 
 
+def around_axis(shape: Shape, axis: int) -> Shape:
+    """[outer, along, inner]."""
+    return count_of(shape[:axis]), shape[axis], count_of(shape[axis + 1 :])
+
+
 @lru_cache(maxsize=4096)
 def dense_strides(shape: Shape) -> Shape:
     return tuple(count_of(shape[axis + 1 :]) for axis in range(len(shape)))

@@ -13,13 +13,14 @@ from opplanner.analysis.roundoff.approximations import CallResult, RealSemantics
 from opplanner.backends.reference.hazards import fault_in, hazards_in
 from opplanner.backends.reference.values import compute
 from opplanner.ir import Array, DType, Prim, Program, Var, faults_of
-from opplanner.ir.primitives import POINTWISE
+from opplanner.ir.primitives import POINTWISE, SCATTERS
 from opplanner.ir.program import needed_for
 from opplanner.ir.views import MOVES, move
 from opplanner.numerics.enclosures import ENCLOSURES
 from opplanner.numerics.functions import VALUES
 from opplanner.numerics.intervals import Interval
 from opplanner.numerics.rounding import DUST, SLACK, STEP_ERROR
+from opplanner.numerics.scatters import scatter
 from opplanner.shapes import evaluate_shape
 
 JITTER = 2.0**-44
@@ -114,6 +115,8 @@ class RealEvaluator:
             value = _moved(var, operands, sizes)
         elif var.prim in POINTWISE:
             value = pointwise(var, operands, self._enclose)
+        elif var.prim in SCATTERS:
+            value = _scattered(var, operands[0], operands[1], evaluate_shape(var.shape, sizes)[var.axis])
         elif var.prim is Prim.MATMUL:
             value = _matmul(operands[0], operands[1], self._enclose)
         else:
@@ -294,6 +297,32 @@ def _sum(add_up: Callable[..., Array], x: Array, radius: Array, axis: int, slack
     return Real(add_up(x, axis), add_up(radius if whole else radius + np.abs(x) * slack, axis) * (1 + slack))
 
 
+def _sorted(x: Array, radius: Array, axis: int, _: float) -> Real:
+    return Real(np.argsort(x, axis, kind="stable"), np.where(radius.any(axis, keepdims=True), np.inf, 0.0))
+
+
+def _scattered(var: Var, updates: Real, positions: Real, size: int) -> Real:
+    places = np.clip(np.nan_to_num(positions.center), -1, size).astype(np.int64)
+    x, radius = np.broadcast_arrays(*updates)
+    slack = (x.shape[var.axis] + 4) * STEP_ERROR
+
+    def reduced(values: Array) -> Array:
+        return scatter(var.prim, values, places, var.axis, size)
+
+    center = reduced(x)
+    if positions.radius.any() or (positions.center % 1).any():
+        return Real(center, np.full((), np.inf))
+    if var.prim is Prim.SCATTER_MAX:
+        return Real(
+            np.maximum(center, -np.inf if var.dtype.is_float else float(var.dtype.lowest)),
+            reduced(radius).clip(0),
+        )
+    if var.prim is Prim.SCATTER_SUM:
+        return Real(center, reduced(radius + np.abs(x) * slack) * (1 + slack))
+    underflow = reduced(np.maximum(np.abs(x) + radius, 1)) * DUST
+    return Real(center, reduced(np.abs(x) + radius) * (1 + 4 * slack) - np.abs(center) + underflow)
+
+
 ALONG_AXIS: dict[Prim, Callable[[Array, Array, int, float], Real]] = {
     Prim.REDUCE_MAX: partial(_extreme, np.max, -np.inf),
     Prim.REDUCE_MIN: partial(_extreme, np.min, np.inf),
@@ -301,4 +330,5 @@ ALONG_AXIS: dict[Prim, Callable[[Array, Array, int, float], Real]] = {
     Prim.REDUCE_M2: _squared_deviations,
     Prim.REDUCE_SUM: partial(_sum, partial(np.sum, keepdims=True)),
     Prim.CUMSUM: partial(_sum, np.cumsum),
+    Prim.ARGSORT: _sorted,
 }

@@ -14,7 +14,7 @@ from opplanner.backends.native.codegen.vectors import EMITTED
 from opplanner.backends.native.loops.reducers import COMBINERS
 from opplanner.backends.reference import hazards, values
 from opplanner.ir import DType, Prim, PrimKind, Var, views
-from opplanner.ir.primitives import ELEMENTARY, POINTWISE, SOURCES, ResultKind, of_kind
+from opplanner.ir.primitives import ELEMENTARY, POINTWISE, SCATTERS, SOURCES, ResultKind, of_kind
 from opplanner.numerics import arrays
 from opplanner.numerics.accuracy import ACCURACY
 from opplanner.numerics.elementary.definitions import DEFINITIONS
@@ -73,7 +73,7 @@ TABLES = {
         views.MOVES - {Prim.CONCAT},
         accepted_by(lambda var: moved_ends(var, np.ones((2, 2)), np.min)),
     ),
-    "analysis.roundoff.forward.RULES": (STEPS - {Prim.MATMUL}, {*forward.RULES, *sums.REDUCTIONS}),
+    "analysis.roundoff.forward.RULES": (STEPS - {Prim.MATMUL, *SCATTERS}, {*forward.RULES, *sums.REDUCTIONS}),
     "analysis.dependence.RULES": (STEPS, dependence.RULES),
     "ops.differentiation.rules.RULES, or FLAT": (
         {prim for prim in ON_FLOATS if prim.result is not ResultKind.BOOL},
@@ -82,7 +82,7 @@ TABLES = {
     "numerics.functions.VALUES, or FUNCTIONS": (POINTWISE, VALUES),
     "search.real_values._ENCLOSURES": (POINTWISE, {*real_values._ENCLOSURES, *real_values._EXACT_ON_POINTS}),
     "search.real_values.ALONG_AXIS": (
-        STEPS - POINTWISE - views.MOVES - {Prim.MATMUL},
+        STEPS - POINTWISE - views.MOVES - {Prim.MATMUL, *SCATTERS},
         real_values.ALONG_AXIS,
     ),
     "schedule.fusion.SCHEDULED, or schedule.instructions.WEIGHTS": (ALL, SCHEDULED),

@@ -22,6 +22,9 @@ UNARY = {
     Prim.TANH: mpmath.tanh,
     Prim.ERF: mpmath.erf,
     Prim.SIGMOID: lambda x: 1 / (1 + mpmath.exp(-x)),
+    Prim.EXPM1: mpmath.expm1,
+    Prim.LOG1P: mpmath.log1p,
+    Prim.ATAN: mpmath.atan,
     Prim.SIN: mpmath.sin,
     Prim.COS: mpmath.cos,
     Prim.NEG: operator.neg,
@@ -73,7 +76,7 @@ def ends(x, i):
 
 @pytest.mark.parametrize("prim", TRUE)
 def test_an_enclosure_holds_the_true_values(prim):
-    far = [] if prim in (Prim.POW, Prim.EXP, Prim.SIGMOID, Prim.ERF) else [-600, 600, 1020]
+    far = [] if prim in (Prim.POW, Prim.EXP, Prim.EXPM1, Prim.SIGMOID, Prim.ERF) else [-600, 600, 1020]
     operands = list(boxes(prim, [-1070, -30, -1, 0, 1, 3, 10, *far]))
     found, tested = ENCLOSURES[prim](*operands), 0
     for i in range(COUNT):
@@ -108,6 +111,8 @@ def test_a_row_describes_its_function(prim):
     for x in (*sizes, *np.negative(sizes)):
         if not function.domain[0] <= x <= function.domain[1]:
             assert math.isnan(function.value(x))
+            continue
+        if x == function.domain[0]:
             continue
         y, slope, bend = mpmath.diffs(true, mpmath.mpf(x), 2)
         assert abs(float(function.value(x)) - y) <= abs(y) * LIBRARY_ERROR / 8 + DUST

@@ -1,8 +1,8 @@
-"""How an error in the argument passes through the true exp, log, tanh, erf, sigmoid, sin, cos and pow."""
+"""How an error in the argument passes through each true elementary function."""
 
 import math
 
-from opplanner.analysis.roundoff.pointwise import Rule, root, square, unrounded_size
+from opplanner.analysis.roundoff.pointwise import Rule, real_range, root, square, unrounded_size
 from opplanner.analysis.roundoff.state import UNBOUNDED, ErrorBound, ErrorState, uniform
 from opplanner.ir import Prim
 from opplanner.numerics.functions import FUNCTIONS, S_SHAPED
@@ -31,6 +31,18 @@ def _exp(out: ErrorState, x: ErrorState) -> ErrorBound:
 def _log_shift(x: ErrorState) -> float:
     """Bounds |log|computed| − log|real||."""
     return -math.log1p(-x.relative_error) if x.relative_error <= 0.9 else math.inf
+
+
+def _expm1(out: ErrorState, x: ErrorState) -> ErrorBound:
+    """The slope is exp(x), which is the result plus 1."""
+    if x.error > _MAX_EXP_ARGUMENT:
+        return UNBOUNDED
+    return uniform((max(out.hi, 0.0) + out.rounding.absolute + 1) * math.expm1(x.error))
+
+
+def _log1p(out: ErrorState, x: ErrorState) -> ErrorBound:
+    nearest = 1 + real_range(x)[0]
+    return uniform(x.error / nearest) if nearest > 0 else UNBOUNDED
 
 
 def _saturating(out: ErrorState, x: ErrorState) -> ErrorBound:
@@ -80,5 +92,7 @@ RULES: dict[Prim, Rule] = {
     **dict.fromkeys((Prim.SIN, Prim.COS), lambda out, x: uniform(x.error)),
     Prim.EXP: _exp,
     Prim.LOG: lambda out, x: uniform(_log_shift(x)),
+    Prim.EXPM1: _expm1,
+    Prim.LOG1P: _log1p,
     Prim.POW: _power,
 }

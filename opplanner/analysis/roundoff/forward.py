@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from opplanner.analysis.ranges import Ranges
-from opplanner.analysis.roundoff import elementary, nonfinite, pointwise, sums
+from opplanner.analysis.roundoff import elementary, nonfinite, pointwise, scatters, sums
 from opplanner.analysis.roundoff.approximations import Approximation, CallResult, RealSemantics
 from opplanner.analysis.roundoff.attribution import Attribution
 from opplanner.analysis.roundoff.averages import average_of
@@ -28,7 +28,7 @@ from opplanner.analysis.roundoff.state import (
     uniform,
 )
 from opplanner.ir import Prim, Program, Var
-from opplanner.ir.primitives import POINTWISE, VIEWS, only_widens
+from opplanner.ir.primitives import POINTWISE, SCATTERS, VIEWS, only_widens
 from opplanner.ir.program import needed_for
 from opplanner.numerics.rounding import DUST, SLACK, half_ulp, spacing
 
@@ -96,6 +96,9 @@ class ErrorAnalysis:
         if var.prim in sums.REDUCTIONS:
             fewest, most = self._bounds.interval(var.operands[0].shape[var.axis])
             return sums.REDUCTIONS[var.prim](out, operands[0], max(fewest, 0), max(most, 0))
+        if var.prim in SCATTERS:
+            most = self._bounds.interval(var.operands[0].shape[var.axis])[1]
+            return scatters.scatter(out, operands[0], max(most, 0))
         if var.prim is Prim.MATMUL:
             length = max(self._bounds.interval(var.operands[0].shape[-1])[1], 0)
             return matmul(out, operands[0], operands[1], length, ranges)

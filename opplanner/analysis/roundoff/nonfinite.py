@@ -75,6 +75,8 @@ def _near_singularity(prim: Prim, operands: Sequence[ErrorState]) -> bool:
         return not operands[1].keeps_sign
     if prim in (Prim.SQRT, Prim.LOG):
         return bool(operands[0].error) and (operands[0].lo < 0 or not operands[0].real_is_nonnegative)
+    if prim is Prim.LOG1P:
+        return bool(operands[0].error) and operands[0].lo - operands[0].error <= -1
     return prim is Prim.POW and any(x.error for x in operands) and operands[0].lo <= 0
 
 

@@ -199,4 +199,5 @@ RULES: dict[Prim, Rule] = {
     Prim.CAST: _cast,
     Prim.CONCAT: any_of,
     Prim.GATHER: _gather,
+    Prim.ARGSORT: lambda out, keys: UNBOUNDED,
 }

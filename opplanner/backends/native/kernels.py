@@ -12,9 +12,10 @@ from opplanner.backends.native.codegen.target import Target
 from opplanner.backends.native.launch import Kernel, Launch, Machine
 from opplanner.backends.native.loops.column_kernel import column_launch
 from opplanner.backends.native.loops.merge_kernel import merge_launches
+from opplanner.backends.native.loops.ordering_kernels import ordering_launch
 from opplanner.backends.native.loops.row_kernel import row_launches
 from opplanner.backends.native.products import attention, depthwise, matmul
-from opplanner.schedule.steps import AttentionStep, Kind, Loop, MatmulStep, Step
+from opplanner.schedule.steps import AttentionStep, Kind, Loop, MatmulStep, OrderingStep, Step
 
 KERNEL_NAME = "kernel"
 
@@ -24,6 +25,8 @@ def launches_of(step: Step, machine: Machine) -> list[Launch]:
         return [attention.launch(step, machine)]
     if isinstance(step, MatmulStep):
         return [(depthwise if depthwise.fits(step) else matmul).launch(step, machine)]
+    if isinstance(step, OrderingStep):
+        return [ordering_launch(step)]
     assert isinstance(step, Loop)
     if step.kind in (Kind.COLUMNS, Kind.SCAN):
         columns = column_launch(step)

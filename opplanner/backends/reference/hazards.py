@@ -7,14 +7,20 @@ from typing import TypeAlias
 import numpy as np
 
 from opplanner.ir import Array, Hazard, Prim, PrimKind, Var, hazards_of
+from opplanner.numerics.scatters import combined_at, scatter
 
 Occurrences: TypeAlias = Iterator[tuple[Hazard, Array, bool]]
 """Hazards, each with a mask of where it occurs, and whether IS_NAN clears its taint."""
 
 
-def spread(var: Var, marks: Sequence[Array]) -> Array:
+def spread(var: Var, marks: Sequence[Array], operands: Sequence[Array], shape: Sequence[int]) -> Array:
     """For each element of a computing primitive, the largest mark among the elements that it is made from."""
-    return np.asarray(SPREAD_RULES[var.prim.kind](marks, var.axis))
+    reached = np.asarray(SPREAD_RULES[var.prim.kind](marks, var.axis))
+    if var.prim.kind is PrimKind.SCATTER:
+        return np.maximum(
+            reached, combined_at(np.maximum, 0, marks[0], operands[1], var.axis, shape[var.axis])
+        )
+    return reached
 
 
 def hazards_in(var: Var, operands: Sequence[Array], result: Array) -> Occurrences:
@@ -27,8 +33,8 @@ def hazards_in(var: Var, operands: Sequence[Array], result: Array) -> Occurrence
     elif var.holds_nan:
         yield Hazard.NAN_CONSTANT, np.asarray(np.isnan(result)), True
     elif not np.isfinite(result).all():
-        from_finite = ~spread(var, [~np.isfinite(x) for x in operands])
-        made_nan = np.isnan(result) & ~spread(var, [np.isnan(x) for x in operands])
+        from_finite = ~spread(var, [~np.isfinite(x) for x in operands], operands, result.shape)
+        made_nan = np.isnan(result) & ~spread(var, [np.isnan(x) for x in operands], operands, result.shape)
         found = FLOAT_RULES[var.prim](operands, made_nan, np.isinf(result) & from_finite, from_finite)
         yield from (item for item in found if item[0] in possible and item[1].any())
 
@@ -83,6 +89,15 @@ def _wrapped_sum(var: Var, operands: Sequence[Array], result: Array) -> Array:
     return np.asarray(add_up(*(x.astype(object) for x in operands)) != result.astype(object))
 
 
+def _wrapped_scatter(var: Var, operands: Sequence[Array], result: Array) -> Array:
+    def of(updates: Array) -> Array:
+        return scatter(var.prim, updates, operands[1], var.axis, result.shape[var.axis])
+
+    if np.all(of(np.abs(operands[0].astype(np.float64))) < var.dtype.highest / 2):
+        return np.zeros(result.shape, bool)
+    return np.asarray(of(operands[0].astype(object)) != result.astype(object))
+
+
 _ESTIMATES: dict[Prim, Callable[..., Array]] = {
     Prim.ADD: lambda _, a, b: a + b,
     Prim.SUB: lambda _, a, b: a - b,
@@ -103,6 +118,10 @@ SPREAD_RULES: dict[PrimKind, Callable[[Sequence[Array], int], Array]] = {
     PrimKind.POINTWISE: lambda marks, _: reduce(np.maximum, marks),
     PrimKind.REDUCTION: lambda marks, axis: marks[0].max(axis, keepdims=True, initial=0),
     PrimKind.SCAN: lambda marks, axis: np.maximum.accumulate(marks[0], axis),
+    PrimKind.SORT: lambda marks, axis: np.zeros_like(marks[0]) | marks[0].max(axis, keepdims=True, initial=0),
+    PrimKind.SCATTER: lambda marks, axis: marks[1].max(
+        axis, keepdims=True, initial=0
+    ),  # `spread` adds the rest
     PrimKind.CONTRACTION: lambda marks, _: np.maximum(
         marks[0].max(-1, keepdims=True, initial=0), marks[1].max(-2, keepdims=True, initial=0)
     ),
@@ -121,6 +140,7 @@ FLOAT_RULES: dict[Prim, Callable[..., Occurrences]] = {
 INTEGER_RULES: dict[Prim, Callable[[Var, Sequence[Array], Array], Array]] = {
     **dict.fromkeys(_ESTIMATES, _wrapped),
     **dict.fromkeys(_SUMS, _wrapped_sum),
+    **dict.fromkeys((Prim.SCATTER_SUM, Prim.SCATTER_PROD), _wrapped_scatter),
     Prim.ISQRT: lambda var, operands, _: operands[0] < 0,
     Prim.CAST: _out_of_range,
 }

@@ -11,6 +11,7 @@ from opplanner.backends.reference.values import Matmul, compute, fma_chains
 from opplanner.ir import Array, Hazard, Prim, Var, faults_of
 from opplanner.ir.program import needed_for
 from opplanner.ir.views import MOVES, move
+from opplanner.shapes import evaluate_shape
 
 Taint: TypeAlias = tuple[Array | None, Array | None]
 """Marks of the hazards that last, and of those that IS_NAN clears. 0 is clean, and None is all clean.
@@ -136,6 +137,8 @@ def _carried(
     elif var.prim is Prim.GATHER:
         # A tainted index is a sink, and needs no carrying.
         carried = move(var, [filled[0], *operands[1:]], sizes)
+    elif var.prim in MOVES:
+        carried = move(var, filled, sizes)
     else:
-        carried = move(var, filled, sizes) if var.prim in MOVES else spread(var, filled)
+        carried = spread(var, filled, operands, evaluate_shape(var.shape, sizes))
     return np.asarray(carried) if carried.any() else None

@@ -7,9 +7,10 @@ from typing import TypeAlias
 import numpy as np
 
 from opplanner.ir import Array, DType, Prim, Var
-from opplanner.ir.primitives import POINTWISE
+from opplanner.ir.primitives import POINTWISE, SCATTERS
 from opplanner.ir.views import MOVES, move
 from opplanner.numerics import arrays, order
+from opplanner.numerics.scatters import scatter
 from opplanner.shapes import evaluate, evaluate_shape
 
 Matmul: TypeAlias = Callable[[Array, Array], Array]
@@ -60,6 +61,10 @@ def _reduction(of_rows: Callable[[Array], Array]) -> Rule:
     return lambda var, xs, _: np.expand_dims(of_rows(np.moveaxis(xs[0], var.axis, -1)), var.axis)
 
 
+def _scatter(var: Var, operands: Sequence[Array], sizes: Mapping[str, int]) -> Array:
+    return scatter(var.prim, operands[0], operands[1], var.axis, evaluate(var.shape[var.axis], sizes))
+
+
 RULES: dict[Prim, Rule] = {
     Prim.CONSTANT: lambda var, *_: var.array,
     Prim.SIZES: lambda var, _, sizes: np.array(
@@ -76,4 +81,6 @@ RULES: dict[Prim, Rule] = {
     Prim.REDUCE_M2: _reduction(order.squared_deviations),
     # The chain starts from +0, which a leading −0 does not survive.
     Prim.CUMSUM: lambda var, xs, _: np.cumsum(xs[0] + xs[0].dtype.type(0), var.axis, var.dtype.numpy),
+    Prim.ARGSORT: lambda var, xs, _: np.argsort(xs[0], var.axis, kind="stable").astype(np.int64),
+    **dict.fromkeys(SCATTERS, _scatter),
 }

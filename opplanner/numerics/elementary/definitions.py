@@ -5,12 +5,13 @@ from functools import partial
 from typing import Any, TypeVar
 
 from opplanner.ir import DType, Prim
-from opplanner.numerics.elementary import double, exact, single
+from opplanner.numerics.elementary import double, exact, near_zero, single
 from opplanner.numerics.elementary.emitter import Emitter
 from opplanner.numerics.elementary.lanes import Lanes, emit
 
 T = TypeVar("T")
 
+_NEAR_ZERO = {Prim.EXPM1: near_zero.expm1, Prim.LOG1P: near_zero.log1p, Prim.ATAN: near_zero.atan}
 _FUNCTIONS: dict[tuple[Prim, DType], Callable[..., Lanes]] = {
     (Prim.EXP, DType.F32): single.exp,
     (Prim.LOG, DType.F32): single.log,
@@ -23,6 +24,8 @@ _FUNCTIONS: dict[tuple[Prim, DType], Callable[..., Lanes]] = {
     (Prim.REM, DType.F32): double.fmod,
     (Prim.EXP, DType.F64): double.exp,
     (Prim.LOG, DType.F64): double.log,
+    **{(prim, DType.F64): function for prim, function in _NEAR_ZERO.items()},
+    **{(prim, DType.F32): partial(near_zero.through_f64, function) for prim, function in _NEAR_ZERO.items()},
     (Prim.ISQRT, DType.I64): exact.isqrt,
 }
 

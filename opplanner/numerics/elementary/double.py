@@ -38,12 +38,15 @@ def exp(x: Lanes) -> Lanes:
 
 
 def log(x: Lanes) -> Lanes:
-    """log(1 + f) = 2·atanh(s) for s = f / (2 + f), and 2s = f − s·f."""
-    n, f = split_logarithm(x)
+    return with_logarithm_edges(x, log_of_parts(*split_logarithm(x)))
+
+
+def log_of_parts(n: Lanes, f: Lanes) -> Lanes:
+    """n·ln 2 + log(1 + f), where log(1 + f) = 2·atanh(s) for s = f / (2 + f), and 2s = f − s·f."""
     s = f / (f + 2.0)
     square = s * s
     correction = s * (f - square * square.polynomial(_ATANH_TAIL))
-    return with_logarithm_edges(x, n * _LN2_HIGH + (f - (correction - n * _LN2_LOW)))
+    return n * _LN2_HIGH + (f - (correction - n * _LN2_LOW))
 
 
 def power(x: Lanes, y: Lanes) -> Lanes:

@@ -19,10 +19,13 @@ from opplanner.ir import (
     where,
 )
 from opplanner.ir.layout import resized
+from opplanner.ir.ordering import scattered, taken_along
+from opplanner.ir.primitives import SCATTERS
 from opplanner.numerics.functions import FUNCTIONS
 from opplanner.shapes import Size, element_count
 
 _ERF_REACH = 11.0  # exp(-x²) is 0 in f32 beyond it
+_ATAN_REACH = 1e154  # its square is an f64, and the slope beyond it is below 1e-308
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ class Cotangent:
 Rule = Callable[..., Tensor | Cotangent]
 """Takes the operand's place, the result's cotangent, the result and the operands."""
 
-FLAT = frozenset({Prim.FLOOR, Prim.CEIL, Prim.ROUND})
+FLAT = frozenset({Prim.FLOOR, Prim.CEIL, Prim.ROUND, Prim.ARGSORT})
 """Their derivative is zero wherever they have one."""
 
 
@@ -62,6 +65,11 @@ def _chain_rule(_: int, g: Tensor, y: Tensor, x: Tensor) -> Tensor:
 
     slope: Tensor = FUNCTIONS[var_of(y).prim].derivative(apply, y, x)
     return g * slope
+
+
+def _atan(g: Tensor, x: Tensor) -> Tensor:
+    wide = abs(x).cast(DType.F64).minimum(_ATAN_REACH)
+    return (g.cast(DType.F64) / (wide * wide + 1)).cast(g.dtype)
 
 
 def _extreme(_: int, g: Tensor, y: Tensor, x: Tensor) -> Cotangent:
@@ -125,7 +133,7 @@ def _concat(place: int, g: Tensor, y: Tensor, *parts: Tensor) -> Tensor:
 
 
 def _gather(_: int, g: Tensor, y: Tensor, data: Tensor, *indices: Tensor) -> Tensor:
-    """No primitive scatters, so every entry of the table is compared with every index."""
+    """Every entry of the table is compared with every index. A scatter would round otherwise."""
     table, reads = data.shape[: len(indices)], indices[0].count()
     hits = []
     for axis, index in enumerate(indices):
@@ -136,6 +144,28 @@ def _gather(_: int, g: Tensor, y: Tensor, data: Tensor, *indices: Tensor) -> Ten
     if g.dtype is DType.F32 and rows.shape[1] != 1:
         return (matches.cast(DType.F32) @ rows).reshape(data.shape)
     return where(matches.unsqueeze([2]), rows, 0).sum(1).reshape(data.shape)
+
+
+def _scatter(_: int, g: Tensor, y: Tensor, x: Tensor, positions: Tensor) -> Tensor | Cotangent:
+    """As for the reductions, within the updates that share a position."""
+    prim, axis = var_of(y).prim, var_of(y).axis
+
+    def at_position(result: Tensor) -> Tensor:
+        padded = concat([result, _zeros(result, axis, 1)], axis)  # for the updates that were dropped
+        return taken_along(padded, positions.maximum(-1).minimum(y.shape[axis]), axis)
+
+    def among_its_own(reduction: Prim, values: Tensor) -> Tensor:
+        return at_position(scattered(reduction, values, positions, axis, y.shape[axis]))
+
+    if prim is Prim.SCATTER_SUM:
+        return at_position(g)
+    if prim is Prim.SCATTER_MAX:
+        wins = x == at_position(y)
+        ties = among_its_own(Prim.SCATTER_SUM, wins.cast(DType.I64)).maximum(1)
+        return Cotangent(at_position(g) / ties.cast(g.dtype), wins)
+    factors, own = where(x == 0, 1, x), (x == 0).cast(DType.I64)
+    others = among_its_own(Prim.SCATTER_PROD, factors) / factors
+    return Cotangent(at_position(g) * others, among_its_own(Prim.SCATTER_SUM, own) == own)
 
 
 def cotangent_dtype(dtype: DType) -> DType:
@@ -156,11 +186,12 @@ RULES: dict[Prim, Rule] = {
     Prim.MIN: lambda place, g, y, a, b: _chosen(g, a < b, place),
     Prim.MAX: lambda place, g, y, a, b: _chosen(g, a > b, place),
     Prim.POW: _power,
-    # These four round less often than the chain rule would, or keep a square from overflowing.
+    # These five round less often than the chain rule would, or keep a square from overflowing.
     Prim.SQRT: lambda _, g, y, x: g * 0.5 / y,
     Prim.LOG: lambda _, g, y, x: g / x,
     Prim.TANH: lambda _, g, y, x: g * ((1 - y) * (1 + y)),
     Prim.ERF: lambda _, g, y, x: _chain_rule(0, g, y, abs(x).minimum(_ERF_REACH)),
+    Prim.ATAN: lambda _, g, y, x: _atan(g, x),
     Prim.SELECT: lambda place, g, y, condition, a, b: _chosen(g, condition, place - 1),
     Prim.CAST: lambda _, g, y, x: g.cast(cotangent_dtype(x.dtype)),
     Prim.REDUCE_SUM: lambda _, g, y, x: g.broadcast(x.shape),
@@ -181,4 +212,5 @@ RULES: dict[Prim, Rule] = {
     Prim.WINDOW: _window,
     Prim.CONCAT: _concat,
     Prim.GATHER: _gather,
+    **dict.fromkeys(SCATTERS, _scatter),
 }

@@ -39,7 +39,7 @@ class Margin:
             return next((var for var in self.needs if var.dtype.is_float and not var.is_constant), self.var)
         if self.kind == Hazard.DIVISION_BY_ZERO and self.var.prim is not Prim.POW:
             return self.var.operands[1]
-        through = self.kind == Hazard.INVALID_DOMAIN or self.var.prim in (Prim.CAST, Prim.EXP)
+        through = self.kind == Hazard.INVALID_DOMAIN or self.var.prim in (Prim.CAST, Prim.EXP, Prim.EXPM1)
         return self.var.operands[0] if through else self.var
 
     def measure(self, values: Mapping[Var, Array]) -> float:
@@ -62,9 +62,11 @@ class Margin:
         x = values[self.lead].astype(np.float64)
         if self.kind == Hazard.DIVISION_BY_ZERO:
             return _gap(np.abs(x))
+        if self.kind == Hazard.INVALID_DOMAIN and var.prim is Prim.LOG1P:
+            return _gap(x + 1)
         if self.kind == Hazard.INVALID_DOMAIN:
             return np.asarray(_gap(x) + (x == 0) * (var.prim is not Prim.LOG))
-        if var.prim is Prim.EXP:
+        if var.prim in (Prim.EXP, Prim.EXPM1):
             return _gap(np.log(float(var.dtype.highest)) - x)
         if not var.dtype.is_signed:
             return _gap(np.minimum(x + 1, var.dtype.highest + 1 - x))

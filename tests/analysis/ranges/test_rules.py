@@ -15,7 +15,8 @@ from opplanner.analysis.ranges import analyze
 from opplanner.analysis.ranges.registry import RULES
 from opplanner.analysis.ranges.rules.reductions import SUM_ERROR
 from opplanner.ir import DType, Hazard, Prim, concat, pointwise, reduce_along, sliced, var_of, where, windowed
-from opplanner.ir.primitives import OPERAND_DTYPES, REDUCTIONS
+from opplanner.ir.ordering import scattered, sorting_order
+from opplanner.ir.primitives import OPERAND_DTYPES, REDUCTIONS, SCATTERS
 from opplanner.numerics.accuracy import ACCURACY
 from opplanner.numerics.order import chain_depth
 from opplanner.shapes import MAX_ELEMENTS
@@ -40,6 +41,10 @@ def _random_input(sketch, rng, name, dtype):
 def _applied(prim, a, b):
     if prim in REDUCTIONS:
         return reduce_along(prim, a, 1)
+    if prim is Prim.ARGSORT:
+        return sorting_order(a, 1)
+    if prim in SCATTERS:
+        return scattered(prim, a, (b > 0).cast("i64") * a.iota(a.shape, 1) - 1, 1, a.shape[1])
     if prim in (Prim.CUMSUM, Prim.MATMUL):
         return a.cumsum(1) if prim is Prim.CUMSUM else a @ b
     return pointwise(prim, a) if prim in UNARY else pointwise(prim, a, b)

@@ -52,9 +52,13 @@ def everywhere(sketch):
     return x, y, [np.stack([moderate([2001], salt), bits]) for salt, bits in enumerate(wild)]
 
 
+NEAR_ZERO = (Prim.EXPM1, Prim.LOG1P, Prim.ATAN)
+
+
 def elementary(sketch):
     x, y, arrays = everywhere(sketch)
-    return [pointwise(prim, x, *[y] * (prim is Prim.POW)) for prim in sorted(ELEMENTARY)], arrays
+    prims = sorted(ELEMENTARY.difference(NEAR_ZERO))
+    return [pointwise(prim, x, *[y] * (prim is Prim.POW)) for prim in prims], arrays
 
 
 def rounding(sketch):
