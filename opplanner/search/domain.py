@@ -17,6 +17,7 @@ from opplanner.ir.program import needed_for
 from opplanner.planner.obligations import Assessment
 from opplanner.planner.programs import program_for
 from opplanner.search.boxes import Ends, Widening
+from opplanner.search.cached_steps import cache_domain
 from opplanner.search.witnesses.candidates import Candidates
 from opplanner.shapes import MAX_ELEMENTS, Bounds, SizeCondition, symbols_of
 
@@ -32,7 +33,10 @@ _ROUNDS = 6
 
 def suggest_domain(graph: NodeGraph, spec: Spec, assessment: Assessment) -> dict[str, Any] | None:
     """The whole domain, with what `spec` already declares, in the form that `check` takes."""
-    narrowed = _DomainSearch(graph, assessment).run(spec, assessment)
+    search, narrowed = _DomainSearch(graph, assessment), None
+    if (guess := cache_domain(spec, assessment.program)) and guess != spec:
+        narrowed = search.from_guess(guess)
+    narrowed = narrowed or search.run(spec, assessment)
     if narrowed is None:
         return None
     return {
@@ -47,6 +51,12 @@ class _DomainSearch:
         self._graph, self._waivers = graph, assessment.waivers
         self._budget = max(_SMALL_BUDGET, _WHOLE_ANALYSES * len(assessment.program.vars))
 
+    def from_guess(self, guess: Spec) -> Spec | None:
+        assessment = Assessment(program_for(self._graph, guess), guess.waive)
+        if not Candidates(assessment.program).is_inhabited():
+            return None
+        return guess if assessment.is_settled else self.run(guess, assessment)
+
     def run(self, spec: Spec, assessment: Assessment) -> Spec | None:
         declared = {*(("dims", name) for name in spec.dims), *(("ranges", name) for name in spec.ranges)}
         for _ in range(_ROUNDS):
@@ -54,7 +64,8 @@ class _DomainSearch:
             hopeless = any(
                 isinstance(f.about, Property) and f.about.kind not in ("error", "exact") for f in findings
             )
-            if hopeless or assessment.program.deferred:
+            # A shape may wait for a run only because a size can be 0, which narrowing sizes ends.
+            if hopeless or (assessment.program.deferred and not _conditions_on_sizes(findings)):
                 return None
             narrowed = self._narrowed(spec, assessment.program, findings, declared)
             if narrowed is None or narrowed == spec:
@@ -68,8 +79,7 @@ class _DomainSearch:
         self, spec: Spec, program: Program, findings: list[Finding], declared: set[Any]
     ) -> Spec | None:
         """Sizes come first, since the program changes with them."""
-        checks = (finding.about for finding in findings if isinstance(finding.about, Check))
-        if on_sizes := [check.condition for check in checks if not isinstance(check.condition, Var)]:
+        if on_sizes := _conditions_on_sizes(findings):
             return _for_sizes(spec, program, on_sizes)
         groups = [findings] if len(program.vars) <= _SMALL_PROGRAM else _by_inputs(program, findings)
         for group in groups:
@@ -152,6 +162,11 @@ class _DomainSearch:
 def _unknown(assessment: Assessment) -> list[Finding]:
     names = (o.id for o in assessment.obligations if o.status == "unknown")
     return [finding for name in names for finding in assessment.findings.get(name, ()) if not finding.proved]
+
+
+def _conditions_on_sizes(findings: Iterable[Finding]) -> list[SizeCondition]:
+    checks = (finding.about for finding in findings if isinstance(finding.about, Check))
+    return [check.condition for check in checks if not isinstance(check.condition, Var)]
 
 
 def _for_sizes(spec: Spec, program: Program, conditions: Sequence[SizeCondition]) -> Spec | None:
