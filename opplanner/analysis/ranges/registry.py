@@ -23,12 +23,13 @@ from opplanner.analysis.ranges.rules import (
     elementary,
     logic,
     matmul,
+    ordering,
     pointwise,
     reductions,
 )
 from opplanner.analysis.ranges.rules.transfer import Result, Transfer
 from opplanner.ir import Prim, Role
-from opplanner.ir.primitives import COMPARISONS, POINTWISE, REDUCTIONS
+from opplanner.ir.primitives import COMPARISONS, POINTWISE, REDUCTIONS, SCATTERS
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,6 +81,8 @@ RULES: dict[Prim, Rule] = {
     **_rule("extreme", "Products and extremes", _reduction, Prim.REDUCE_MAX, Prim.REDUCE_MIN),
     **_rule("variance", "Variance", _reduction, Prim.REDUCE_M2),
     **_rule("matrix product", "Matrix products", matmul.apply, Prim.MATMUL),
+    **_rule("sort", "Sorts and scatters", ordering.argsort, Prim.ARGSORT),
+    **_rule("scatter", "Sorts and scatters", ordering.scatter, *SCATTERS),
     **_rule("view", "Data movement", data_movement.view, *_VIEWS),
     **_rule("concatenation", "Data movement", data_movement.concat, Prim.CONCAT),
     **_rule("gather", "Data movement", data_movement.gather, Prim.GATHER),

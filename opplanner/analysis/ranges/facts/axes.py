@@ -3,7 +3,7 @@
 from functools import lru_cache
 
 from opplanner.ir import Prim, Var
-from opplanner.ir.primitives import POINTWISE, REDUCTIONS
+from opplanner.ir.primitives import ORDERING, POINTWISE, REDUCTIONS
 from opplanner.shapes import Shape, Size
 
 Group = tuple[tuple[int, ...], tuple[int, ...]]
@@ -59,6 +59,11 @@ def shared_axes(var: Var, position: int = 0) -> dict[int, int]:
             return {axis: axis - indexed + count for axis in range(indexed, rank)}
         case prim if prim in POINTWISE:
             return {axis: axis for axis in range(rank)}
-        case prim if prim in REDUCTIONS or prim in (Prim.CUMSUM, Prim.SLICE, Prim.WINDOW, Prim.CONCAT):
+        case prim if prim in REDUCTIONS | ORDERING or prim in (
+            Prim.CUMSUM,
+            Prim.SLICE,
+            Prim.WINDOW,
+            Prim.CONCAT,
+        ):
             return {axis: axis for axis in range(len(operand.shape)) if axis != var.axis}
     raise NotImplementedError(f"no rule says which axes {var.prim} keeps")

@@ -37,6 +37,7 @@ _CONGRUENT = _COMMUTATIVE | {
         Prim.FLOOR,
     ),
     *(Prim.CEIL, Prim.ROUND, Prim.EXP, Prim.LOG, Prim.TANH, Prim.ERF, Prim.SIGMOID, Prim.SIN, Prim.COS),
+    *(Prim.EXPM1, Prim.LOG1P, Prim.ATAN),
     *(Prim.NOT, Prim.SHIFT_LEFT, Prim.SHIFT_RIGHT, Prim.LT, Prim.LE, Prim.IS_NAN, Prim.SELECT),
 }
 # These make no new magnitudes, so their results fit whatever float dtype their operands fit.

@@ -32,6 +32,7 @@ from opplanner.numerics.rounding import LIBRARY_ERROR
 RISING = {prim: f.value for prim, f in FUNCTIONS.items() if prim in ELEMENTARY and f.direction == 1}
 # (x, y): the computed function is at most y up to x, and at least y from x on.
 _PIVOTS = {Prim.EXP: (0.0, 1.0), Prim.LOG: (1.0, 0.0), Prim.TANH: (0.0, 0.0), Prim.ERF: (0.0, 0.0)}
+_PIVOTS |= dict.fromkeys((Prim.EXPM1, Prim.LOG1P, Prim.ATAN), (0.0, 0.0))
 LAST_FINITE_EXP = float(np.float32(88.72283))
 
 
@@ -76,6 +77,13 @@ def _log(transfer: Transfer, a: ValueSet) -> ValueSet:
     return _rising(Prim.LOG, transfer, a) if a.has_finite else NOTHING
 
 
+def _log1p(transfer: Transfer, a: ValueSet) -> ValueSet:
+    if a.lo <= -1:
+        transfer.hazard(Hazard.INVALID_DOMAIN, only(NAN * (a.lo < -1) | NEG_INF * (a.hi >= -1)))
+    a = meet(a, span(2.0**-transfer.dtype.precision - 1, INF))
+    return _rising(Prim.LOG1P, transfer, a) if a.has_finite else NOTHING
+
+
 def _wave(function: Function, transfer: Transfer, a: ValueSet) -> ValueSet:
     def passes(phase: float) -> bool:
         first, last = ((x - phase) / math.tau for x in (a.lo, a.hi))
@@ -112,5 +120,6 @@ RULES: dict[Prim, Callable[..., ValueSet]] = {
     **{prim: partial(_rising, prim) for prim in RISING if FUNCTIONS[prim].domain == REALS},
     **{prim: partial(_wave, function) for prim, function in FUNCTIONS.items() if not function.direction},
     Prim.LOG: _log,
+    Prim.LOG1P: _log1p,
     Prim.POW: _power,
 }

@@ -6,7 +6,7 @@ from itertools import product
 
 from opplanner.analysis.ranges.facts.flags import NAN, NEG_INF, POS_INF
 from opplanner.analysis.ranges.facts.orderings import EQUAL, GREATER, LESS
-from opplanner.analysis.ranges.facts.rounding import INF
+from opplanner.analysis.ranges.facts.rounding import INF, rounded
 from opplanner.analysis.ranges.facts.value_set import ValueSet, only, point, span
 from opplanner.analysis.ranges.rules.transfer import Transfer
 from opplanner.ir import Hazard, Prim
@@ -27,7 +27,7 @@ def at_infinity(transfer: Transfer, operands: Sequence[ValueSet]) -> None:
             continue
         result = float(VALUES[prim](*numbers))
         if not math.isnan(result):
-            transfer.include(point(result))
+            transfer.include(point(float(rounded(result, transfer.dtype))))  # atan gives π/2
         elif len(numbers) == 1:
             transfer.hazard(Hazard.INVALID_DOMAIN, only(NAN))
         else:

@@ -14,7 +14,7 @@ from opplanner.analysis.ranges.rules import arithmetic, elementary, logic
 from opplanner.analysis.ranges.rules.infinities import at_infinity
 from opplanner.analysis.ranges.rules.transfer import Result, Transfer
 from opplanner.ir import Hazard, Prim, faults_of
-from opplanner.numerics.functions import VALUES
+from opplanner.numerics.functions import FUNCTIONS, VALUES
 from opplanner.numerics.intervals import Interval, corners
 
 FINITE_RULES = arithmetic.RULES | elementary.RULES
@@ -58,7 +58,7 @@ def _channel_ends(transfer: Transfer, a: ValueSet, b: ValueSet) -> tuple[Ends, E
         return (lo, hi) if prim is Prim.ABS else (rounded(lo * lo, dtype), rounded(hi * hi, dtype))
     if prim is Prim.SQRT and a.lo >= 0:
         return rounded(np.sqrt(lo), dtype), rounded(np.sqrt(hi), dtype)
-    if prim in elementary.RISING and (prim is not Prim.LOG or a.lo > 0):
+    if prim in elementary.RISING and a.lo > FUNCTIONS[prim].domain[0]:
         return elementary.rising_ends(prim, dtype, lo, hi)
     if prim not in _AT_CORNERS or not fit_together(lo, box_of(b)[0]):
         return None

@@ -30,14 +30,14 @@ def apply(transfer: Transfer, a: ValueSet, members: Sequence[ValueSet], least: i
     if var.prim is Prim.CUMSUM:
         least = 1
     elif not least:
-        transfer.include(point(_identity(var.prim, var.dtype)))
+        transfer.include(point(identity(var.prim, var.dtype)))
     result = RULES[var.prim](transfer, a, max(least, 1), most, members) if most else NOTHING
     if a.flags & NAN:
         transfer.include(only(NAN))
     return transfer.finish(result, a.flags)
 
 
-def _identity(prim: Prim, dtype: DType) -> float:
+def identity(prim: Prim, dtype: DType) -> float:
     if prim is Prim.REDUCE_MAX:
         return -INF if dtype.is_float else dtype.lowest
     if prim is Prim.REDUCE_MIN:

@@ -15,6 +15,7 @@ _KEEP_NAN = VIEWS | {
     *(Prim.ADD, Prim.SUB, Prim.MUL, Prim.DIV, Prim.REM, Prim.NEG, Prim.ABS, Prim.MIN, Prim.MAX, Prim.SQRT),
     *(Prim.FLOOR, Prim.CEIL, Prim.ROUND, Prim.EXP, Prim.LOG, Prim.TANH, Prim.ERF, Prim.SIGMOID, Prim.SIN),
     *(Prim.COS, Prim.SELECT, Prim.CAST, Prim.CUMSUM, Prim.MATMUL, Prim.CONCAT, Prim.GATHER),
+    *(Prim.EXPM1, Prim.LOG1P, Prim.ATAN),
     *(Prim.REDUCE_SUM, Prim.REDUCE_PROD, Prim.REDUCE_MAX, Prim.REDUCE_MIN, Prim.REDUCE_M2),
 }
 
