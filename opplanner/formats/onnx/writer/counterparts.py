@@ -40,6 +40,8 @@ def counterpart(draft: Draft, node: Node, types: Types) -> NodeProto | None:
     moves_data = node.operator.floats == "stored" and node.operator.scaled != "own"
     if not moves_data and any(x.scale != 1 for x in inputs):
         return None
+    if inputs and _fails_elsewhere(draft, node, inputs):
+        return None
     if (plain := _in_onnx_terms(draft, node, types)) is None:
         return None
     for op_type, rule in rows_for(plain.operator.name):
@@ -52,6 +54,32 @@ def counterpart(draft: Draft, node: Node, types: Types) -> NodeProto | None:
                 except (NotInOpset, Error, TypeError, ValueError):
                     continue
     return None
+
+
+def _fails_elsewhere(draft: Draft, node: Node, inputs: list[Tensor]) -> bool:
+    """Where ONNX Runtime refuses what the schema allows, or takes integers through floats."""
+    x = inputs[0]
+    match node.operator.name:
+        case (
+            "relu" | "power" | "reduce_sum" | "reduce_mean" | "reduce_l1" | "reduce_l2" | "reduce_sum_square"
+        ):
+            return x.dtype is DType.I64
+        case "remainder":
+            return x.dtype.is_float and not node.attributes["truncate"]
+        case "pad" if node.attributes["mode"] == "reflect" and node.inputs[1] in draft.constants:
+            return _reflects_twice(draft, node, x)
+        case "quantized_matmul" if any(node.inputs[2:3]) and inputs[2:]:
+            return any(size != 1 for size in inputs[2].shape)
+    return False
+
+
+def _reflects_twice(draft: Draft, node: Node, x: Tensor) -> bool:
+    widths = draft.constants[node.inputs[1]].reshape(2, -1).max(0, initial=0)
+    axes = draft.constants.get(node.inputs[3] if node.inputs[3:] else "", range(x.rank))
+    sizes = (x.shape[axis] for axis in axes)
+    return any(
+        isinstance(size, int) and 0 < size <= width for size, width in zip(sizes, widths, strict=False)
+    )
 
 
 def _in_onnx_terms(draft: Draft, node: Node, types: Types) -> Node | None:

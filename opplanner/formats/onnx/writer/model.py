@@ -8,20 +8,17 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto,
 
 from opplanner.claims.syntax import parse
 from opplanner.formats.onnx.calls import opsets_of
-from opplanner.formats.onnx.functions import schema_of
 from opplanner.formats.onnx.metadata import write_metadata
 from opplanner.formats.onnx.origin import Origin
-from opplanner.formats.onnx.writer.counterparts import rows_for
 from opplanner.formats.onnx.writer.draft import element_type
 from opplanner.formats.onnx.writer.files import write_model
 from opplanner.formats.onnx.writer.nodes import Translation
+from opplanner.formats.onnx.writer.opsets import new_opset, own_opset
 from opplanner.formats.onnx.writer.patching import reads, tensors_in, value_names
 from opplanner.graph.node_graph import NodeGraph
 from opplanner.ir import Array, DType
 from opplanner.support.errors import Error
 
-OPSET = 21
-_LAST_OPSET = 24  # for an operator that came later than `OPSET`; runtimes trail ONNX by some versions
 _WEIGHTS_APART = 4  # the first IR version in which a weight need not be an input
 
 
@@ -29,32 +26,16 @@ def write_onnx(graph: NodeGraph, path: Path) -> None:
     if not graph.outputs:
         raise Error("bad-graph", f"The graph {graph.name!r} has no output.", "Name at least one output.")
     origin = graph.origin if isinstance(graph.origin, Origin) else None
-    opset = opset_for(graph)
+    opset = own_opset(graph) or new_opset(graph)
     try:
         model, weights = _model_of(Translation(graph, origin, opset))
     except Error as error:
-        if error.code != "unwritable" or origin is None or opset >= OPSET:
+        if error.code != "unwritable" or origin is None or opset >= new_opset(graph):
             raise
         # A new node needs a later opset, in which the model's own nodes might mean something else.
-        model, weights = _model_of(Translation(graph, None, _new_opset(graph)))
+        model, weights = _model_of(Translation(graph, None, new_opset(graph)))
         model.metadata_props.extend(x for x in origin.model.metadata_props if "opplanner." not in x.key)
     write_model(model, weights, origin, path)
-
-
-def opset_for(graph: NodeGraph) -> int:
-    own = opsets_of(graph.origin.model.opset_import).get("") if isinstance(graph.origin, Origin) else None
-    return own or _new_opset(graph)
-
-
-def _new_opset(graph: NodeGraph) -> int:
-    def first(operator: str) -> int:
-        opsets = range(OPSET, _LAST_OPSET + 1)
-        rows = rows_for(operator)
-        return next(
-            (x for x in opsets for name, rule in rows if x >= rule.since and schema_of(name, x)), OPSET
-        )
-
-    return max(map(first, {node.operator.name for node in graph.nodes.values()}), default=OPSET)
 
 
 def _model_of(translation: Translation) -> tuple[ModelProto, dict[str, Array]]:

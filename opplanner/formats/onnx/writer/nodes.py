@@ -10,12 +10,13 @@ from opplanner.formats.onnx.origin import Origin
 from opplanner.formats.onnx.writer import patching
 from opplanner.formats.onnx.writer.counterparts import counterpart, takes
 from opplanner.formats.onnx.writer.draft import Draft, NotInOpset
+from opplanner.formats.onnx.writer.opsets import BF16_OPSET
 from opplanner.formats.onnx.writer.primitives import Primitives
 from opplanner.graph.expansion import Expansion
 from opplanner.graph.names import Names
 from opplanner.graph.node_graph import NodeGraph
 from opplanner.graph.nodes import Node
-from opplanner.ir import Builder, Tensor, var_of
+from opplanner.ir import Builder, DType, Tensor, var_of
 from opplanner.planner.programs import constant_value
 from opplanner.shapes import MAX_ELEMENTS, Bounds
 from opplanner.support.errors import Error
@@ -107,17 +108,24 @@ class Translation:
             if original and not new.metadata_props:  # exporters record the line of source here
                 new.metadata_props.extend(original.proto.metadata_props)
 
+    def _reads_bf16(self, node: Node) -> bool:
+        return any(
+            self.types[name].dtype is DType.BF16 for name in filter(None, (*node.inputs, *node.outputs))
+        )
+
     def _from_primitives(self, node: Node, primitives: Primitives) -> None:
         draft, wanted = self.draft, list(filter(None, node.outputs))
         try:
             if not all(name in self.types for name in wanted):
                 raise NotInOpset("counterpart to it, and only a run can tell its shape")
+            if self.origin and draft.opset < BF16_OPSET and self._reads_bf16(node):
+                raise NotInOpset("bf16 form of it")
             results = [primitives.name_of(var_of(self.types[name])) for name in wanted]
         except NotInOpset as lack:
             message = f"{node.operator.name} cannot be written: ONNX's opset {draft.opset} has no {lack}."
             fix = "Compute it from other operators, or write a .yaml or .opplan file."
             raise Error("unwritable", message, fix, node.name, node.place) from None
-        is_last_step = bool(draft.nodes) and draft.nodes[-1].output == results
+        is_last_step = bool(draft.nodes) and len(results) == 1 and draft.nodes[-1].output == results
         if is_last_step and primitives.rename(var_of(self.types[wanted[0]]), wanted[0]):
             draft.nodes[-1].name, draft.nodes[-1].output[0] = node.name, wanted[0]
             return

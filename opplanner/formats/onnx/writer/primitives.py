@@ -1,5 +1,6 @@
 """Writes a node that has no ONNX counterpart from the primitives that define it."""
 
+import math
 from collections.abc import Callable
 
 from opplanner.formats.onnx.writer import integers
@@ -7,7 +8,7 @@ from opplanner.formats.onnx.writer.counterparts import takes
 from opplanner.formats.onnx.writer.draft import Draft, NotInOpset
 from opplanner.formats.onnx.writer.sizes import Sizes
 from opplanner.ir import DType, Prim, Var
-from opplanner.ir.primitives import POINTWISE
+from opplanner.ir.primitives import POINTWISE, SCATTERS
 from opplanner.shapes import Bounds, Shape, Size
 
 _SAME = {
@@ -24,6 +25,7 @@ _SAME = {
 }
 """Besides these, a pointwise primitive is the ONNX operator of its own name."""
 
+_SCATTER_MAX_OPSET = 18
 _REDUCTIONS = {
     Prim.REDUCE_SUM: "ReduceSum",
     Prim.REDUCE_PROD: "ReduceProd",
@@ -79,6 +81,8 @@ class Primitives:
             return out.step(
                 "Or", out.step("And", condition, a), out.step("And", out.step("Not", condition), b)
             )
+        if prim not in (*POINTWISE, *_SAME, *_REDUCTIONS):
+            raise NotInOpset(f"counterpart to its step {prim}")
         op_type = _SAME.get(prim) or _REDUCTIONS.get(prim) or prim.value.title()
         if not takes(op_type, out.opset, [x.dtype for x in var.operands]):
             raise NotInOpset(f"{op_type} of {var.operands[-1].dtype}")
@@ -139,6 +143,45 @@ def _squared_deviations(out: Primitives, var: Var, x: str) -> str:
     return step("ReduceSum", step("Mul", deviations, deviations), axes=[var.axis])
 
 
+def _beside_one(out: Primitives, var: Var, x: str) -> str:
+    """ONNX has neither expm1 nor log1p. In f64, the digits that the 1 takes away are none that f32 has."""
+    draft, is_single = out.draft, var.dtype is DType.F32
+    x, one = draft.cast(x, DType.F64) if is_single else x, draft.constant(1, DType.F64)
+    if var.prim is Prim.EXPM1:
+        y = draft.step("Sub", draft.step("Exp", x), one)
+    else:
+        y = draft.step("Log", draft.step("Add", x, one))
+    return draft.cast(y, DType.F32) if is_single else y
+
+
+def _argsort(out: Primitives, var: Var, x: str) -> str:
+    draft, count = out.draft, out.sizes.one(var.shape[var.axis])
+    values, order = (draft.names.fresh(f"{draft.stem}/TopK") for _ in range(2))
+    draft.nodes.append(
+        draft.node("TopK", order, [x, count], [values, order], {"axis": var.axis, "largest": 0})
+    )
+    return order
+
+
+def _scatter(out: Primitives, var: Var, updates: str, positions: str) -> str:
+    """Updates from outside the axis go to a spare place after its end."""
+    step, constant, size = out.draft.step, out.draft.constant, var.shape[var.axis]
+    lowest, highest = (-math.inf, math.inf) if var.dtype.is_float else (var.dtype.lowest, var.dtype.highest)
+    reduction, identity = {
+        Prim.SCATTER_SUM: ("add", 0),
+        Prim.SCATTER_PROD: ("mul", 1),
+        Prim.SCATTER_MAX: ("max", lowest),
+        Prim.SCATTER_MIN: ("min", highest),
+    }[var.prim]
+    if out.draft.opset < _SCATTER_MAX_OPSET and reduction in ("max", "min"):
+        raise NotInOpset(f"ScatterElements with {reduction}")
+    spare, shape = out.sizes.scalar(size), (*var.shape[: var.axis], size + 1, *var.shape[var.axis + 1 :])
+    positions = step("Where", step("Less", positions, constant(0)), spare, step("Min", positions, spare))
+    start = step("Expand", constant(identity, var.dtype), out.sizes.list_of(shape))
+    whole = step("ScatterElements", start, positions, updates, axis=var.axis, reduction=reduction)
+    return step("Slice", whole, constant([0]), constant([-1]), constant([var.axis]))
+
+
 _RULES: dict[Prim, Callable[..., str]] = {
     Prim.CONSTANT: lambda out, var: out.draft.constant(var.array, None),
     Prim.SIZES: _sizes,
@@ -154,4 +197,8 @@ _RULES: dict[Prim, Callable[..., str]] = {
     Prim.WINDOW: _window,
     Prim.CONCAT: lambda out, var, *parts: out.draft.step("Concat", *parts, axis=var.axis),
     Prim.GATHER: _gather,
+    Prim.EXPM1: _beside_one,
+    Prim.LOG1P: _beside_one,
+    Prim.ARGSORT: _argsort,
+    **dict.fromkeys(SCATTERS, _scatter),
 }
