@@ -12,7 +12,7 @@ from opplanner.graph.builder import GraphBuilder, contents
 from opplanner.graph.node_graph import NodeGraph
 from opplanner.ir import Array
 from opplanner.planner.programs import with_spec
-from opplanner.planner.verdicts import Obligation
+from opplanner.planner.verdicts import OPEN, Obligation, worst
 from opplanner.report import model
 from opplanner.runtime.runner import Runner, runner_for
 from opplanner.transforms import gradient
@@ -36,6 +36,17 @@ class Graph(GraphBuilder):
 @dataclass(frozen=True, repr=False)
 class Report(model.Report):
     """What is known about a graph for every input in a domain, in opplanner's arithmetic."""
+
+    def assert_proved(self) -> None:
+        """For tests: fails with the whole report unless all is proved, waived or known to the baseline."""
+        __tracebackhide__ = True
+        if worst(o for o in self.obligations if not o.known) in OPEN:
+            raise AssertionError(f"\n{self}")
+
+    def __str__(self) -> str:
+        from opplanner.report import terminal, text
+
+        return terminal.without_colour(text.render(self))
 
     def _repr_html_(self) -> str:
         from opplanner.report.notebook import report_html
@@ -92,17 +103,25 @@ def check(
     precision: str | None = None,
     keep_f32: Sequence[str] | None = None,
     runtime: str | os.PathLike[str] | None = None,
+    baseline: str | os.PathLike[str] | None = None,
 ) -> Report:
     """End each obligation of `graph` in a proof for the whole domain or in a failing input, where it can.
 
     The keys are those of a spec file, and add to the graph's own. `runtime` says whose arithmetic the
-    verdict is about: "own", "portable" or a contract file.
+    verdict is about: "own", "portable" or a contract file. Findings that the JSON report `baseline` holds
+    are marked as known.
     """
+    from opplanner.formats.baseline_file import read_baseline, report_for
+    from opplanner.tasks.baseline import against_baseline
     from opplanner.tasks.check import check_graph
 
     domain = {"dims": dims, "ranges": ranges, "assume": assume, "runtime": runtime}
     copy = with_spec(graph, **domain, require=require, waive=waive, precision=precision, keep_f32=keep_f32)
-    return Report(**vars(check_graph(copy)))
+    earlier = None if baseline is None else read_baseline(baseline)
+    report = check_graph(copy)
+    if earlier is not None:
+        report = against_baseline(report, report_for(earlier, report.graph, None))
+    return Report(**vars(report))
 
 
 def plan(

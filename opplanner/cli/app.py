@@ -16,7 +16,7 @@ from opplanner.cli.ops import ops
 from opplanner.cli.plan import plan
 from opplanner.cli.run import run
 from opplanner.cli.schema import schema
-from opplanner.cli.source import Source
+from opplanner.cli.source import Graphs, Source, sources_of
 from opplanner.cli.streams import emit
 from opplanner.support.file_uses import sources_protected
 
@@ -47,16 +47,24 @@ def _opplanner(
 
 
 def _register(command: Callable[..., None]) -> None:
-    """A parameter `source: Source` stands for the GRAPH argument and the flags that go with it."""
+    """A parameter `source: Source` stands for the GRAPH argument and the flags that go with it.
+
+    One called `sources` stands for any number of graphs, which share the flags.
+    """
     own = dict(inspect.signature(command).parameters)
-    shared = inspect.signature(Source).parameters if own.pop("source", None) else {}
+    takes = own.pop("source", None) or own.pop("sources", None)
+    shared = dict(inspect.signature(Source).parameters) if takes else {}
+    if takes and takes.name == "sources":
+        shared["graph"] = shared["graph"].replace(annotation=Graphs, default=None)
     parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in (*shared.values(), *own.values())]
 
     @functools.wraps(command)
     def invoke(**values: Any) -> None:
         with failures_reported(), sources_protected():
-            source = {"source": Source(**{name: values.pop(name) for name in shared})} if shared else {}
-            command(**source, **values)
+            flags = {name: values.pop(name) for name in shared}
+            if takes:
+                values[takes.name] = Source(**flags) if takes.name == "source" else sources_of(**flags)
+            command(**values)
 
     vars(invoke)["__signature__"] = inspect.Signature(parameters)
     invoke.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}

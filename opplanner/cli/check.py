@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,6 +11,8 @@ from opplanner.cli.flags import one_of
 from opplanner.cli.source import Source
 from opplanner.cli.streams import emit, phases
 from opplanner.cli.undo import undone_on_failure
+from opplanner.report.wording import visible
+from opplanner.support.errors import Error
 from opplanner.support.file_uses import will_write
 
 if TYPE_CHECKING:
@@ -22,8 +23,12 @@ _EXIT_CODES = {"proved": 0, "waived": 0, "refuted": 1, "unknown": 3}
 
 
 def check(
-    source: Source,
+    sources: list[Source],
     format: Annotated[str, one_of("--format", _FORMATS, "The form of the report.")] = "text",
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="FILE", help="Write the report here, and print it as text."),
+    ] = None,
     witness_dir: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Write each failing input here, as a numbered .npz.")
     ] = None,
@@ -31,35 +36,87 @@ def check(
         Path | None,
         typer.Option(metavar="FILE", help="Save the spec, with what the report suggests, for --spec."),
     ] = None,
+    baseline: Annotated[
+        Path | None,
+        typer.Option(metavar="REPORT.json", help="Findings that this report holds do not fail the check."),
+    ] = None,
+    fail_on_stale_waivers: Annotated[
+        bool, typer.Option("--fail-on-stale-waivers", help="Exit with 1 if a waiver accepts nothing.")
+    ] = False,
 ) -> None:
     """Prove that no input can go wrong, or find one that does.
 
-    Exits with 0 if all is proved or waived, 1 if something is refuted, 3 if the rest is unknown, and 2 if
-    the graph cannot be checked.
+    Exits with 0 if all is proved, waived or in the baseline, 1 if something is refuted, 3 if the rest is
+    unknown, and 2 if a graph cannot be checked.
     """
+    from opplanner.formats.project_file import read_project
+    from opplanner.planner.verdicts import worst
+    from opplanner.report.formats import render
+    from opplanner.report.terminal import without_colour
+    from opplanner.support.atomic import atomic_file
+    from opplanner.tasks.baseline import stale_waivers
+
+    if len(sources) > 1 and (write_spec or format == "html"):
+        message = f"{'--write-spec' if write_spec else '--format html'} is for one graph, not {len(sources)}."
+        raise Error("bad-usage", message, "Check each graph by itself.")
     will_write(write_spec)
+    will_write(output)
+    project = read_project()
+    # The command that writes the project's baseline does not read it.
+    usual = (
+        project.baseline if not (output and project.baseline and _is_same(output, project.baseline)) else None
+    )
+    reports = _reports(sources, baseline or usual)
+    with undone_on_failure() as remember:
+        for number, (file, report) in enumerate(reports.items(), 1):
+            if witness_dir:
+                folder = witness_dir / str(number) if len(reports) > 1 else witness_dir
+                reports[file] = _with_witnesses(report, folder, remember)
+            if write_spec:
+                remember(write_spec)
+                _write_spec(report, write_spec)
+        if output:
+            remember(output)
+            text = render(reports, format)
+            with atomic_file(output) as stream:
+                stream.write(f"{without_colour(text) if format == 'text' else text}\n".encode())
+        emit(render(reports, "text" if output else format))
+    if (fail_on_stale_waivers or project.fail_on_stale_waivers) and (
+        stale := stale_waivers(reports.values())
+    ):
+        typer.echo(f"These waivers accept nothing: {visible(', '.join(stale))}. Remove them.", err=True)
+        raise typer.Exit(1)
+    raise typer.Exit(_EXIT_CODES[worst(o for x in reports.values() for o in x.obligations if not o.known)])
+
+
+def _reports(sources: list[Source], baseline: Path | None) -> "dict[Path, Report]":
     with phases() as announce:
+        from opplanner.formats.baseline_file import read_baseline, report_for
+        from opplanner.support.file_errors import located
+        from opplanner.tasks.baseline import against_baseline
         from opplanner.tasks.check import check_graph
 
-        announce("Reading the graph")
-        report = check_graph(source.load(), announce)
-    with undone_on_failure() as remember:
-        if witness_dir:
-            report = _with_witnesses(report, witness_dir, remember)
-        if write_spec:
-            remember(write_spec)
-            _write_spec(report, write_spec)
-        emit(_rendered(report, format, source.graph))
-    raise typer.Exit(_EXIT_CODES[report.verdict])
+        earlier = read_baseline(baseline) if baseline else None
+        reports, skipped = {}, [set[str]() for _ in sources]
+        for source, foreign in zip(sources, skipped, strict=True):
+            announce(f"Reading {source.graph.name}")
+            if len(sources) == 1:
+                report = check_graph(source.load(), announce)
+            else:
+                with located(str(source.graph)):
+                    report = check_graph(source.load(foreign), announce)
+            if earlier is not None:
+                report = against_baseline(report, report_for(earlier, report.graph, source.graph))
+            reports[source.graph] = report
+    for part in sorted(set.intersection(*skipped)):
+        raise Error(
+            "unknown-name", f"None of the graphs has what {part!r} names.", "Correct it, or leave it out."
+        )
+    return reports
 
 
-def _rendered(report: "Report", format: str, file: Path) -> str:
-    if format == "sarif":
-        from opplanner.report import sarif
-
-        return sarif.render(report, file)
-    text: str = import_module(f"opplanner.report.{'data' if format == 'json' else format}").render(report)
-    return text
+def _is_same(a: Path, b: Path) -> bool:
+    return a.resolve() == b.resolve()
 
 
 def _with_witnesses(report: "Report", folder: Path, remember: Callable[[Path], None]) -> "Report":

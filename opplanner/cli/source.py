@@ -12,9 +12,17 @@ from opplanner.cli.flags import Operators, load_operators, one_of, split_pair
 from opplanner.support.errors import Error
 
 if TYPE_CHECKING:
+    from opplanner.claims.spec import Spec
     from opplanner.graph.node_graph import NodeGraph
 
 Several = list[str] | None
+Graphs = Annotated[
+    list[Path] | None,
+    typer.Argument(
+        metavar="GRAPH...",
+        help="ONNX files, YAML or JSON graphs, or plans. By default, those of pyproject.toml.",
+    ),
+]
 
 
 def _flag(name: str, metavar: str, help: str) -> Any:
@@ -71,24 +79,29 @@ class Source:
     ] = 0.1
     operators: Operators = None
 
-    def load(self) -> "NodeGraph":
-        """The graph, with its own spec overridden by `--domain-from`, `--spec` and the flags in turn."""
+    def load(self, skipped: set[str] | None = None) -> "NodeGraph":
+        """The graph, with its spec overridden by pyproject.toml, `--domain-from`, `--spec` and the flags.
+
+        With `skipped`, the parts of the domain that are about other graphs are put there, and are no error.
+        """
         from opplanner.claims.spec import Spec
         from opplanner.formats.loading import load
+        from opplanner.formats.project_file import read_project
 
         load_operators(self.operators)
-        graph = load(self.graph)
+        graph, project = load(self.graph), read_project()
+        _override(graph, project.defaults, set())
+        for spec in project.specs_for(self.graph):
+            _override(graph, spec)
         if self.domain_from:
             from opplanner.formats.tensors.files import read_tensors
             from opplanner.tasks.sampled_domain import domain_of_samples
 
-            graph.spec = graph.spec.overridden_by(
-                domain_of_samples(graph, read_tensors(self.domain_from), self.margin)
-            )
+            _override(graph, domain_of_samples(graph, read_tensors(self.domain_from), self.margin))
         if self.spec:
             from opplanner.formats.spec_file import read_spec
 
-            graph.spec = graph.spec.overridden_by(read_spec(self.spec).for_inputs(graph.inputs))
+            _override(graph, read_spec(self.spec), skipped)
 
         def is_obligation(text: str) -> bool:
             return re.sub(r"#\d+$", "", text.partition("@")[2]) in graph.nodes
@@ -105,9 +118,37 @@ class Source:
             "keep_f32": self.keep_f32,
             "runtime": self.runtime,
         }
-        graph.spec = graph.spec.overridden_by(Spec.of(keys).for_inputs(graph.inputs))
+        _override(graph, Spec.of(keys), skipped)
         _refuse_swapped(graph)
         return graph
+
+
+def sources_of(graph: list[Path] | None, **flags: Any) -> list[Source]:
+    from opplanner.formats.project_file import read_project
+
+    if not (graphs := graph or read_project().graphs()):
+        fix = "Give a file, or list some under [tool.opplanner.graphs] in pyproject.toml."
+        raise Error("bad-usage", "No GRAPH is given.", fix)
+    return [Source(path, **flags) for path in dict.fromkeys(graphs)]
+
+
+def _override(graph: "NodeGraph", spec: "Spec", skipped: set[str] | None = None) -> None:
+    """A claim is never skipped. Without a part of its domain, a graph is only checked on more inputs."""
+    from opplanner.claims.syntax import parse
+    from opplanner.graph.lowering import size_names
+
+    spec = spec.for_inputs(graph.inputs)
+    if skipped is not None:
+        sizes = set(size_names(graph))
+        names = {*sizes, *graph.values, *graph.outputs}
+        kept: dict[str, Any] = {
+            "dims": {name: ends for name, ends in spec.dims.items() if name in sizes},
+            "ranges": {name: ends for name, ends in spec.ranges.items() if name in graph.inputs},
+            "assume": tuple(text for text in spec.assume if parse(text).names <= names),
+        }
+        skipped.update(part for key in kept for part in getattr(spec, key) if part not in kept[key])
+        spec = spec.model_copy(update=kept)
+    graph.spec = graph.spec.overridden_by(spec)
 
 
 def _intervals(flag: str, texts: Sequence[str]) -> dict[str, Any]:

@@ -44,11 +44,16 @@ class SpecFile(Spec):
 
 
 def read_spec(path: str | os.PathLike[str]) -> Spec:
-    document = read_document(path, "bad-spec")
+    return spec_of(read_document(path, "bad-spec"))
+
+
+def spec_of(document: Document) -> Spec:
+    """Files that it names are found from its own folder."""
+    folder = Path(document.path).parent
     document.check_format(FORMAT)
-    read_range_files(document, Path(path).parent)
+    read_range_files(document, folder)
     if "runtime" in document.data:
-        document.data["runtime"] = with_file_read(document.data["runtime"], Path(path).parent)
+        document.data["runtime"] = with_file_read(document.data["runtime"], folder)
     return SpecFile.parse(document.data, document.code, document.locate).spec(document)
 
 

@@ -5,6 +5,7 @@ Users store fingerprints in waivers, so a change to what goes into one makes tho
 
 import hashlib
 import json
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -43,6 +44,11 @@ def fingerprints(program: Program, flow: Dataflow[NodeTrace], subjects: Sequence
         # With the total in it, a waiver lapses when a look-alike comes or goes, and cannot pass to the next.
         numbered.append(stem if totals[stem] == 1 else f"{stem}-{seen[stem]}of{totals[stem]}")
     return numbered
+
+
+def unnumbered(fingerprint: str) -> str:
+    """The same for all that look alike."""
+    return re.sub(r"-\d+of\d+$", "", fingerprint)
 
 
 def _cones(program: Program, flow: Dataflow[NodeTrace]) -> dict[str, _Cone]:

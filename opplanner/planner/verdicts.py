@@ -1,6 +1,6 @@
 """An obligation and its status."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
@@ -8,6 +8,7 @@ from opplanner.ir import Array
 
 Status: TypeAlias = Literal["refuted", "unknown", "waived", "proved"]
 STATUSES: tuple[Status, ...] = ("refuted", "unknown", "waived", "proved")
+OPEN: tuple[Status, ...] = ("refuted", "unknown")
 
 
 @dataclass(frozen=True)
@@ -24,3 +25,8 @@ class Obligation:
     place: str | None = None  # file and line of the node
     inputs: Mapping[str, Array] | None = field(default=None, repr=False, compare=False)  # that refute it
     fingerprint: str = ""  # stays when nodes are renamed, and changes with what the obligation is about
+    known: bool = False  # a baseline holds this finding
+
+
+def worst(obligations: Iterable[Obligation]) -> Status:
+    return min((obligation.status for obligation in obligations), key=STATUSES.index, default="proved")

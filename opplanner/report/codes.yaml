@@ -185,6 +185,9 @@ Errors in flags and files:
   bad-spec:
     meaning: A domain, claim or waiver is malformed. It may come from a flag, a spec file or a keyword argument.
     fix: Write a range as LO..HI with the low end first, and give each waiver a reason. See `opplanner schema spec`.
+  bad-baseline:
+    meaning: The file given as a baseline is no JSON report.
+    fix: Write one with `opplanner check GRAPH --format json --output FILE`.
   bad-expression:
     meaning: An assumption or a claim cannot be read, or does not make a condition.
     fix: Write it like `sum(mask, axis=1) >= 1`, with backticks around a name that is no identifier.

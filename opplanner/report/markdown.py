@@ -27,10 +27,14 @@ def _blocks(digest: Digest) -> Iterator[str]:
     yield f"**Domain:** {domain or 'any finite input, of any size'}"
     if digest.claims:
         yield f"**Claims:** {' '.join(map(code, digest.claims))}"
+    if digest.against_baseline:
+        yield f"**Baseline:** {digest.against_baseline}"
     if statuses:
         counts = ([_prose(row.kind), *row.cells(statuses), row.evidence] for row in digest.kinds)
         yield table(["kind", *statuses, "evidence"], counts, numeric=statuses)
-    yield from _section("Needs attention", [_finding(finding) for finding in digest.findings])
+    yield from _section("Needs attention", [_finding(finding) for finding in digest.new_findings])
+    yield from _section("Known", [f"- {o.status} {code(o.id)}" for o in digest.known_findings])
+    yield from _section("Gone", [f"- {code(name)}" for name in report.gone or ()])
 
     outputs = digest.outputs
     rows = (

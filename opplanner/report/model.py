@@ -6,7 +6,7 @@ from typing import Any
 
 from opplanner.claims.spec import Spec
 from opplanner.numerics import ARITHMETIC_VERSION
-from opplanner.planner.verdicts import STATUSES, Obligation, Status
+from opplanner.planner.verdicts import STATUSES, Obligation, Status, worst
 
 SCHEMA = 1
 
@@ -45,11 +45,11 @@ class Report:
     suggested_domain: Mapping[str, Any] | None = None  # dims, ranges and assume
     keep_f32: list[str] | None = None
     notes: tuple[str, ...] = ()  # waivers that match nothing, constants that a precision loses
+    gone: list[str] | None = None  # with a baseline, the ids of its findings that are no longer found
 
     @property
     def verdict(self) -> Status:
-        present = {obligation.status for obligation in self.obligations}
-        return next((status for status in STATUSES if status in present), "proved")
+        return worst(self.obligations)
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -67,6 +67,7 @@ class Report:
             "suggested_domain": self.suggested_domain,
             "keep_f32": self.keep_f32,
             "notes": list(self.notes),
+            "gone": self.gone,
         }
 
     def __repr__(self) -> str:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -19,32 +20,44 @@ _SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sa
 _LEVELS = {"refuted": "error", "unknown": "warning"}
 
 
-def render(report: Report, file: Path) -> str:
-    """`file` holds the graph, and stands in as the place of a node that has no line."""
-    digest = Digest(report)
-    shown = digest.findings
-    kinds = list(dict.fromkeys(obligation.kind for obligation in shown))
+def render(reports: Mapping[Path, Report]) -> str:
+    """By the file of each graph, which stands in as the place of a node that has no line.
+
+    They share one run: GitHub refuses several runs of one tool in a log.
+    """
+    shown = [(file, x, finding) for file, x in reports.items() for finding in Digest(x).findings]
+    kinds = list(dict.fromkeys(finding.kind for *_, finding in shown))
     driver = {"name": "opplanner", "version": version("opplanner"), "rules": list(map(_rule, kinds))}
-    notes = [{"level": "note", "message": _message(note)} for note in report.notes]
+    notes = [{"level": "note", "message": _message(note)} for x in reports.values() for note in x.notes]
+    properties = {file.as_posix(): _properties(report) for file, report in reports.items()}
     run = {
         "tool": {"driver": driver},
         "invocations": [{"executionSuccessful": True, "toolExecutionNotifications": notes}],
-        "results": [_result(obligation, kinds.index(obligation.kind), file) for obligation in shown],
-        "properties": {
-            "verdict": report.verdict,
-            "scope": SCOPE,
-            "domain": digest.domain,
-            "obligations": {status: len(group) for status, group in digest.by_status.items()},
-            # As results, GitHub would show these as open alerts: it does not read `suppressions`.
-            "waived": [
-                {"id": o.id, "fingerprint": o.fingerprint, "justification": visible(o.waiver)}
-                for o in digest.by_status["waived"]
-            ],
-            "suggestedDomain": report.suggested_domain,
-            "keepF32": report.keep_f32,
-        },
+        "results": [
+            _result(finding, kinds.index(finding.kind), file)
+            | ({} if report.gone is None else {"baselineState": "unchanged" if finding.known else "new"})
+            for file, report, finding in shown
+        ],
+        "properties": {"graphs": properties} if len(reports) > 1 else next(iter(properties.values())),
     }
     return strict_json({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]})
+
+
+def _properties(report: Report) -> dict[str, Any]:
+    digest = Digest(report)
+    return {
+        "verdict": report.verdict,
+        "scope": SCOPE,
+        "domain": digest.domain,
+        "obligations": {status: len(group) for status, group in digest.by_status.items()},
+        # As results, GitHub would show these as open alerts: it does not read `suppressions`.
+        "waived": [
+            {"id": o.id, "fingerprint": o.fingerprint, "justification": visible(o.waiver)}
+            for o in digest.by_status["waived"]
+        ],
+        "suggestedDomain": report.suggested_domain,
+        "keepF32": report.keep_f32,
+    }
 
 
 def _rule(kind: str) -> dict[str, Any]:

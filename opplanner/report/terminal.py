@@ -54,5 +54,9 @@ class Screen:
         return "\n".join(line.rstrip() for line in captured.get().splitlines())
 
 
+def without_colour(text: str) -> str:
+    return Text.from_ansi(text).plain
+
+
 def _text(cell: Cell) -> Text:
     return Text(visible(cell)) if isinstance(cell, str) else Text.assemble((visible(cell[0]), cell[1]))

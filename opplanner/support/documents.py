@@ -46,6 +46,8 @@ class Document:
 
     def locate(self, keys: Sequence[str | int]) -> str:
         """File and line of the deepest item that `keys` lead to."""
+        if not self.has_lines:
+            return self.path
         value, line = self.data, 1
         for key in keys:
             if isinstance(value, dict) and key in value:
@@ -55,7 +57,7 @@ class Document:
             else:
                 break
             value = value[key]
-        return f"{self.path}:{line}" if self.has_lines else self.path
+        return f"{self.path}:{line}"
 
     def places(self, key: str) -> list[str | None]:
         """File and line of every entry of the top-level mapping `key`."""

@@ -18,7 +18,7 @@ from opplanner.claims.contracts import contracts_in
 from opplanner.formats.spec_file import read_spec
 from opplanner.support.documents import read_document
 
-KINDS = {"python", "console", "console models", "console cluster", "sh", "yaml", "text"}
+KINDS = {"python", "console", "console models", "console cluster", "sh", "yaml", "toml", "text"}
 BENCHMARK_PAGES = ("native", "performance")  # their commands take hours, and need other runtimes
 LOOKS_RUNNABLE = re.compile(r"^(\$|python3?|pip|pytest|opplanner|dask|import|from|def) ", re.MULTILINE)
 

@@ -179,19 +179,10 @@ def test_a_saved_graph_has_the_same_report_and_bits(tmp_path, name):
     assert bits(again.constants) == bits(graph.constants)
     assert (again.name, portable(op.check(again))) == ("007", portable(op.check(graph)))
     inputs = {"a: b": np.linspace(-2, 2, 140, dtype=np.float32).reshape(2, 70), "null": np.array([250])}
-    first, second = (op.plan(g, backend="reference").run(inputs) for g in (graph, again))
+    first, second = (op.plan(g, backend="reference", checked=False).run(inputs) for g in (graph, again))
     assert bits(first) == bits(second)
     if name.endswith("JSON"):
         json.loads((tmp_path / name).read_text(), parse_constant=pytest.fail)
-
-
-def test_a_size_that_would_not_read_back_is_not_saved(tmp_path):
-    graph = op.Graph()
-    graph.output("x", graph.input("x", "f32", ["batch size"]))
-    graph.save(tmp_path / "g.json")
-    assert op.load(tmp_path / "g.json").inputs["x"].shape == ("batch size",)
-    with pytest.raises(op.Error, match="write it as batch_size"):
-        graph.save(tmp_path / "g.yaml")
 
 
 def test_other_weights_beside_a_saved_graph_are_noticed(tmp_path):

@@ -96,7 +96,7 @@ def test_a_graph_without_nodes(render):
 
 def test_sarif_places_and_levels(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (run,) = json.loads(sarif.render(sample(), tmp_path / "a#b.onnx"))["runs"]
+    (run,) = json.loads(sarif.render({tmp_path / "a#b.onnx": sample()}))["runs"]
     refuted, unknown = run["results"]
     assert [result["level"] for result in run["results"]] == ["error", "warning"]
     assert all(run["tool"]["driver"]["rules"][r["ruleIndex"]]["id"] == r["ruleId"] for r in run["results"])
@@ -114,7 +114,7 @@ def test_sarif_places_and_levels(tmp_path, monkeypatch):
 
 
 def test_sarif_messages_hold_no_placeholder_or_link():
-    (run,) = json.loads(sarif.render(named("{0}[a](1)"), Path("g")))["runs"]
+    (run,) = json.loads(sarif.render({Path("g"): named("{0}[a](1)")}))["runs"]
     assert run["results"][0]["message"]["text"].endswith(r"Fix: {{0}}\[a\](1)")
 
 

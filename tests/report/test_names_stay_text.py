@@ -58,7 +58,7 @@ RENDERERS = {
     "text": lambda name: text.render(named(name)),
     "summary": lambda name: tensors.summary({name: np.zeros(1, np.float32)}, {}),
     "json": lambda name: data.render(named(name)),
-    "sarif": lambda name: sarif.render(named(name), Path(name)),
+    "sarif": lambda name: sarif.render({Path(name): named(name)}),
     "markdown": lambda name: markdown.render(named(name)),
     "html": lambda name: html.render(named(name)),
     "notebook": lambda name: notebook.report_html(named(name)),

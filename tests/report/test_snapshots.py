@@ -11,7 +11,7 @@ FORMATS = {
     "report.txt": text.render,
     "report.json": data.render,
     "report.md": markdown.render,
-    "report.sarif": lambda report: sarif.render(report, Path("head.onnx")).replace(
+    "report.sarif": lambda report: sarif.render({Path("head.onnx"): report}).replace(
         f'"{version("opplanner")}"', '"VERSION"'
     ),
     "report.html": lambda report: re.search("(?s)<main>.*</main>", html.render(report))[0],
