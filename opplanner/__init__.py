@@ -5,7 +5,17 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from opplanner import ops
-    from opplanner.api import Graph, Plan, Report, check, grad, load, plan
+    from opplanner.api import (
+        Graph,
+        Plan,
+        Report,
+        check,
+        convert,
+        export,
+        grad,
+        load,
+        plan,
+    )
     from opplanner.graph.builder import Value
     from opplanner.graph.operator import Sample, operator
     from opplanner.ir import Tensor
@@ -23,6 +33,8 @@ __all__ = [
     "Tensor",
     "Value",
     "check",
+    "convert",
+    "export",
     "grad",
     "load",
     "operator",
@@ -30,9 +42,8 @@ __all__ = [
     "plan",
 ]
 
-# Imported on first use, so that `opplanner --help` need not wait for NumPy.
+# Imported on first use, so that `opplanner --help` need not wait for NumPy. The rest is in `api`.
 _HOMES = {
-    "api": ("Graph", "Plan", "Report", "check", "grad", "load", "plan"),
     "support.errors": ("Error", "GuardError"),
     "ir": ("Tensor",),
     "graph.builder": ("Value",),
@@ -44,9 +55,9 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name == "ops":
         return importlib.import_module(f"{__name__}.ops")
-    for home, names in _HOMES.items():
-        if name in names:
-            return getattr(importlib.import_module(f"{__name__}.{home}"), name)
+    if name in __all__:
+        home = next((home for home, names in _HOMES.items() if name in names), "api")
+        return getattr(importlib.import_module(f"{__name__}.{home}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

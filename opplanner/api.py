@@ -3,7 +3,8 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import networkx as nx
 
@@ -16,6 +17,9 @@ from opplanner.planner.verdicts import OPEN, Obligation, worst
 from opplanner.report import model
 from opplanner.runtime.runner import Runner, runner_for
 from opplanner.transforms import gradient
+
+if TYPE_CHECKING:
+    from opplanner.tasks.convert.proof import Conversion
 
 
 class Graph(GraphBuilder):
@@ -124,6 +128,31 @@ def check(
     return Report(**vars(report))
 
 
+def convert(
+    graph: Graph,
+    output: str | os.PathLike[str],
+    *,
+    dims: Mapping[str, Any] | None = None,
+    ranges: Mapping[str, Any] | None = None,
+    assume: Sequence[str] | None = None,
+    require: Sequence[str] | None = None,
+    waive: Mapping[str, str] | None = None,
+    precision: str | None = None,
+    keep_f32: Sequence[str] | None = None,
+    runtime: str | os.PathLike[str] | None = None,
+) -> "Conversion":
+    """Write `graph` to `output` if that very file is proved, and raise a `GuardError` if it is not.
+
+    The keys are those of `check`. With `precision`, as much is in 16 bits as the proof allows. `runtime` is
+    "portable" by default for an ONNX file.
+    """
+    from opplanner.tasks.convert import convert_graph
+
+    domain = {"dims": dims, "ranges": ranges, "assume": assume, "runtime": runtime}
+    copy = with_spec(graph, **domain, require=require, waive=waive, precision=precision, keep_f32=keep_f32)
+    return convert_graph(copy, output)
+
+
 def plan(
     graph: Graph,
     *,
@@ -147,6 +176,30 @@ def plan(
     domain = {"dims": dims, "ranges": ranges, "assume": assume}
     copy = with_spec(graph, **domain, require=require, waive=waive, precision=precision, keep_f32=keep_f32)
     return Plan(runner_for(copy, backend=backend, threads=threads, cpu=cpu, checked=checked))
+
+
+def export(
+    graph: Graph,
+    folder: str | os.PathLike[str],
+    *,
+    dims: Mapping[str, Any] | None = None,
+    ranges: Mapping[str, Any] | None = None,
+    assume: Sequence[str] | None = None,
+    require: Sequence[str] | None = None,
+    waive: Mapping[str, str] | None = None,
+    precision: str | None = None,
+    keep_f32: Sequence[str] | None = None,
+    main: bool = False,
+) -> list[Path]:
+    """Write `graph` to `folder` as C99 with the plan's bits and guards, and give the paths of the files.
+
+    The keys up to `keep_f32` are those of `plan`. `main` adds a program for .npy files, with a self-test.
+    """
+    from opplanner.tasks.export import export_graph
+
+    domain = {"dims": dims, "ranges": ranges, "assume": assume}
+    copy = with_spec(graph, **domain, require=require, waive=waive, precision=precision, keep_f32=keep_f32)
+    return export_graph(copy, folder, main).paths
 
 
 def grad(graph: Graph, of: str, wrt: Sequence[str] | str) -> Graph:

@@ -10,6 +10,7 @@ import typer
 from opplanner.cli.check import check
 from opplanner.cli.compare import compare
 from opplanner.cli.conform import conform
+from opplanner.cli.convert import convert
 from opplanner.cli.explain import explain
 from opplanner.cli.failures import failures_reported
 from opplanner.cli.ops import ops
@@ -71,5 +72,15 @@ def _register(command: Callable[..., None]) -> None:
     app.command()(invoke)
 
 
-for _command in (check, run, plan, compare, ops, conform, explain, schema):
+for _command in (
+    check,
+    convert,
+    run,
+    plan,
+    compare,
+    ops,
+    conform,
+    explain,
+    schema,
+):
     _register(_command)

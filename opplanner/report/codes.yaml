@@ -86,6 +86,9 @@ Claims:
       A required condition on values, such as `0 <= y <= 1`, may not hold. It is about machine numbers: a
       softmax is positive in real arithmetic and can be 0 in f32. Where it is not proved, a run tests it.
     fix: Narrow the inputs' ranges, clip the value, or weaken the claim by the rounding that the report shows.
+  not-proved:
+    meaning: The file that `convert` would write has an obligation that is neither proved nor waived.
+    fix: Declare the domain, or mend what `check` finds under the same runtime.
   error-bound:
     meaning: >-
       A required `error(y) <= e` may not hold. The error is absolute, against the same graph in real arithmetic.
@@ -222,14 +225,17 @@ Errors in flags and files:
     meaning: A saved plan is shorter than its header says.
     fix: Copy it again, or plan the graph again.
   altered-file:
-    meaning: A saved plan or a constant does not match its digest.
+    meaning: A saved plan, a constant or the weights of exported C do not match their digest.
     fix: Restore the file, or save it again from its source.
   file-too-new:
     meaning: A file has a format version that only a later release reads.
     fix: Update opplanner.
   other-arithmetic:
-    meaning: A saved plan or a cluster's worker has another arithmetic version. It would give other bits.
-    fix: Use one release everywhere, or plan the graph again.
+    meaning: >-
+      A saved plan, a cluster's worker or a build of exported C has another arithmetic. It would give other bits.
+    fix: >-
+      Use one release everywhere, or plan the graph again. Compile and link exported C without fast-math, and
+      leave the rounding direction and flush-to-zero as they start.
   limit-exceeded:
     meaning: A stated limit is passed, such as that on a file's size, the nodes, the rank or the nesting.
     fix: Split the graph, the file or the expression. The message gives the limit.
