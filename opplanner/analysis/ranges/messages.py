@@ -36,11 +36,13 @@ _WORDS = {
     Prim.REDUCE_PROD: "product",
     Prim.REDUCE_M2: "variance",
     Prim.CUMSUM: "running sum",
+    Prim.SCATTER_SUM: "sum",
+    Prim.SCATTER_PROD: "product",
     Prim.SHIFT_LEFT: "shift",
     Prim.SQRT: "square root",
     Prim.ISQRT: "square root",
 }
-_DOMAINS = {Prim.LOG: "above 0", Prim.SIN: "finite", Prim.COS: "finite"}
+_DOMAINS = {Prim.LOG: "above 0", Prim.LOG1P: "above -1", Prim.SIN: "finite", Prim.COS: "finite"}
 
 
 def shown(number: float, dtype: DType) -> str:
@@ -259,6 +261,8 @@ class Explainer:
         name, maker = self._name(operand), self._operator(operand)
         if var.prim in (Prim.SIN, Prim.COS):
             return self._without_infinity(var)
+        if var.prim is Prim.LOG1P:
+            return f"Keep {name} above -1, as in max({name}, -0.999){self._or_narrow(var)}."
         if var.prim is not Prim.LOG:
             plain = self._plain(operand)
             if plain.prim is Prim.SUB and any(self._plain(x).prim is Prim.MUL for x in plain.operands):
