@@ -12,6 +12,7 @@ from opplanner.cli.compare import compare
 from opplanner.cli.conform import conform
 from opplanner.cli.convert import convert
 from opplanner.cli.explain import explain
+from opplanner.cli.export import export
 from opplanner.cli.failures import failures_reported
 from opplanner.cli.ops import ops
 from opplanner.cli.plan import plan
@@ -77,6 +78,7 @@ for _command in (
     convert,
     run,
     plan,
+    export,
     compare,
     ops,
     conform,
