@@ -56,6 +56,22 @@ class Digest:
         return self.by_status["refuted"] + self.by_status["unknown"]
 
     @property
+    def new_findings(self) -> list[Obligation]:
+        """All of them, without a baseline."""
+        return [finding for finding in self.findings if not finding.known]
+
+    @property
+    def known_findings(self) -> list[Obligation]:
+        return [finding for finding in self.findings if finding.known]
+
+    @property
+    def against_baseline(self) -> str:
+        if self.report.gone is None:
+            return ""
+        counts = map(len, (self.new_findings, self.known_findings, self.report.gone))
+        return "{:,} new, {:,} known, {:,} gone".format(*counts)
+
+    @property
     def headline(self) -> str:
         total, statuses = len(self.report.obligations), self.statuses
         if not total:

@@ -20,8 +20,12 @@ def render(report: Report) -> str:
     screen.line((report.verdict.upper(), _STYLES[report.verdict]), f"  {title}: {digest.headline}")
     flags = [flag if len(flag) < _FLAG_LENGTH else f"{flag[:_FLAG_LENGTH]}..." for flag in digest.domain]
     screen.line(("domain: ", "dim"), capped(flags, _FLAGS_SHOWN, " ") or "any finite input, of any size")
+    if digest.against_baseline:
+        screen.line(("baseline: ", "dim"), digest.against_baseline)
     _counts(screen, digest)
-    _findings(screen, digest.findings)
+    _findings(screen, digest.new_findings)
+    _list(screen, "Known", [f"{o.status} {o.id}  {o.place or ''}" for o in digest.known_findings])
+    _list(screen, "Gone", report.gone or [])
     _outputs(screen, digest)
     _list(screen, "Waived", [f"{o.id}: {o.waiver} ({o.fingerprint})" for o in digest.by_status["waived"]])
     _list(screen, "Notes", report.notes)
