@@ -1,6 +1,5 @@
 """What every format says about a report, as plain text that the format still has to escape."""
 
-import json
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -138,10 +137,9 @@ class Digest:
         return " ".join(repeated("--keep-f32", self.kept))
 
     @property
-    def block_list(self) -> str:
-        """`keep_f32` as an argument of ONNX Runtime's `convert_float_to_float16`."""
-        names = (json.dumps(name) if name.isascii() else ascii(name) for name in self.kept)
-        return f"node_block_list=[{', '.join(names)}]"
+    def how_to_convert(self) -> str:
+        """Other converters cast between the nodes that they keep, and so undo what the list is for."""
+        return f"opplanner convert --precision {self.report.spec.precision} writes such a model as ONNX."
 
 
 def _error(output: Output) -> str:

@@ -96,5 +96,4 @@ def _suggestions(screen: Screen, digest: Digest) -> None:
             screen.paragraph(f"{capped(kept, _SHOWN)}: --format markdown gives all, ready to paste.")
             return
         screen.line(f"  {digest.keep_flags}")
-        screen.line(("For ONNX Runtime's float16 converter:", "bold"))
-        screen.line(f"  {digest.block_list}")
+        screen.line((digest.how_to_convert, "dim"))
