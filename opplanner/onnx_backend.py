@@ -8,6 +8,7 @@ import onnx
 from onnx import helper
 from onnx.backend import base
 
+from opplanner.formats.onnx import narrow
 from opplanner.formats.onnx.reader import read_onnx
 from opplanner.runtime.runner import Runner, runner_for
 from opplanner.support.errors import Error
@@ -16,9 +17,13 @@ __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device
 
 
 class _Prepared(base.BackendRep):
-    def __init__(self, planned: Runner, outputs: list[str]) -> None:
-        self._plan, self._outputs = planned, outputs
-        self._results = base.namedtupledict("Outputs", outputs)
+    def __init__(self, planned: Runner, graph: onnx.GraphProto) -> None:
+        self._plan, self._outputs = planned, [value.name for value in graph.output]
+        self._results = base.namedtupledict("Outputs", self._outputs)
+        self._narrow_inputs, self._narrow_outputs = (
+            {x.name: held for x in side if (held := narrow.TYPES.get(x.type.tensor_type.elem_type))}
+            for side in (graph.input, graph.output)
+        )
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """`inputs` by name, or in the model's order without its weights. Results go by position or name."""
@@ -31,7 +36,13 @@ class _Prepared(base.BackendRep):
                     "unknown-input", message, f"Pass {', '.join(names)}. Weights cannot be overridden."
                 )
             inputs = dict(zip(names, arrays, strict=False))
-        results = self._plan.run(inputs)
+        widened = {
+            name: np.asarray(inputs[name]).astype(held.holder.numpy)
+            for name, held in self._narrow_inputs.items()
+            if getattr(inputs.get(name), "dtype", None) == held.numpy
+        }
+        results = self._plan.run({**inputs, **widened})
+        results |= {name: results[name].astype(held.numpy) for name, held in self._narrow_outputs.items()}
         return self._results(*(results[name] for name in self._outputs))
 
 
@@ -51,7 +62,7 @@ def prepare(
     if not supports_device(device):
         raise Error("bad-usage", f"The device {device!r} is not supported.", "Use 'CPU'.")
     planned = runner_for(read_onnx(model), backend=backend, threads=threads, cpu=cpu, checked=False)
-    return _Prepared(planned, [value.name for value in model.graph.output])
+    return _Prepared(planned, model.graph)
 
 
 def is_compatible(model: onnx.ModelProto, device: str = "CPU", **_: Any) -> bool:

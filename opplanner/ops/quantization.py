@@ -1,14 +1,17 @@
 """Linear quantization: real = (stored - zero point) · step."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
-from pydantic import NonNegativeInt
+from pydantic import NonNegativeInt, PositiveInt
 
 from opplanner.graph.operator import operator
 from opplanner.graph.sampling import bad, cases, good, integers, reals
 from opplanner.ir import Array, DType, Hazard, Prim, Tensor, builder_of, pointwise, where
 from opplanner.ops.casts import DTypeName
+from opplanner.ops.convolution import conv
+from opplanner.ops.convolution.windows import AutoPad, Lengths, Pads
+from opplanner.ops.narrow_types import FloatFormat, narrow_float
 from opplanner.shapes import show_shape
 from opplanner.support.errors import Error
 
@@ -32,6 +35,10 @@ def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
         builder_of(x).require_equal(
             found, expected, message, "Correct their shape, the axis or the block size."
         )
+    if block_size and isinstance(size, int) and size % block_size == 0:
+        # Views, unlike a gather, let the prover compute the weights that come of this.
+        blocks = parameter.unsqueeze(axis + 1)
+        return blocks.broadcast((*wanted[: axis + 1], block_size, *wanted[axis + 1 :])).reshape(x.shape)
     if block_size:
         return parameter.take(x.iota((size,)) // block_size, axis)
     return parameter.reshape([size] + [1] * (x.rank - axis - 1))
@@ -51,14 +58,19 @@ def _computed(step: Tensor) -> Tensor:
     return step.cast(DType.F32)
 
 
-def _saturated(x: Tensor, step: Tensor, zero_point: Tensor, precision: DType = DType.F32) -> Tensor:
+def _in_steps(x: Tensor, step: Tensor, precision: DType) -> Tensor:
+    """An overflow is harmless, since the result is saturated or overflows again."""
+
     def rounded(value: Tensor) -> Tensor:
         return value.cast(precision).cast(DType.F32)
 
     dividend, divisor = rounded(x), rounded(step)
     with builder_of(x).excusing(Hazard.FLOAT_OVERFLOW):
-        steps = rounded(dividend / divisor)
-    shifted = pointwise(Prim.ROUND, steps) + zero_point.cast(DType.F32)
+        return rounded(dividend / divisor)
+
+
+def _saturated(x: Tensor, step: Tensor, zero_point: Tensor, precision: DType = DType.F32) -> Tensor:
+    shifted = pointwise(Prim.ROUND, _in_steps(x, step, precision)) + zero_point.cast(DType.F32)
     return shifted.maximum(zero_point.dtype.lowest).minimum(zero_point.dtype.highest).cast(zero_point.dtype)
 
 
@@ -103,6 +115,45 @@ def quantize(
     if zero_point is not None:
         zero = _spread(zero, x, axis, block_size)
     return _saturated(x, _spread(_computed(step), x, axis, block_size), zero, DType(precision or "f32"))
+
+
+def _quantized_float(x: Array, step: Array, zero_point: Array | None, format: str, **given: Any) -> Array:
+    steps, zeros = (_repeated(p, x, given["axis"], given["block_size"]) for p in (step, zero_point))
+    return np.asarray(narrow_float.oracle(x / steps + zeros, format, True))
+
+
+@operator(
+    oracle=_quantized_float,
+    samples=cases(
+        good(reals(4, 6), 0.005, format="float8_e4m3fn"),
+        good(
+            reals(4, 6),
+            reals(4, 2, lo=0.5),
+            np.zeros((4, 2), np.float32),
+            format="float4_e2m1fn",
+            block_size=3,
+        ),
+        bad("float-overflow", [5.0], 0.01, format="float8_e4m3fn", saturate=False),
+        bad("division-by-zero", reals(4), 0.0, format="float8_e5m2"),
+    ),
+    floats="stored",
+)
+def quantize_float(
+    x: Tensor,
+    step: Tensor,
+    zero_point: Tensor | None = None,
+    *,
+    format: FloatFormat,
+    saturate: bool = True,
+    axis: int = 1,
+    block_size: NonNegativeInt = 0,
+    precision: Literal["f16", "bf16"] | None = None,
+) -> Tensor:
+    steps = _in_steps(x, _spread(_computed(step), x, axis, block_size), DType(precision or "f32"))
+    if zero_point is not None:
+        steps -= 0 - _spread(zero_point, x, axis, block_size).cast(DType.F32)  # unlike a sum, this keeps -0
+    rounded: Tensor = narrow_float(steps, format, saturate)
+    return rounded
 
 
 def _dequantized(
@@ -185,6 +236,50 @@ def quantized_matmul(
     if a_zero_point is not None and a_zero_point.rank == 1 < a.rank:
         a_zero_point = a_zero_point.unsqueeze([1])
     return _centred(a, a_zero_point) @ _centred(b, b_zero_point)
+
+
+def _shifted_conv(x: Array, weight: Array, x_zero_point: Any, weight_zero_point: Any, **window: Any) -> Array:
+    centred = x.astype(float) - _repeated(x_zero_point, x, 1, 0)
+    filters = weight.astype(float) - _repeated(weight_zero_point, weight, 0, 0)
+    return np.asarray(conv.oracle(centred, filters, None, **window), np.int64)
+
+
+_IMAGE = integers(2, 4, 7, 6, lo=0, hi=255, dtype=np.uint8)
+
+
+@operator(
+    oracle=_shifted_conv,
+    samples=cases(
+        good(_IMAGE, integers(5, 4, 3, 3, dtype=np.int8), _ZERO_POINT, pads=[1, 1, 1, 1]),
+        good(
+            _IMAGE,
+            integers(4, 1, 2, 3, dtype=np.int8),
+            None,
+            integers(4, dtype=np.int8),
+            groups=4,
+            strides=[2, 1],
+        ),
+        bad("shape-mismatch", _IMAGE, integers(5, 3, 3, 3, dtype=np.int8)),
+    ),
+)
+def quantized_conv(
+    x: Tensor,
+    weight: Tensor,
+    x_zero_point: Tensor | None = None,
+    weight_zero_point: Tensor | None = None,
+    *,
+    strides: Lengths | None = None,
+    pads: Pads | None = None,
+    dilations: Lengths | None = None,
+    groups: PositiveInt = 1,
+    auto_pad: AutoPad = "none",
+) -> Tensor:
+    centred = _centred(x, None if x_zero_point is None else x_zero_point.reshape(()))
+    filters = _centred(
+        weight, None if weight_zero_point is None else _spread(weight_zero_point, weight, 0, 0)
+    )
+    y: Tensor = conv(centred, filters, None, strides, pads, dilations, groups, auto_pad)
+    return y
 
 
 def _centred(x: Tensor, zero_point: Tensor | None) -> Tensor:
