@@ -20,6 +20,7 @@ from opplanner.planner.programs import constant_value
 class Assembly:
     def __init__(self, graph: NodeGraph, tensors: Tensors, values: Names, nodes: Names) -> None:
         self.graph, self.tensors, self.values, self.nodes = graph, tensors, values, nodes
+        self.narrow: dict[str, int] = {}  # ONNX's element type of each value that a wider dtype holds
         self._untyped = deque[Input | Constant | Node]()
         self._typed = Expansion(Builder(resolver=constant_value))
 
