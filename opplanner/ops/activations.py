@@ -9,6 +9,7 @@ import numpy as np
 from opplanner.graph.operator import Sample, operator
 from opplanner.graph.sampling import Samples
 from opplanner.ir import Array, DType, Hazard, Tensor, accumulator, builder_of, where
+from opplanner.ir.limits import scores_in_the_limit
 from opplanner.ops.fixed_point import functions as fixed
 
 _GELU_SLOPE = 2 * math.sqrt(2 / math.pi)
@@ -136,6 +137,7 @@ def softplus(x: Tensor) -> Tensor:
 def softmax(x: Tensor, axis: int = -1) -> Tensor:
     if not x.dtype.is_float:
         return fixed.softmax(x, axis)
+    x = scores_in_the_limit(x, axis)
     # A distance that overflows gives the weight 0, as the true one does.
     with builder_of(x).excusing(Hazard.FLOAT_OVERFLOW):
         distance = x - x.max(axis)

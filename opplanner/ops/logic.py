@@ -8,6 +8,7 @@ from opplanner import ir
 from opplanner.graph.operator import operator
 from opplanner.graph.sampling import bad, cases, flags, good, integers, reals
 from opplanner.ir import Tensor
+from opplanner.ir.limits import is_infinite
 
 _COMPARED = cases(
     good(reals(3, 37), reals(37)),
@@ -78,7 +79,7 @@ def is_nan(x: Tensor) -> Tensor:
 )
 def is_inf(x: Tensor, positive: bool = True, negative: bool = True) -> Tensor:
     if positive and negative:
-        return abs(x) == math.inf
+        return is_infinite(x)
     if positive or negative:
         return x == (math.inf if positive else -math.inf)
     return x.constant(False, ir.DType.BOOL).broadcast(x.shape)
