@@ -1,10 +1,57 @@
+# Wide enough for the CPU kernels of ONNX Runtime and OpenVINO. docs/runtimes.md explains each key, and
+# `opplanner conform --runtime portable --against onnxruntime` tries to falsify this file.
 format: 1
 runtime: portable
 freedoms:
-  - any-order
-  - f32-accumulators
-  - extra-precision
-  - flush-subnormals
-  - reciprocal-division
   - approximate-functions
   - function-bodies
+  - flush-subnormals
+  - f32-accumulators
+  - any-order
+  - reciprocal-division
+  - extra-precision
+  - folded-constants
+  - lost-nan
+
+# Each is at least twice the worst that a sweep has seen on either runtime.
+functions:
+  exp: {relative: 1.0e-6, absolute: 3.0e-38, min: 0, overflow: 2.3e+38}  # OpenVINO's is infinite from 88.377
+  log: {relative: 1.0e-6, absolute: 2.0e-7}
+  tanh: {relative: 1.0e-6, absolute: 2.0e-7}  # ONNX Runtime's passes 1 between 8.1 and 9
+  erf: {relative: 1.0e-6, absolute: 1.5e-6}
+  sigmoid: {relative: 1.0e-6, absolute: 4.0e-7, min: 0}  # ONNX Runtime's is 0 below about -16
+  sin: {relative: 1.0e-6, absolute: 2.0e-7}
+  cos: {relative: 1.0e-6, absolute: 2.0e-7}
+  atan: {relative: 1.0e-6, absolute: 2.0e-7}
+  pow: {relative: 5.0e-7, absolute: 3.0e-38, overflow: 3.4e+38}  # relative grows with the exponent
+  expm1: {relative: 1.0e-6, absolute: 1.0e-6, overflow: 2.3e+38}  # ONNX has only exp(x) - 1
+  log1p: {relative: 1.0e-6, absolute: 4.0e-7}  # and log(1 + x)
+
+# How far a fused operator may be from what its definition gives with the freedoms above.
+operators:
+  average_pool: {}
+  batch_norm: {}
+  conv: {}
+  dequantize: {}
+  gelu: {relative: 1.0e-6, absolute: 4.0e-6, min: -0.171, overflow: 1.7e+38}
+  gemm: {}
+  global_average_pool: {}
+  group_norm: {}
+  l2_normalize: {}
+  layer_norm: {}
+  layer_statistics: {}
+  log_softmax: {}
+  masked_mean_pool: {}
+  matmul: {}
+  mean_all: {}
+  power: {}
+  quantize: {}
+  reduce_l2: {}
+  reduce_log_sum: {}
+  reduce_log_sum_exp: {}
+  reduce_mean: {}
+  reduce_sum_square: {}
+  reduce_variance: {}
+  rms_norm: {}
+  softmax: {}
+  softplus: {relative: 1.0e-6, absolute: 2.0e-5}  # OpenVINO adds 1 before the logarithm, and can go below 0

@@ -8,11 +8,13 @@ from fractions import Fraction
 
 from opplanner.analysis.dependence import Mixed, dependence
 from opplanner.analysis.findings import Finding
+from opplanner.analysis.leeway import STRICT, leeways
 from opplanner.analysis.ranges import Ranges
 from opplanner.analysis.roundoff.bounds import analysed, contributors, proved_error
 from opplanner.analysis.roundoff.forward import ErrorAnalysis
 from opplanner.ir import Program, Property, Var
-from opplanner.ir.program import CLAIM_CODES
+from opplanner.ir.freedoms import Freedom
+from opplanner.ir.program import CLAIM_CODES, needed_for
 
 
 def judge(program: Program, ranges: Ranges) -> list[Finding]:
@@ -20,7 +22,9 @@ def judge(program: Program, ranges: Ranges) -> list[Finding]:
     findings: dict[Property, Finding] = {}
     by_dim: dict[str, list[Property]] = {}
     for claim in program.properties:
-        if claim.kind == "batch_invariant":
+        if claim.kind in ("deterministic", "batch_invariant") and (lost := _left_to_runtime(program, claim)):
+            findings[claim] = lost
+        elif claim.kind == "batch_invariant":
             by_dim.setdefault(claim.dim, []).append(claim)
         elif claim.kind == "deterministic":
             # Any operator, a user's too, is made of primitives, and each of them has one result.
@@ -43,6 +47,21 @@ def _lost(program: Program, claim: Property, node: str, reason: str, fix: str) -
         f"{claim.node} requires {claim.text} of {claim.value}" if needed else f"{claim.text} is required"
     )
     return Finding(CLAIM_CODES[claim.kind], node, claim, False, f"{subject}, but {reason}.", fix)
+
+
+def _left_to_runtime(program: Program, claim: Property) -> Finding | None:
+    """A claim about bits is lost at the first step whose bits the runtime may choose."""
+    if not (found := leeways(program)):
+        return None
+    free = [(var, leeway) for var in needed_for([claim.var]) if (leeway := found.get(var, STRICT)).freedoms]
+    if not free:
+        return None
+    var, leeway = min(free, key=lambda step: (not step[1].varies, not step[0].operands))
+    freedom = next(
+        x for x in Freedom if x in leeway.freedoms and (x is not Freedom.FLUSH or not leeway.varies)
+    )
+    reason = f"under {freedom}, {program.arithmetic.name} may give {_named(program, var.node)} other bits"
+    return _lost(program, claim, var.node, reason, "Require an error bound, or run it with --runtime own.")
 
 
 def _named(program: Program, node: str) -> str:

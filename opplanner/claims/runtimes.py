@@ -21,27 +21,23 @@ NAMES = ("own", "portable")
 Runtime: TypeAlias = str | dict[str, Any]
 """One of `NAMES`, or what a contract file holds: a spec carries that with it, and not the file's path."""
 
-_Share = Annotated[float, Field(ge=0, le=0.125)]
 
-
-class FunctionTerms(Model):
+class Terms(Model):
     """|result − true value| <= relative·|true value| + absolute, and min <= result <= max."""
 
-    relative: _Share = 0.0
+    relative: Annotated[float, Field(ge=0, le=0.125)] = 0.0
     absolute: Annotated[float, Field(ge=0, le=1)] = 0.0
-    operand_error: _Share = Field(0.0, description="The operand may first be off by this share of itself.")
-    min: Annotated[float, Field(le=0)] | None = None
-    max: Annotated[float, Field(ge=1)] | None = None
+    min: Annotated[float, Field(le=0)] = -math.inf
+    max: Annotated[float, Field(ge=1)] = math.inf
+    overflow: float = Field(math.inf, gt=0, description="A larger true value may come out infinite.")
 
     def tolerance(self) -> Tolerance:
-        lo, hi = -math.inf if self.min is None else self.min, self.max or math.inf
-        return Tolerance(self.relative, self.absolute, lo, hi, self.operand_error)
+        return Tolerance(self.relative, self.absolute, self.min, self.max, self.overflow)
 
 
 def _function_name(name: str) -> str:
-    known = sorted(map(str, {*ELEMENTARY, Prim.SQRT}))
-    if name.lower() not in known:
-        raise ValueError(did_you_mean(name, known))
+    if name.lower() not in ELEMENTARY:
+        raise ValueError(did_you_mean(name, sorted(map(str, ELEMENTARY))))
     return name.lower()
 
 
@@ -52,23 +48,26 @@ class RuntimeFile(Model):
     runtime: str = Field(min_length=1, description="The name that reports give it.")
     extends: Literal["portable"] | None = Field(None, description="Start from this shipped contract.")
     freedoms: tuple[Freedom, ...] | None = None
-    functions: dict[Annotated[str, AfterValidator(_function_name)], FunctionTerms] = Field(
-        default_factory=dict
-    )
+    functions: dict[Annotated[str, AfterValidator(_function_name)], Terms] = Field(default_factory=dict)
+    operators: dict[Annotated[str, AfterValidator(str.lower)], Terms] = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _says_something(self) -> Self:
         if self.freedoms is None and not self.extends:
             raise ValueError("Give freedoms, or extends: portable")
-        if self.functions and self.freedoms is not None and Freedom.FUNCTIONS not in self.freedoms:
-            raise ValueError(f"Add {Freedom.FUNCTIONS} to freedoms, or leave out functions")
+        for key, freedom in (("functions", Freedom.FUNCTIONS), ("operators", Freedom.BODIES)):
+            if getattr(self, key) and self.freedoms is not None and freedom not in self.freedoms:
+                raise ValueError(f"Add {freedom} to freedoms, or leave out {key}")
         return self
 
     def arithmetic(self) -> Arithmetic:
         base = arithmetic_of(self.extends)
         tolerances = {Prim(name): terms.tolerance() for name, terms in self.functions.items()}
         freedoms = base.freedoms if self.freedoms is None else frozenset(self.freedoms)
-        return Arithmetic(self.runtime, freedoms, {**base.tolerances, **tolerances})
+        operators = {name: terms.tolerance() for name, terms in self.operators.items()}
+        return Arithmetic(
+            self.runtime, freedoms, {**base.tolerances, **tolerances}, {**base.operators, **operators}
+        )
 
 
 def arithmetic_of(runtime: Runtime | None) -> Arithmetic:

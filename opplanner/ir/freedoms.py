@@ -9,13 +9,15 @@ from opplanner.ir.primitives import Prim
 
 
 class Freedom(StrEnum):
-    ANY_ORDER = "any-order"  # of the terms of a sum and the factors of a product
-    NARROW_SUMS = "f32-accumulators"  # what an f32 operator holds in f64 here may be held in f32
-    EXTRA_PRECISION = "extra-precision"  # a rounding may be left out, as in an fma or a dropped cast to f16
-    FLUSH = "flush-subnormals"
-    RECIPROCAL = "reciprocal-division"  # a / b may be a · (1 / b)
     FUNCTIONS = "approximate-functions"  # each within its `Tolerance`
-    BODIES = "function-bodies"  # a fused operator may follow the formula that ONNX gives for it
+    BODIES = "function-bodies"  # a fused operator may follow a formula of its own
+    FLUSH = "flush-subnormals"
+    NARROW_SUMS = "f32-accumulators"  # what an f32 operator holds in f64 here may be held in f32
+    ANY_ORDER = "any-order"  # of the terms of a sum and the factors of a product
+    RECIPROCAL = "reciprocal-division"  # a / b may be a · (1 / b)
+    EXTRA_PRECISION = "extra-precision"  # a rounding may be left out, as in an fma or a dropped cast to f16
+    FOLDING = "folded-constants"  # (x + a) + b may be x + (a + b), and likewise with products
+    LOST_NAN = "lost-nan"  # a maximum, a minimum or an exponential of NaN may be a number
 
 
 @dataclass(frozen=True)
@@ -26,17 +28,19 @@ class Tolerance:
     absolute: float = 0.0
     lo: float = -math.inf
     hi: float = math.inf
-    operand_error: float = 0.0  # the true value may be that of an operand which is off by this share
+    overflow: float = math.inf  # a true value of a greater magnitude may come out infinite
 
 
 @dataclass(frozen=True, eq=False)
 class Arithmetic:
-    """What a program is analysed under. Each freedom may be taken or not, anew for each element."""
+    """What a program is analysed under. Each freedom may be taken or not, so ours is always allowed."""
 
     name: str
     freedoms: frozenset[Freedom] = frozenset()
     # Under `Freedom.FUNCTIONS`, an approximate primitive that has none may give anything.
     tolerances: Mapping[Prim, Tolerance] = field(default_factory=dict)
+    # Under `Freedom.BODIES`: how far each fused operator may be from its definition here.
+    operators: Mapping[str, Tolerance] = field(default_factory=dict)
 
 
 OWN = Arithmetic("own")

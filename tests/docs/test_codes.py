@@ -6,10 +6,11 @@ import re
 from testkit.files import ROOT
 
 from opplanner.claims.contracts import Requirement, shipped_contracts, shipped_families
+from opplanner.ir.freedoms import Freedom
 from opplanner.report import codes
 
 KEBAB = re.compile(r"[a-z]+(-[a-z]+)+")
-OTHER_LITERALS = {"gelu-erf"}
+OTHER_LITERALS = {*Freedom, "gelu-erf"}
 
 
 def codes_in_source():

@@ -7,6 +7,7 @@ import numpy as np
 from opplanner.analysis.element_bounds import ElementBounds
 from opplanner.analysis.ranges.facts.channels import box_of, fit_together, with_channels
 from opplanner.analysis.ranges.facts.flags import TAINTS
+from opplanner.analysis.ranges.facts.orderings import EQUAL
 from opplanner.analysis.ranges.facts.rounding import rounded
 from opplanner.analysis.ranges.facts.value_set import ANYTHING, TRUE, ValueSet
 from opplanner.analysis.ranges.lemmas import row_members
@@ -14,6 +15,7 @@ from opplanner.analysis.ranges.relations.narrowing import Constraints, narrowed
 from opplanner.analysis.ranges.relations.state import AbstractState
 from opplanner.analysis.ranges.relations.value_numbering import Element, Key
 from opplanner.ir import Prim, Var
+from opplanner.ir.freedoms import Freedom
 
 _MAX_HOPS = 64  # through reshapes and reductions
 
@@ -62,7 +64,7 @@ def _for_all_elements(
 
     for (a, b), order in constraints.orders.items():
         if covers(a, b):
-            state.state_order(a, b, order)
+            state.state_order(a, b, order | EQUAL * (Freedom.FLUSH in state.freedoms))
     for element in dict.fromkeys(constraints.elements):
         key = state.terms.key(element)
         if key in constraints.values and covers(key):

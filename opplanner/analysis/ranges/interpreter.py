@@ -5,16 +5,20 @@ from functools import cache
 from itertools import product
 
 from opplanner.analysis.element_bounds import stated_bounds
+from opplanner.analysis.leeway import Leeway, leeways
 from opplanner.analysis.ranges import conditions
 from opplanner.analysis.ranges.facts.flags import TAINTS
+from opplanner.analysis.ranges.facts.loosening import flushed
 from opplanner.analysis.ranges.facts.value_set import ANYTHING, NOTHING, ValueSet, constrained, meet
 from opplanner.analysis.ranges.registry import RULES, SUBDIVISION, Lemma, Stage
 from opplanner.analysis.ranges.relations.narrowing import Constraints
 from opplanner.analysis.ranges.relations.state import AbstractState
 from opplanner.analysis.ranges.relations.subdivision import Subdivision
 from opplanner.analysis.ranges.relations.value_numbering import ValueNumbering
+from opplanner.analysis.ranges.rules.departures import depart
 from opplanner.analysis.ranges.rules.transfer import Result, Transfer
 from opplanner.ir import Check, Prim, Program, Role, Var, faults_of
+from opplanner.ir.freedoms import Freedom
 from opplanner.ir.primitives import POINTWISE
 from opplanner.ir.program import needed_for
 
@@ -29,6 +33,7 @@ def interpret(program: Program, lemmas: Sequence[Lemma]) -> "Interpreter":
         for check in program.checks
         if check.role is Role.ASSUMPTION and isinstance(check.condition, Var)
     )
+    lemmas = [lemma for lemma in lemmas if program.arithmetic.freedoms <= lemma.tolerates]
     first_pass = Interpreter(program, lemmas, (Role.ASSUMPTION,))
     first_pass.run(assumed)
     interpreter = Interpreter(program, lemmas, tuple(_ON_CHECK))
@@ -47,8 +52,10 @@ def interpret(program: Program, lemmas: Sequence[Lemma]) -> "Interpreter":
 class Interpreter:
     def __init__(self, program: Program, lemmas: Sequence[Lemma], roles: Sequence[Role]) -> None:
         self.program = program
-        self.state = AbstractState(program.bounds, program.ranges, ValueNumbering(program.bounds))
-        self.subdivision = Subdivision(self.state)
+        terms, freedoms = ValueNumbering(program.bounds, leeways(program)), program.arithmetic.freedoms
+        self.state = AbstractState(program.bounds, program.ranges, terms, freedoms)
+        self.subdivision = Subdivision(self.state, is_used=freedoms <= SUBDIVISION.tolerates)
+        self.unspecified: dict[Var, str] = {}  # what the runtime, or our rule for it, says nothing of
         self.assumed: dict[Var, ValueSet] = {}
         self.operands: dict[Var, Sequence[ValueSet]] = {}  # where they were sharper than the stored values
         self.proved: set[Check] = set()
@@ -78,29 +85,41 @@ class Interpreter:
         operands = [state.value(operand) for operand in var.operands]
         if is_empty:
             operands = [operand.plain() for operand in operands]  # no position is left to have facts
-        transfer = Transfer(var, state.bounds)
+        transfer = state.transfer(var)
         transfer.operands = operands
         self._apply(before, transfer)
         transfer.result = RULES[var.prim].apply(state, transfer)
+        is_opaque = False
         if is_empty:
             transfer.result = Result(NOTHING, transfer.result.hazards if faults_of(var) else {})
         else:
             self._apply(after, transfer)
+            is_opaque = bool(transfer.leeway.freedoms) and self._depart(transfer)
         value, hazards = transfer.result
         if var in self.assumed:
             value = constrained(value, self.assumed[var], var.dtype)
         state.values[var] = value = self._within_budget(value, operands) if value.facts else value
-        state.terms.add(var, operands, value)
+        if is_opaque:
+            state.values[state.terms.add_opaque(var)] = value
+            state.wrapping.add(var)
+        else:
+            state.terms.add(var, operands, value)
         state.values[var] = state.value(var)
         if transfer.was_excused and not var.dtype.is_float:
             state.wrapping.add(var)
-        self._apply(stored, transfer)
+        self._apply(() if is_opaque else stored, transfer)
         if var in state.citations:
             self.operands[var] = transfer.operands
         if hazards:
             state.hazards[var] = hazards
             if var.prim in POINTWISE:
                 self._subdivide(var)
+
+    def _depart(self, transfer: Transfer) -> bool:
+        var, leeway = transfer.var, transfer.leeway
+        if leeway.unspecified or not leeway.freedoms <= RULES[var.prim].tolerates:
+            self.unspecified[var] = leeway.unspecified or var.prim
+        return depart(self.state, transfer, var in self.unspecified)
 
     def _apply(self, lemmas: Sequence[Lemma], transfer: Transfer) -> None:
         for lemma in lemmas:
@@ -151,6 +170,7 @@ class Interpreter:
         if found is None and check not in self.contradicted:
             self.contradicted.append(check)
         for var, value in found or ():
+            value = self._as_read(var, value)
             state.constrain_term(var, value)
             if not state.values[var].is_within(value):
                 state.cite(*state.sources.get(state.terms.keys[var][0], ()), subject=var)
@@ -159,14 +179,24 @@ class Interpreter:
             known = self.assumed.get(source, ANYTHING)
             if sharper := conditions.within_bounds(source, meet(known, state.values[source]), bounds):
                 state.cite(check, subject=source)
-                self.assumed[source] = sharper
+                self.assumed[source] = self._as_read(source, sharper)
+
+    def _as_read(self, var: Var, value: ValueSet) -> ValueSet:
+        """An assumption that keeps an input from 0 does not keep it from being flushed."""
+        if Freedom.FLUSH not in self.state.freedoms or not var.dtype.is_float:
+            return value
+        return flushed(value, Leeway(frozenset({Freedom.FLUSH})).underflow(var.dtype))
 
     def _provide(self, check: Check, condition: Var) -> None:
         state, values, node = self.state, self.program.values, self.program.nodes.get(check.node)
         requirements = self._requirements.get(check.node, [])
         if not node or check.evidence not in _TRUSTED_EVIDENCE or not self._judged.issuperset(requirements):
             return
-        if not state.values[condition].zero:
+        # The evidence for a fact is about our own floats.
+        in_floats = any(
+            values[name].dtype.is_float for name in (*node.inputs, *node.outputs) if name in values
+        )
+        if not state.values[condition].zero or (state.freedoms and in_floats):
             return
         inputs = [values[name] for name in node.inputs if name]
         if any(var.dtype.is_float and state.values.get(var, ANYTHING).flags for var in inputs):

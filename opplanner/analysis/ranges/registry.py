@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import partial
 
 from opplanner.analysis.ranges.facts.justification import Justification
 from opplanner.analysis.ranges.facts.value_set import ValueSet
@@ -29,6 +30,7 @@ from opplanner.analysis.ranges.rules import (
 )
 from opplanner.analysis.ranges.rules.transfer import Result, Transfer
 from opplanner.ir import Prim, Role
+from opplanner.ir.freedoms import Freedom
 from opplanner.ir.primitives import COMPARISONS, POINTWISE, REDUCTIONS, SCATTERS
 
 
@@ -54,10 +56,31 @@ class Lemma(Justification):
     apply: Callable[[AbstractState, Transfer], bool]  # returns whether it added anything
 
 
-def _rule(name: str, heading: str, apply: Callable[..., Result], *prims: Prim) -> dict[Prim, Rule]:
-    return dict.fromkeys(
-        prims, Rule(name, heading, lambda state, transfer: apply(transfer, *transfer.operands))
+# Those that "On other runtimes" in docs/proofs.md argues for. They are spelt out, so that a new freedom
+# turns off all that has not been shown to tolerate it.
+ARGUED = frozenset(
+    {
+        *(Freedom.FUNCTIONS, Freedom.BODIES, Freedom.FLUSH, Freedom.NARROW_SUMS, Freedom.ANY_ORDER),
+        *(Freedom.RECIPROCAL, Freedom.EXTRA_PRECISION, Freedom.FOLDING, Freedom.LOST_NAN),
+    }
+)
+
+
+def _rule(
+    name: str,
+    heading: str,
+    apply: Callable[..., Result],
+    *prims: Prim,
+    tolerates: frozenset[Freedom] = frozenset(),
+) -> dict[Prim, Rule]:
+    rule = Rule(
+        name, heading, lambda state, transfer: apply(transfer, *transfer.operands), tolerates=tolerates
     )
+    return dict.fromkeys(prims, rule)
+
+
+_any_runtime = partial(_rule, tolerates=ARGUED)
+_lemma = partial(Lemma, tolerates=ARGUED)
 
 
 def _pointwise(transfer: Transfer, *operands: ValueSet) -> Result:
@@ -68,24 +91,29 @@ def _reduction(transfer: Transfer, a: ValueSet) -> Result:
     return reductions.apply(transfer, a, transfer.members)
 
 
-_SOURCE = Rule("source", "Sources", lambda state, transfer: constants.source(transfer, state.input_ranges))
+_SOURCE = Rule(
+    "source",
+    "Sources",
+    lambda state, transfer: constants.source(transfer, state.input_ranges),
+    tolerates=ARGUED,
+)
 _VIEWS = Prim.RESHAPE, Prim.TRANSPOSE, Prim.BROADCAST, Prim.SLICE, Prim.WINDOW
 
 RULES: dict[Prim, Rule] = {
     **dict.fromkeys((Prim.INPUT, Prim.SIZES, Prim.IOTA, Prim.CONSTANT), _SOURCE),
-    **_rule("interval arithmetic", "Correctly rounded operations", _pointwise, *arithmetic.RULES),
-    **_rule("elementary function", "Elementary functions", _pointwise, *elementary.RULES),
-    **_rule("comparison, selection or cast", "Comparisons and casts", _pointwise, *logic.RULES),
-    **_rule("sum", "Sums", _reduction, Prim.REDUCE_SUM, Prim.CUMSUM),
-    **_rule("product", "Products and extremes", _reduction, Prim.REDUCE_PROD),
-    **_rule("extreme", "Products and extremes", _reduction, Prim.REDUCE_MAX, Prim.REDUCE_MIN),
-    **_rule("variance", "Variance", _reduction, Prim.REDUCE_M2),
-    **_rule("matrix product", "Matrix products", matmul.apply, Prim.MATMUL),
-    **_rule("sort", "Sorts and scatters", ordering.argsort, Prim.ARGSORT),
-    **_rule("scatter", "Sorts and scatters", ordering.scatter, *SCATTERS),
-    **_rule("view", "Data movement", data_movement.view, *_VIEWS),
-    **_rule("concatenation", "Data movement", data_movement.concat, Prim.CONCAT),
-    **_rule("gather", "Data movement", data_movement.gather, Prim.GATHER),
+    **_any_runtime("interval arithmetic", "Correctly rounded operations", _pointwise, *arithmetic.RULES),
+    **_any_runtime("elementary function", "Elementary functions", _pointwise, *elementary.RULES),
+    **_any_runtime("comparison, selection or cast", "Comparisons and casts", _pointwise, *logic.RULES),
+    **_any_runtime("sum", "Sums", _reduction, Prim.REDUCE_SUM, Prim.CUMSUM),
+    **_any_runtime("product", "Products and extremes", _reduction, Prim.REDUCE_PROD),
+    **_any_runtime("extreme", "Products and extremes", _reduction, Prim.REDUCE_MAX, Prim.REDUCE_MIN),
+    **_any_runtime("variance", "Variance", _reduction, Prim.REDUCE_M2),
+    **_any_runtime("matrix product", "Matrix products", matmul.apply, Prim.MATMUL),
+    **_any_runtime("sort", "Sorts and scatters", ordering.argsort, Prim.ARGSORT),
+    **_any_runtime("scatter", "Sorts and scatters", ordering.scatter, *SCATTERS),
+    **_any_runtime("view", "Data movement", data_movement.view, *_VIEWS),
+    **_any_runtime("concatenation", "Data movement", data_movement.concat, Prim.CONCAT),
+    **_any_runtime("gather", "Data movement", data_movement.gather, Prim.GATHER),
 }
 
 _BEFORE, _AFTER, _STORED = Stage
@@ -94,21 +122,21 @@ _PICKS = Prim.SLICE, Prim.SELECT, Prim.GATHER
 
 # Within a stage they run in this order.
 LEMMAS = (
-    Lemma("order", "Order", _BEFORE, COMPARISONS | {Prim.SUB, Prim.DIV}, order.order_operands),
-    Lemma("square", "Equal elements", _BEFORE, {Prim.MUL}, order.equate_operands),
-    Lemma("quotient", _DIVISORS, _BEFORE, {Prim.MUL, Prim.DIV, Prim.FLOOR_DIV}, quotients.limit_quotient),
-    Lemma("remainder", _DIVISORS, _BEFORE, {Prim.SUB}, remainders.limit_remainder),
-    Lemma("branch condition", "Branches", _BEFORE, {Prim.SELECT}, branches.narrow_branches),
-    Lemma("member of each row", _ROWS, _BEFORE, row_members.INFORMATIVE, row_members.find_members),
-    Lemma("row that may be empty", _ROWS, _BEFORE, REDUCTIONS, row_members.note_unless_empty),
-    Lemma("row that is not empty", _ROWS, _BEFORE, {Prim.BROADCAST}, row_members.narrow_broadcast),
-    Lemma("slice of indices", "Indices", _BEFORE, {Prim.SLICE}, selections.narrow_slice),
-    Lemma("ball", "Balls", _AFTER, POINTWISE, ball_arithmetic.carry_ball),
-    Lemma("NaN left behind", "Data movement", _AFTER, _PICKS, selections.drop_stored_nan),
-    Lemma("extreme of a row", _ROWS, _STORED, row_members.AT_EXTREME, row_members.note_extreme),
+    _lemma("order", "Order", _BEFORE, COMPARISONS | {Prim.SUB, Prim.DIV}, order.order_operands),
+    _lemma("square", "Equal elements", _BEFORE, {Prim.MUL}, order.equate_operands),
+    _lemma("quotient", _DIVISORS, _BEFORE, {Prim.MUL, Prim.DIV, Prim.FLOOR_DIV}, quotients.limit_quotient),
+    _lemma("remainder", _DIVISORS, _BEFORE, {Prim.SUB}, remainders.limit_remainder),
+    _lemma("branch condition", "Branches", _BEFORE, {Prim.SELECT}, branches.narrow_branches),
+    _lemma("member of each row", _ROWS, _BEFORE, row_members.INFORMATIVE, row_members.find_members),
+    _lemma("row that may be empty", _ROWS, _BEFORE, REDUCTIONS, row_members.note_unless_empty),
+    _lemma("row that is not empty", _ROWS, _BEFORE, {Prim.BROADCAST}, row_members.narrow_broadcast),
+    _lemma("slice of indices", "Indices", _BEFORE, {Prim.SLICE}, selections.narrow_slice),
+    _lemma("ball", "Balls", _AFTER, POINTWISE, ball_arithmetic.carry_ball),
+    _lemma("NaN left behind", "Data movement", _AFTER, _PICKS, selections.drop_stored_nan),
+    _lemma("extreme of a row", _ROWS, _STORED, row_members.AT_EXTREME, row_members.note_extreme),
 )
 
-SUBDIVISION = Justification("subdivision", "Subdivision")
+SUBDIVISION = Justification("subdivision", "Subdivision", tolerates=ARGUED)
 DISCARDED = Justification("discarded result", "Branches")
 SIZES = Justification("arithmetic on sizes", "Indices")
 OF_CHECKS = {

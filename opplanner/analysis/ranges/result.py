@@ -18,6 +18,7 @@ from opplanner.analysis.ranges.taint import harmful_hazards
 from opplanner.ir import Array, Check, Program, Property, Role, Var, faults_of, hazards_of
 
 _SUBDIVISION_STEPS = 8  # cost about as much as one primitive
+OUTSIDE_CONTRACT = "outside-contract"
 _IMPOSSIBLE = "It cannot happen for any input in the domain."
 _CONDITIONAL = "It cannot happen, unless something has gone wrong at {} before."
 _HARMLESS = "Where it happens, its result is discarded."
@@ -121,6 +122,10 @@ class Ranges:
                     yield Finding(kind, var.node, var, True, message)
             if (source := upstream or first_open) and (self.may_be_tainted(var) or self.is_void(var)):
                 self._taint_sources[var] = source
+        for var, name in self._interpreter.unspecified.items():
+            message = f"The runtime {program.arithmetic.name} says nothing of what {name} gives."
+            fix = f"Give {name} a tolerance in a contract file of your own, and pass that to --runtime."
+            yield Finding(OUTSIDE_CONTRACT, var.node, var, False, message, fix)
         for check in program.checks:
             if check.role not in (Role.REQUIREMENT, Role.CLAIM):
                 continue

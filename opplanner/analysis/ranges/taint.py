@@ -97,7 +97,8 @@ def _hidden_by_nan(state: AbstractState, tests: list[Var]) -> Iterator[tuple[Var
     hiding: set[Var] = set()
     for var in needed_for(tests):
         if state.values[var].flags & TAINT and any(
-            x in hiding or (state.values[x].flags & NAN_TAINT and not keeps_nan(var)) for x in var.operands
+            x in hiding or (state.values[x].flags & NAN_TAINT and not keeps_nan(var, state.leeway(var)))
+            for x in var.operands
         ):
             hiding.add(var)
     return ((var, kind) for var in hiding for kind in hazards_of(var))
@@ -106,7 +107,7 @@ def _hidden_by_nan(state: AbstractState, tests: list[Var]) -> Iterator[tuple[Var
 def _passed_back(
     state: AbstractState, var: Var, bit: int, demand: Demand
 ) -> Iterator[tuple[tuple[Var, int], Demand]]:
-    hides_nan = bit == TAINT and not keeps_nan(var) and var.prim is not Prim.IS_NAN
+    hides_nan = bit == TAINT and not keeps_nan(var, state.leeway(var)) and var.prim is not Prim.IS_NAN
     for position, operand in enumerate(var.operands[:1] if var.prim is Prim.GATHER else var.operands):
         flags, passed = state.values[operand].flags, demand
         if not flags & TAINTS:

@@ -10,7 +10,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from opplanner.analysis.roundoff.state import NO_ROUNDING, ErrorState, Rounding
-from opplanner.ir import Array, Prim
+from opplanner.ir import Array, DType, Prim
+from opplanner.ir.freedoms import Freedom
 from opplanner.ir.primitives import ELEMENTARY, ResultKind
 from opplanner.ir.views import MOVES
 from opplanner.numerics.accuracy import ACCURACY
@@ -60,9 +61,9 @@ def refine_grid(out: ErrorState, quantum: float, odd_part: float) -> None:
         power = numerator & -numerator
         out.quantum, out.odd_part = (power / denominator, numerator // power) if power else (_ZERO_QUANTUM, 0)
         return
-    if dtype.is_float:
+    if dtype.is_float and Freedom.EXTRA_PRECISION not in out.leeway.freedoms:
         quantum, odd_part = max(quantum, spacing(out.least, dtype)), min(odd_part, 2.0**dtype.precision - 1)
-    out.quantum = min(quantum, _ZERO_QUANTUM)
+    out.quantum = min(max(quantum, DType.F64.smallest_subnormal), _ZERO_QUANTUM)
     odd_part = min(odd_part, out.size / out.quantum)
     out.odd_part = (
         max((int(odd_part) - 1) | 1, 0) if odd_part < 2**53 else odd_part

@@ -26,7 +26,7 @@ def matmul(out: ErrorState, a: ErrorState, b: ErrorState, length: int, ranges: R
     """For chains of up to `length` terms."""
     if not length:
         return Propagation(NO_ROUNDING, lambda a, b: EXACT)
-    left, right = _sizes(a, ranges), _sizes(b, ranges)
+    left, right = (_sizes(x, ranges, x.var in out.leeway.unsure) for x in (a, b))
     edges = sorted({length * block // _BLOCKS for block in range(_BLOCKS + 1)})
     slack = SLACK + compounded(length, DType.F64)
     rows, columns = _row_sum(left, length) * slack, _row_sum(right.T, length) * slack
@@ -51,6 +51,9 @@ def matmul(out: ErrorState, a: ErrorState, b: ErrorState, length: int, ranges: R
     if quantum >= dtype.smallest_subnormal and (single or size <= quantum * 2**dtype.precision):
         return Propagation(NO_ROUNDING, carry)
     relative, floor = compounded(length, dtype), length * underflow(dtype)
+    if out.leeway.varies:
+        absolute = (out.leeway.sum_error(dtype, length) * size + 2 * floor) * SLACK
+        return Propagation(Rounding(absolute, absolute), carry)
     steps = half_ulps((partial + floor) * (1 + relative), dtype)
     absolute = float((np.diff(edges).astype(np.float64) @ steps).max()) * SLACK
     return Propagation(Rounding(absolute, absolute), carry)
@@ -72,10 +75,10 @@ def _partial_sums(left: Array, right: Array, edges: list[int]) -> Array:
     return np.cumsum([weights[start:end] @ right[start:end] for start, end in pairwise(edges)], 0)
 
 
-def _sizes(x: ErrorState, ranges: Ranges) -> Array:
+def _sizes(x: ErrorState, ranges: Ranges, is_unsure: bool) -> Array:
     """Bounds |x| by position in its last two axes: a matrix that broadcasts against them."""
     weights = Weights.of(x.var.operands[0] if x.var.prim is Prim.BROADCAST else x.var)
-    if weights and x.var.dtype.is_float:
+    if weights and x.var.dtype.is_float and not is_unsure:
         sizes = np.abs(weights.array())
     else:
         lo, hi = ranges.channels(x.var)

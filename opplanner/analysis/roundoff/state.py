@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import NamedTuple
 
+from opplanner.analysis.leeway import STRICT, Leeway
 from opplanner.ir import Var
 from opplanner.numerics.rounding import DUST, SLACK
 
@@ -104,6 +105,7 @@ class ErrorState:
     never_negative: bool = False  # of the real value, by the way it is made
     overflowed: bool = False  # an infinite element may stand for a real one of its sign, beyond 1e38
     spurious_nan: bool = False  # rounding may have made a NaN where the real value is a number
+    leeway: Leeway = STRICT
 
     @property
     def size(self) -> float:

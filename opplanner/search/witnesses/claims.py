@@ -14,6 +14,8 @@ def refute_claims(assessment: Assessment) -> dict[str, Witness]:
     for obligation in assessment.unguardable():
         claim = assessment.findings[obligation.id][0].about
         assert isinstance(claim, Property)
+        if claim.kind == "deterministic":
+            continue
         if claim.kind == "batch_invariant":
             witness = dependent_batch(assessment.program, claim)
         else:

@@ -6,14 +6,16 @@ from dataclasses import replace
 
 import numpy as np
 
+from opplanner.analysis.leeway import LARGEST_DIVISOR, Leeway
 from opplanner.analysis.ranges.facts.balls import Ball, magnitude_of, usable_ball
 from opplanner.analysis.ranges.facts.channels import box_of, fit_together
 from opplanner.analysis.ranges.facts.flags import INFINITE, SPECIAL
-from opplanner.analysis.ranges.facts.rounding import tiny, unit
 from opplanner.analysis.ranges.facts.value_set import ValueSet
 from opplanner.analysis.ranges.relations.state import AbstractState
+from opplanner.analysis.ranges.rules.step_errors import step_error
 from opplanner.analysis.ranges.rules.transfer import Result, Transfer
 from opplanner.ir import Prim, Var
+from opplanner.ir.freedoms import Freedom
 from opplanner.numerics.intervals import corners, widened
 
 
@@ -26,13 +28,13 @@ def carry_ball(state: AbstractState, transfer: Transfer) -> bool:
         Ball.of(transfer.limit) if transfer.limit and not any(x.flags & SPECIAL for x in operands) else None
     )
     if ball is None and any(map(Ball.of, operands[-2:])):
-        ball = _carried(transfer.var, operands)
+        ball = _carried(transfer.var, transfer.leeway, operands)
     if ball is not Ball.of(value):
         transfer.result = Result(value.keeping(lambda kind: kind is not Ball).with_fact(ball), hazards)
     return ball is not None
 
 
-def _carried(var: Var, operands: Sequence[ValueSet]) -> Ball | None:
+def _carried(var: Var, leeway: Leeway, operands: Sequence[ValueSet]) -> Ball | None:
     """The ball of a pointwise result, where an operand has one."""
     a, b = operands[-2:] if len(operands) > 1 else (operands[0], operands[0])
     if not var.dtype.is_float or (var.prim is not Prim.SELECT and (a.flags | b.flags) & INFINITE):
@@ -63,12 +65,14 @@ def _carried(var: Var, operands: Sequence[ValueSet]) -> Ball | None:
             ball, scale, offset = product, product.scale, (product.lo, product.hi)
         case Prim.MUL:
             scale, offset = scale * magnitude_of(lo, hi), corners(operator.mul, offset, (lo, hi))
+        case Prim.DIV if Freedom.RECIPROCAL in leeway.freedoms and b.largest > LARGEST_DIVISOR:
+            return None
         case Prim.DIV if left and (b.lo > 0 or b.hi < 0):
             scale, offset = scale / np.maximum(lo, -hi), corners(operator.truediv, offset, (lo, hi))
         case _:
             return None
     # (s·z + o)(1 + δ) + η is s·z(1 + δ), which stays in a ball a little larger, plus a wider offset.
-    u, eta = unit(var.dtype), tiny(var.dtype)
+    u, eta = step_error(var, leeway)
     return usable_ball(Ball(ball.p, ball.axes, scale * (1 + u) + eta, *widened(*offset, u, eta)))
 
 

@@ -3,15 +3,17 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from opplanner.analysis.leeway import LARGEST_DIVISOR
 from opplanner.analysis.ranges.facts.flags import INFINITE
-from opplanner.analysis.ranges.facts.rounding import INF, tiny, unit
+from opplanner.analysis.ranges.facts.rounding import INF, tiny
 from opplanner.analysis.ranges.facts.value_set import ValueSet
 from opplanner.analysis.ranges.lemmas.order import at_most
 from opplanner.analysis.ranges.relations.state import AbstractState
 from opplanner.analysis.ranges.relations.value_numbering import Element, matching
-from opplanner.analysis.ranges.rules.elementary import absolute_error, relative_error
-from opplanner.analysis.ranges.rules.reductions import SUM_ERROR
+from opplanner.analysis.ranges.rules.reductions import SUM_ERROR, sum_error
+from opplanner.analysis.ranges.rules.step_errors import step_error
 from opplanner.ir import DType, Prim
+from opplanner.ir.freedoms import Freedom
 from opplanner.numerics.rounding import SLACK
 
 _STEPS = 160  # for all the targets of one divisor
@@ -87,7 +89,7 @@ class DivisorBound:
         return floor.absorbed(value.smallest) if 0 < 100 * floor.slack < value.smallest < INF else floor
 
     def _from_operands(self, element: Element, wildcards: frozenset[int], depth: int) -> _LowerBound | None:
-        state, prim, dtype = self.state, element.var.prim, element.var.dtype
+        state, prim, leeway = self.state, element.var.prim, self.state.leeway(element.var)
         if prim in (Prim.REDUCE_SUM, Prim.REDUCE_MAX):
             return self._reduced(element, wildcards, depth)
         operands = state.terms.operands(element)
@@ -96,7 +98,7 @@ class DivisorBound:
         def inner(position: int) -> _LowerBound | None:
             return self._floor(operands[position], wildcards, depth)
 
-        floor, error = None, (unit(dtype), tiny(dtype))
+        floor, error = None, step_error(element.var, leeway)
         match prim:
             case Prim.NEG | Prim.ABS:
                 return inner(0)
@@ -107,7 +109,7 @@ class DivisorBound:
             case Prim.ADD if min(x.low for x in values) >= 0:
                 floor, other = (first, values[1]) if (first := inner(0)) else (inner(1), values[0])
                 floor = floor and floor._replace(slack=max(floor.slack - other.lo / SLACK, 0.0))
-                error = unit(dtype), 0.0
+                error = error[0], 0.0
             case Prim.SUB if len(self._targets) == 1 and state.value(self._targets[0].var).low >= 0:
                 holds = at_most(state, self._targets[0], element)
                 return _LowerBound(1.0, 0.0, (Norm(0, 1, 0, frozenset(), ()),)) if holds else None
@@ -115,13 +117,14 @@ class DivisorBound:
                 first = inner(0)
                 same = state.terms.key(operands[0]) == state.terms.key(operands[1])
                 floor = _product(first, first if same else inner(1), *values)
+            case Prim.DIV if Freedom.RECIPROCAL in leeway.freedoms and values[1].largest > LARGEST_DIVISOR:
+                return None
             case Prim.DIV if values[1].largest and not values[1].flags & INFINITE:
                 floor = (found := inner(0)) and found.times(1 / values[1].largest)
             case Prim.SQRT:
-                floor, error = (found := inner(0)) and found.raised(0.5), (unit(dtype), 0.0)
+                floor, error = (found := inner(0)) and found.raised(0.5), (error[0], 0.0)
             case Prim.POW if values[1].is_only(values[1].lo):
                 floor = (found := inner(0)) and found.raised(values[1].lo)
-                error = relative_error(prim, dtype), absolute_error(prim, dtype)
         return floor and floor.rounded(*error)
 
     def _reduced(self, element: Element, wildcards: frozenset[int], depth: int) -> _LowerBound | None:
@@ -142,7 +145,11 @@ class DivisorBound:
             return floor._replace(norms=(norm,))
         length = state.bounds.interval(element.var.operands[0].shape[element.var.axis])[1]
         norm = norm._replace(p=int(norm.degree), axes=norm.axes | axes)
-        return _LowerBound(floor.scale * (1 - SUM_ERROR), floor.slack * length, (norm,))
+        if not (leeway := state.leeway(element.var)).freedoms:
+            return _LowerBound(floor.scale * (1 - SUM_ERROR), floor.slack * length, (norm,))
+        # No partial sum is above the total, so each rounding loses at most its share of that.
+        slack = (floor.slack + leeway.underflow(element.var.dtype) * (floor.slack > 0)) * length
+        return _LowerBound(floor.scale / (1 + 2 * sum_error(leeway, length)), slack, (norm,))
 
 
 def _product(a: _LowerBound | None, b: _LowerBound | None, x: ValueSet, y: ValueSet) -> _LowerBound | None:

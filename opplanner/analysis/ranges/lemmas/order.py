@@ -75,7 +75,8 @@ class _Search:
         a, b = terms.resolved(a), terms.resolved(b)
         if a.var in state.wrapping or b.var in state.wrapping:
             return False
-        if a.var.prim is b.var.prim and a.var.dtype is b.var.dtype and self._monotone(a, b):
+        is_same_step = a.var.prim is b.var.prim and a.var.dtype is b.var.dtype
+        if is_same_step and state.leeway(a.var) == state.leeway(b.var) and self._monotone(a, b):
             return True
         return (b.var.prim in _ORDERED and self._beyond(a, b, 1)) or (
             a.var.prim in _ORDERED and self._beyond(b, a, -1)
@@ -83,6 +84,8 @@ class _Search:
 
     def _monotone(self, a: Element, b: Element) -> bool:
         """The same rounded operation, on operands that are in order."""
+        if self.state.leeway(a.var).varies:
+            return False
         xs, ys = self.state.terms.operands(a), self.state.terms.operands(b)
         if a.var.prim is Prim.CAST:
             return a.var.dtype.is_float and self.at_most(xs[0], ys[0])
@@ -107,6 +110,10 @@ class _Search:
             return any(map(holds, operands))
         if prim is inner:
             return all(map(holds, operands))
+        # A sum that is held in f32 may round to below a term that has more digits.
+        held = state.leeway(y.var).narrowest(y.var.dtype)
+        if held is not y.var.dtype and not held.holds(state.terms.narrowest(x.var)):
+            return False
         if prim is Prim.ADD:
             return any(pushes(q, side) and holds(p) for p, q in (operands, operands[::-1]))
         if prim is Prim.SUB:

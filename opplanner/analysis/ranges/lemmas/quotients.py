@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from opplanner.analysis.leeway import LARGEST_DIVISOR
 from opplanner.analysis.ranges.facts.balls import Ball, usable_ball
 from opplanner.analysis.ranges.facts.channels import box_of, by_channel, collapsed_ends
 from opplanner.analysis.ranges.facts.rounding import INF, rounded, tiny, unit
@@ -12,11 +13,12 @@ from opplanner.analysis.ranges.lemmas.divisor_bounds import DivisorBound, Norm
 from opplanner.analysis.ranges.lemmas.order import at_most
 from opplanner.analysis.ranges.relations.state import AbstractState
 from opplanner.analysis.ranges.relations.value_numbering import Element
-from opplanner.analysis.ranges.rules.elementary import absolute_error, relative_error
 from opplanner.analysis.ranges.rules.matmul import chain_error
-from opplanner.analysis.ranges.rules.reductions import SUM_ERROR, squared_spread
+from opplanner.analysis.ranges.rules.reductions import squared_spread, sum_error
+from opplanner.analysis.ranges.rules.step_errors import step_error
 from opplanner.analysis.ranges.rules.transfer import Transfer
 from opplanner.ir import Prim, Var
+from opplanner.ir.freedoms import Freedom
 from opplanner.numerics.intervals import widened
 from opplanner.shapes import Sym
 
@@ -52,9 +54,14 @@ def _limit_of(state: AbstractState, var: Var) -> ValueSet | None:
             return mean
         if not var.dtype.is_float or b.var.is_constant:
             return None
-        limit = _limit(var, _ratio(state, a, b, 1.0), 1.0, 0.0)
+        limit = _limit(state, var, _ratio(state, a, b, 1.0), 1.0, 0.0)
         # Rounding never reverses an order, so here it needs no room.
-        if limit and (size := state.terms.magnitude(a)) and at_most(state, size, b):
+        if (
+            limit
+            and _keeps_order(state, var, b)
+            and (size := state.terms.magnitude(a))
+            and at_most(state, size, b)
+        ):
             state.cite(size.var)
             return meet(limit, span(-1.0, 1.0))
         return limit
@@ -66,24 +73,44 @@ def _limit_of(state: AbstractState, var: Var) -> ValueSet | None:
             if prim not in (Prim.DIV, Prim.POW) or not dtype.is_float:
                 continue
             first, second = state.terms.operands(leaf)
-            power = state.value(second.var)
+            power, (grown, eta) = state.value(second.var), _error(state, leaf.var)
             if prim is Prim.DIV and not second.var.is_constant:
-                ratio, top = _ratio(state, x, second, 1.0), state.value(first.var).largest * (1 + unit(dtype))
+                ratio, top = _ratio(state, x, second, 1.0), state.value(first.var).largest * grown
             elif prim is Prim.POW and power.is_only(power.lo) and power.lo < 0:
-                ratio, top = _ratio(state, x, first, -power.lo), 1 + relative_error(prim, dtype)
+                ratio, top = _ratio(state, x, first, -power.lo), grown
             else:
                 continue
             if ratio:
                 return _limit(
-                    var, ratio, scale * top, (scale * tiny(dtype) + extra) * state.value(x.var).largest
+                    state,
+                    var,
+                    ratio,
+                    scale * top,
+                    (scale * max(eta, tiny(dtype)) + extra) * state.value(x.var).largest,
                 )
     return None
 
 
-def _limit(var: Var, ratio: _Ratio | None, factor: float, extra: float) -> ValueSet | None:
+def _keeps_order(state: AbstractState, var: Var, divisor: Element) -> bool:
+    """Whether x / x is at most 1. As x · (1 / x) it is, once rounded, while the reciprocal is normal."""
+    freedoms = state.leeway(var).freedoms
+    return Freedom.RECIPROCAL not in freedoms or (
+        Freedom.EXTRA_PRECISION not in freedoms and state.value(divisor.var).largest <= LARGEST_DIVISOR
+    )
+
+
+def _error(state: AbstractState, var: Var) -> tuple[float, float]:
+    """The factor by which a step may grow its result, and the amount that it may add."""
+    relative, absolute = step_error(var, state.leeway(var))
+    return 1 + relative, absolute
+
+
+def _limit(
+    state: AbstractState, var: Var, ratio: _Ratio | None, factor: float, extra: float
+) -> ValueSet | None:
     if ratio is None:
         return None
-    grown, eta = 1 + unit(var.dtype), tiny(var.dtype)
+    grown, eta = _error(state, var)
     scale, extra = ratio.scale * factor * grown + eta, (ratio.extra * factor + extra) * grown + eta
     if not scale + extra < INF:
         return None
@@ -101,7 +128,7 @@ def _factors(state: AbstractState, element: Element) -> Iterator[_Factor]:
         if len(found) >= _MAX_FACTORS or not var.dtype.is_float or not operands:
             continue
         values = [state.value(operand.var) for operand in operands]
-        grown, eta, gains = 1 + unit(var.dtype), tiny(var.dtype), []
+        (grown, eta), gains = _error(state, var), []
         if var.prim in (Prim.CAST, Prim.NEG, Prim.ABS):
             gains = [1.0]
         elif var.prim is Prim.MUL:
@@ -111,8 +138,7 @@ def _factors(state: AbstractState, element: Element) -> Iterator[_Factor]:
         elif var.prim is Prim.SELECT and values[2].is_only(0):
             gains = [values[1].largest, 1.0]
         elif var.prim in _STEEPEST and not values[0].flags:
-            gains = [_STEEPEST[var.prim] * (1 + relative_error(var.prim, var.dtype))]
-            eta = absolute_error(var.prim, var.dtype)
+            gains = [_STEEPEST[var.prim] * (1 + unit(var.dtype))]
         found += [
             _Factor(
                 terms.resolved(x),
@@ -147,11 +173,11 @@ def _over_sum(state: AbstractState, total: Element, search: DivisorBound) -> flo
     if var.prim is Prim.MATMUL:
         if 1 in var.operands[0].shape[-1:]:
             return None
-        labels, error = {terms.fresh_label()}, chain_error(length)
+        labels, error = {terms.fresh_label()}, chain_error(length, state.leeway(var))
         *batch, m, n = total.labels
         a = Element(var.operands[0], (*batch, m, *labels))
         b = Element(var.operands[1], (*batch, *labels, n)[-len(var.operands[1].shape) :])
-        eta = tiny(var.dtype)
+        eta = 2 * _error(state, var)[1] if state.leeway(var).freedoms else tiny(var.dtype)
         choices = [
             ([a, b], 1.0, eta),
             ([a], state.value(b.var).largest, eta),
@@ -159,18 +185,17 @@ def _over_sum(state: AbstractState, total: Element, search: DivisorBound) -> flo
         ]
     else:
         member, sizes = terms.row(total)
-        labels, error = set(sizes), SUM_ERROR
+        labels, error = set(sizes), sum_error(state.leeway(var), length)
         for leaf, scale, extra in _factors(state, member):
             if leaf.var.prim is Prim.MUL and leaf.var.dtype.is_float:
-                eta = tiny(leaf.var.dtype)
-                choices.append(
-                    (terms.operands(leaf), scale * (1 + unit(leaf.var.dtype)), extra + scale * eta)
-                )
+                grown, eta = _error(state, leaf.var)
+                choices.append((terms.operands(leaf), scale * grown, extra + scale * eta))
             choices.append(([leaf], scale, extra))
+    flush = _error(state, var)[1] * (Freedom.FLUSH in state.leeway(var).freedoms)
     for targets, scale, extra in choices:
         found = search.over(targets)
         if found and all(norm.p == len(targets) and norm.axes >= labels for norm in found[1]):
-            return float((scale * found[0] + length * extra / search.least) * (1 + error))
+            return float((scale * found[0] + length * (extra + flush) / search.least) * (1 + error))
     return None
 
 
@@ -181,7 +206,8 @@ def _unrounded(state: AbstractState, element: Element) -> tuple[Element, float, 
         element = state.terms.resolved(element)
         if element.var.prim is not Prim.CAST or not element.var.dtype.is_float:
             break
-        relative, absolute = relative + 1.1 * unit(element.var.dtype), absolute + tiny(element.var.dtype)
+        step = step_error(element.var, state.leeway(element.var))
+        relative, absolute = relative + 1.1 * step[0], absolute + step[1]
         element = Element(element.var.operands[0], element.labels)
     return element, relative, absolute
 
@@ -201,8 +227,9 @@ def _mean(state: AbstractState, var: Var, dividend: Element, divisor: Element) -
     times = 1 if bounds.le(length, floor) else 2
     if times == 2 and not (counts.lo >= 1 and bounds.le(length - 1, floor)):
         return None
+    leeway, most = state.leeway(total.var), bounds.interval(length)[1]
     if total.var.prim is Prim.REDUCE_M2:
-        x = span(0.0, squared_spread(x))
+        x = span(0.0, squared_spread(x, leeway, most))
     if not var.dtype.is_float:
         # An exact cast back to an integer can hide a rounded sum or count.
         if error or count_error or total.var.dtype.is_float:
@@ -214,7 +241,17 @@ def _mean(state: AbstractState, var: Var, dividend: Element, divisor: Element) -
             if total == state.terms.own(total.var) and total.var.shape == var.shape
             else box_of(x.plain())
         )
-        ends = widened(ends[0] * times, ends[1] * times, error + 1.1 * count_error + 2 * SUM_ERROR, underflow)
+        error += 1.1 * count_error + 2 * sum_error(leeway, most)
+        if state.freedoms:
+            error, underflow = (
+                error + 2 * (_error(state, var)[0] - 1),
+                underflow + 4 * leeway.underflow(total.var.dtype),
+            )
+        ends = ends[0] * times, ends[1] * times
+        if error > 0.5:  # so many terms that the sum may have lost every digit
+            size = max(x.largest * times * (1 + 2 * error), underflow)
+            return span(0.0 if x.lo >= 0 else -size, size) if size < var.dtype.highest else None
+        ends = widened(*ends, error, underflow)
         hull = by_channel(*(rounded(end, var.dtype) for end in ends))
     return (
         hull

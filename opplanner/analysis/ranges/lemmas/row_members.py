@@ -6,6 +6,7 @@ from itertools import islice, product
 import numpy as np
 
 from opplanner.analysis.ranges.facts.flags import NAN, NAN_TAINT, NEG_INF, POS_INF, TAINT, TAINTS
+from opplanner.analysis.ranges.facts.loosening import rounded_either_way
 from opplanner.analysis.ranges.facts.rounding import INF, tiny
 from opplanner.analysis.ranges.facts.value_set import ANYTHING, FALSE, TRUE, ValueSet, meet, negated, span
 from opplanner.analysis.ranges.lemmas.order import row_axes
@@ -67,9 +68,7 @@ def note_unless_empty(state: AbstractState, transfer: Transfer) -> bool:
     """Of a reduction that may take in nothing. It is for `narrow_broadcast`, and changes nothing here."""
     var = transfer.var
     if not state.is_never_empty(length := var.operands[0].shape[var.axis]):
-        result = reductions.apply(
-            Transfer(var, state.bounds), transfer.operands[0], transfer.members, least=1
-        )
+        result = reductions.apply(state.transfer(var), transfer.operands[0], transfer.members, least=1)
         state.unless_empty[var] = length, result.value
     return False
 
@@ -89,9 +88,12 @@ def implied_by(state: AbstractState, var: Var, value: ValueSet) -> tuple[ValueSe
     some = span(result.low, INF, flags=POS_INF | result.flags & NEG_INF)
     if var.prim is Prim.REDUCE_SUM:
         length = max(state.bounds.interval(source.shape[var.axis])[1], 1)
-        share = min(result.low, var.dtype.highest) / length * (1 - 2 * reductions.SUM_ERROR) - tiny(var.dtype)
+        error = 2 * reductions.sum_error(state.leeway(var), length)
+        share = min(result.low, var.dtype.highest) / length * max(1 - error, 0.0) - tiny(var.dtype)
         some = span(max(share, tiny(var.dtype)), INF, flags=POS_INF) if result.low > 0 else ANYTHING
         each = each if state.value(source).low >= 0 else ANYTHING
+        if state.leeway(var).varies:
+            each = rounded_either_way(each, state.leeway(var).narrowest(var.dtype))
     return (negated(each), negated(some)) if flip else (each, some)
 
 
@@ -111,7 +113,7 @@ def constrain_reductions(state: AbstractState, given: Constraints, element: Elem
         if (constraints := narrowed(state, [(member, implied[1])])) is not None:
             found = [evaluate_under(state, constraints, row.member).value]
             value = reductions.apply(
-                Transfer(target.var, state.bounds), state.value(row.member.var).plain(), found
+                state.transfer(target.var), state.value(row.member.var).plain(), found
             ).value
             given.values[terms.key(target)] = meet(given.values.get(terms.key(target), ANYTHING), value)
 
@@ -153,7 +155,7 @@ def _anchors(state: AbstractState, row: Row) -> Iterator[tuple[Key, ValueSet]]:
             yield key, FALSE
         elif along and var.prim is Prim.CONSTANT and _is_mask(state.value(var)):
             axes = tuple(axis for axis, label in enumerate(element.labels) if label in row.sizes)
-            yield from ((key, value) for value in _of_constant(var.array, axes))
+            yield from ((key, state.transfer(var).held(value)) for value in _of_constant(var.array, axes))
 
 
 def _is_mask(a: ValueSet) -> bool:

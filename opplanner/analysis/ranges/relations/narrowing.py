@@ -4,6 +4,7 @@ import math
 from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
 
+from opplanner.analysis.leeway import LARGEST_DIVISOR, Leeway
 from opplanner.analysis.ranges.facts.flags import (
     INFINITE,
     NAN,
@@ -33,8 +34,11 @@ from opplanner.analysis.ranges.facts.value_set import (
 from opplanner.analysis.ranges.relations.state import AbstractState
 from opplanner.analysis.ranges.relations.value_numbering import Element, Key
 from opplanner.analysis.ranges.rules.logic import TRUE_WHEN
+from opplanner.analysis.ranges.rules.step_errors import step_error
 from opplanner.ir import DType, Prim, Var
+from opplanner.ir.freedoms import Freedom
 from opplanner.ir.primitives import VIEWS
+from opplanner.numerics.intervals import widened
 
 _NUMBER = ValueSet(-INF, INF, flags=INFINITE)
 _NONZERO = ValueSet(-INF, INF, False, flags=SPECIAL)
@@ -112,7 +116,7 @@ class _Narrowing:
                 values = [self._current(operand, found) for operand in operands]
                 if var.prim in TRUE_WHEN and value.lo == value.hi:
                     self._record_order(operands, _order_shown(var, value), found)
-                pending += zip(operands, _inverse(var, value, values), strict=False)
+                pending += zip(operands, _inverse(var, self.state.leeway(var), value, values), strict=False)
         return found
 
     def _current(self, element: Element, found: Constraints) -> ValueSet:
@@ -159,12 +163,12 @@ def _order_shown(var: Var, result: ValueSet) -> int:
     return TRUE_WHEN[var.prim] ^ (0 if result.lo else ANY_ORDER)
 
 
-def _inverse(var: Var, result: ValueSet, operands: Sequence[ValueSet]) -> list[ValueSet]:
+def _inverse(var: Var, leeway: Leeway, result: ValueSet, operands: Sequence[ValueSet]) -> list[ValueSet]:
     prim, dtype, a, b = var.prim, var.operands[-1].dtype, operands[0], operands[-1]
     if prim in VIEWS:
         return [result]
     if prim is Prim.CAST:
-        return _before_cast(var, result, a)
+        return _before_cast(var, leeway, result, a)
     if var.dtype is DType.BOOL:
         if result.lo != result.hi:
             return []
@@ -184,7 +188,7 @@ def _inverse(var: Var, result: ValueSet, operands: Sequence[ValueSet]) -> list[V
         return [span(result.low, INF, flags=POS_INF | result.flags & NEG_INF)] * 2
     if prim is Prim.MAX:
         return [span(-INF, result.high, flags=NEG_INF | result.flags & POS_INF)] * 2
-    return _before_arithmetic(var, result, a, b)
+    return _before_arithmetic(var, leeway, result, a, b)
 
 
 def _compared(a: ValueSet, order: int, b: ValueSet, dtype: DType, has_nan: bool) -> ValueSet:
@@ -206,15 +210,20 @@ def _compared(a: ValueSet, order: int, b: ValueSet, dtype: DType, has_nan: bool)
     return wanted.interval(wanted.flags | NAN * has_nan).with_fact(SizeEnds(floor, ceiling))
 
 
-def _unrounded(result: ValueSet, dtype: DType) -> tuple[float, float]:
+def _unrounded(result: ValueSet, var: Var, leeway: Leeway) -> tuple[float, float]:
     """Ends of the exact results that round into `result`."""
-    if not dtype.is_float:
+    if not var.dtype.is_float:
         return result.lo, result.hi
-    return neighbour(result.low, -1, dtype), neighbour(result.high, 1, dtype)
+    dtype = leeway.narrowest(var.dtype)
+    lo, hi = neighbour(result.low, -1, dtype), neighbour(result.high, 1, dtype)
+    if leeway.freedoms & {Freedom.RECIPROCAL, Freedom.FLUSH}:
+        relative, absolute = step_error(var, leeway)
+        lo, hi = map(float, widened(lo, hi, 2 * relative * (Freedom.RECIPROCAL in leeway.freedoms), absolute))
+    return lo, hi
 
 
-def _before_cast(var: Var, result: ValueSet, a: ValueSet) -> list[ValueSet]:
-    source, dtype = var.operands[0].dtype, var.dtype
+def _before_cast(var: Var, leeway: Leeway, result: ValueSet, a: ValueSet) -> list[ValueSet]:
+    source, dtype = var.operands[0].dtype, leeway.narrowest(var.dtype)
     if dtype is DType.BOOL:
         return [] if result.lo != result.hi else [_NONZERO if result.lo else span(0, 0)]
     if dtype.holds(source) or not (dtype.is_float or source.is_float):
@@ -222,12 +231,16 @@ def _before_cast(var: Var, result: ValueSet, a: ValueSet) -> list[ValueSet]:
     if not dtype.is_float:
         return [span(result.lo - 1, result.hi + 1, result.zero)]
     gap = max(neighbour(result.gap, -1, dtype), 0) if not result.zero else 0
-    return [span(*_unrounded(result, dtype), result.zero, gap, flags=result.flags)]
+    return [span(*_unrounded(result, var, leeway), result.zero, gap, flags=result.flags)]
 
 
-def _before_arithmetic(var: Var, result: ValueSet, a: ValueSet, b: ValueSet) -> list[ValueSet]:
+def _before_arithmetic(
+    var: Var, leeway: Leeway, result: ValueSet, a: ValueSet, b: ValueSet
+) -> list[ValueSet]:
     prim, dtype = var.prim, var.dtype
-    lo, hi = _unrounded(result, dtype)
+    if Freedom.RECIPROCAL in leeway.freedoms and b.largest > LARGEST_DIVISOR:
+        return []
+    lo, hi = _unrounded(result, var, leeway)
     flags = INFINITE if result.flags else 0
     if prim is Prim.SQRT:
         return [span(max(lo, 0.0) * max(lo, 0.0), hi * hi, result.zero, flags=flags)]
@@ -241,6 +254,7 @@ def _before_arithmetic(var: Var, result: ValueSet, a: ValueSet, b: ValueSet) -> 
         if prim in (Prim.ADD, Prim.SUB):
             # A sum never underflows, so one that is not negative was not negative before it was rounded.
             exact = span(0.0 if result.low == 0 < -lo else lo, 0.0 if result.high == 0 < hi else hi)
+            exact = span(lo, hi) if Freedom.FLUSH in leeway.freedoms else exact
             exact = negated(exact) if prim is Prim.SUB and position else exact
             other = negated(other) if prim is Prim.SUB else other
             wanted[position] = span(exact.lo - other.hi, exact.hi - other.lo, flags=flags)

@@ -3,10 +3,13 @@
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 
+from opplanner.analysis.leeway import STRICT, Leeway
 from opplanner.analysis.ranges.facts.orderings import ANY_ORDER, EQUAL, mirrored
 from opplanner.analysis.ranges.facts.value_set import ANYTHING, ValueSet, constrained, meet
 from opplanner.analysis.ranges.relations.value_numbering import Key, ValueNumbering, relabelled
+from opplanner.analysis.ranges.rules.transfer import Transfer
 from opplanner.ir import Hazard, Range, Var
+from opplanner.ir.freedoms import Freedom
 from opplanner.shapes import Bounds, Size
 
 
@@ -15,12 +18,13 @@ class AbstractState:
     bounds: Bounds
     input_ranges: Mapping[str, Range]
     terms: ValueNumbering
+    freedoms: frozenset[Freedom] = frozenset()  # of the runtime
     # What each subject (mostly a `Var` or a `Check`) has leaned on besides its operands, in order.
     citations: dict[Hashable, dict[Hashable, None]] = field(default_factory=dict)
     subject: Hashable = None  # what is being worked on
     values: dict[Var, ValueSet] = field(default_factory=dict)
     hazards: dict[Var, dict[Hazard, int]] = field(default_factory=dict)  # that can happen, and their taints
-    wrapping: set[Var] = field(default_factory=set)  # integers that an excused hazard may have changed
+    wrapping: set[Var] = field(default_factory=set)  # changed by an excused wrap, or by a departure
     branch_flags: dict[Var, list[int]] = field(default_factory=dict)  # of a SELECT's branches, where taken
     # Of a reduction that may take in nothing: its length, and its value where that is not 0.
     unless_empty: dict[Var, tuple[Size, ValueSet]] = field(default_factory=dict)
@@ -30,6 +34,12 @@ class AbstractState:
     # Each row along these axes of the term, if it has any elements, has one in the value. Then its source.
     members: dict[int, list[tuple[frozenset[int], ValueSet, Hashable]]] = field(default_factory=dict)
     sources: dict[Hashable, list[Hashable]] = field(default_factory=dict)  # of `constraints` and `orders`
+
+    def leeway(self, var: Var) -> Leeway:
+        return self.terms.leeways.get(var, STRICT)
+
+    def transfer(self, var: Var, order: int = ANY_ORDER) -> Transfer:
+        return Transfer(var, self.bounds, order, self.leeway(var))
 
     def cite(self, *premises: Hashable, subject: Hashable = None) -> None:
         """Record that the subject leans on these: justifications, checks, or values outside its cone."""

@@ -18,8 +18,9 @@ from opplanner.analysis.ranges.relations.narrowing import Constraints
 from opplanner.analysis.ranges.relations.state import AbstractState
 from opplanner.analysis.ranges.relations.value_numbering import Element, Key
 from opplanner.analysis.ranges.rules import pointwise
-from opplanner.analysis.ranges.rules.transfer import Result, Transfer
+from opplanner.analysis.ranges.rules.transfer import Result
 from opplanner.ir import DType
+from opplanner.ir.freedoms import Freedom
 from opplanner.ir.primitives import POINTWISE
 
 _FORMULA_STEPS = 64
@@ -65,7 +66,7 @@ class Formula:
                         if pair
                         else ANY_ORDER
                     )
-                    again, left = pointwise.apply(Transfer(var, state.bounds, order), values)
+                    again, left = pointwise.apply(state.transfer(var, order), values)
                 value = meet(value, again)
                 hazards = {kind: taint & left[kind] for kind, taint in hazards.items() if kind in left}
             results[element] = Result(
@@ -86,8 +87,8 @@ Failures = Callable[[Result], set[Hashable]]
 class Subdivision:
     """Intervals lose most where a formula reads one term twice. Narrow pieces of that term lose little."""
 
-    def __init__(self, state: AbstractState) -> None:
-        self.state, self._steps = state, _STEPS_PER_PROGRAM
+    def __init__(self, state: AbstractState, is_used: bool = True) -> None:
+        self.state, self._steps = state, _STEPS_PER_PROGRAM * is_used
 
     @property
     def spent(self) -> int:
@@ -156,6 +157,8 @@ class Subdivision:
         for skipped in range(len(shared)):
             element = shared[(turn + skipped) % len(shared)]
             value, dtype = self._value(results, element), element.var.dtype
+            if dtype.is_half and Freedom.EXTRA_PRECISION in self.state.freedoms:
+                dtype = DType.F32
             if value.has_finite and (second := neighbour(value.lo, 1, dtype)) <= value.hi:
                 cut = min(max(neighbour(_middle(value, dtype), 1, dtype), second), value.hi)
                 for lo, hi in ((-INF, neighbour(cut, -1, dtype)), (cut, INF)):

@@ -4,16 +4,19 @@ Views that keep the axes apart, exact casts and steps that change nothing get no
 fused operator and its spelled-out form, or an assumption and its use, meet in the same terms.
 """
 
-from collections.abc import Container, Hashable, Sequence
+from collections.abc import Container, Hashable, Mapping, Sequence
+from dataclasses import replace
 from itertools import count
 from typing import NamedTuple, TypeAlias
 
+from opplanner.analysis.leeway import STRICT, Leeway
 from opplanner.analysis.ranges.facts.axes import reshape_groups, shared_axes
 from opplanner.analysis.ranges.facts.flags import INFINITE, NAN, TAINTS
 from opplanner.analysis.ranges.facts.value_set import ValueSet
 from opplanner.analysis.ranges.rules.constants import fields_of
 from opplanner.analysis.ranges.rules.reductions import is_exact_sum
 from opplanner.ir import DType, Prim, Var
+from opplanner.ir.freedoms import Freedom
 from opplanner.ir.primitives import POINTWISE, REDUCTIONS, VIEWS
 from opplanner.shapes import Bounds, Shape, Size
 
@@ -96,8 +99,9 @@ def _tells_equals_apart(var: Var, operands: Sequence[ValueSet]) -> bool:
 
 
 class ValueNumbering:
-    def __init__(self, bounds: Bounds) -> None:
-        self.bounds = bounds
+    def __init__(self, bounds: Bounds, leeways: Mapping[Var, Leeway]) -> None:
+        self.bounds, self.leeways = bounds, leeways
+        self._opaque: set[Var] = set()
         self.keys: dict[Var, Key] = {}  # in the labels of `own`
         self._numbers: dict[Hashable, int] = {}
         self._aliases: dict[Var, Element] = {}
@@ -127,6 +131,8 @@ class ValueNumbering:
     def operands(self, element: Element) -> list[Element]:
         """The elements that this one is computed from, where there is one of each operand. Otherwise none."""
         var = element.var
+        if var in self._opaque:
+            return []
         if var.prim in POINTWISE:
             return [Element(operand, element.labels) for operand in var.operands]
         if var in self._views:
@@ -177,12 +183,24 @@ class ValueNumbering:
         base = self._aliases[var].var if var in self._aliases else var
         return self._narrowest.get(base, base.dtype)
 
+    def add_opaque(self, var: Var) -> Var:
+        """Of a step that says nothing of its operands. Gives the source that it resolves to."""
+        source = replace(var, prim=Prim.INPUT, operands=())
+        element = self.own(source)
+        axes = tuple(axis for axis in element.labels if axis is not None)
+        self.keys[var] = self.keys[source] = self._numbers.setdefault(var, len(self._numbers)), axes
+        self._aliases[var] = element
+        self._opaque.add(var)
+        return source
+
     def add(self, var: Var, operands: Sequence[ValueSet], value: ValueSet) -> None:
         element = self.own(var)
         if same := self._same_as(element, operands):
             self._aliases[var] = self.resolved(same)
             self.keys[var] = self.key(same)
             return
+        if var.dtype.is_half and Freedom.EXTRA_PRECISION in self.leeways.get(var, STRICT).freedoms:
+            self._narrowest[var] = DType.F32
         if var.prim in _PICKING and var.dtype.is_float:
             dtypes = {self.narrowest(operand) for operand in var.operands if operand.dtype is var.dtype}
             if len(dtypes) == 1 and (dtype := dtypes.pop()).is_float:
@@ -203,7 +221,8 @@ class ValueNumbering:
         var, prim = element.var, element.var.prim
         if value.is_only(value.lo):
             return value.lo, ()
-        unique = _tells_equals_apart(var, operands)
+        leeway = self.leeways.get(var, STRICT)
+        unique = leeway.varies or _tells_equals_apart(var, operands)
         if prim in POINTWISE and not unique:
             keys = [self.keys[operand] for operand in var.operands]
             if prim in _COMMUTATIVE and keys[0][0] > keys[1][0]:
@@ -216,13 +235,14 @@ class ValueNumbering:
             reduced = tuple(labels.index(x) if x in labels else (size,) for x, size in sizes.items())
             length = self.bounds.interval(var.operands[0].shape[var.axis])[1]
             x = operands[0]
-            exact = prim is Prim.REDUCE_SUM and not x.flags and is_exact_sum(x, length)
+            exact = prim is Prim.REDUCE_SUM and not x.flags and is_exact_sum(x, length, leeway)
             exact = (
                 exact
                 and var.dtype.lowest <= min(x.lo, 0) * length
                 and x.largest * length <= var.dtype.highest
             )
-            return (prim, exact or var.dtype, number, reduced), tuple(x for x in labels if x not in sizes)
+            if exact or not unique:
+                return (prim, exact or var.dtype, number, reduced), tuple(x for x in labels if x not in sizes)
         axes = tuple(axis for axis in element.labels if axis is not None)
         if var.holds_nan:  # each node that uses it has a var of its own
             return (prim, id(var.array)), axes
@@ -268,7 +288,7 @@ class ValueNumbering:
         return tuple(None if axis is None else new[axis] for axis in old)
 
     def _is_exact(self, var: Var, a: ValueSet) -> bool:
-        dtype = var.dtype
+        dtype = self.leeways.get(var, STRICT).narrowest(var.dtype)
         if dtype.holds(self.narrowest(var.operands[0])):
             return True
         if a.flags or not a.whole:

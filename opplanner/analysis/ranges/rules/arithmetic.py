@@ -34,7 +34,7 @@ def _add(transfer: Transfer, a: ValueSet, b: ValueSet) -> ValueSet:
     else:
         apart = max(a.smallest - b.largest, b.smallest - a.largest, 0)
         zero, gap = not apart, rounded(apart, dtype)
-        if zero and dtype.is_float:
+        if zero and dtype.is_float and not transfer.leeway.off_grid:
             # What cancels a number is at least half of it, so the rest is a multiple of the spacing there.
             gap = max(min(a.gap, b.gap), a.smallest, b.smallest) * 2.0 ** -(dtype.precision + 1)
     return span(rounded(a.lo + b.lo, dtype), rounded(a.hi + b.hi, dtype), zero, gap, a.whole and b.whole)

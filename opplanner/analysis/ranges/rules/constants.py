@@ -36,14 +36,14 @@ def digest(array: Array) -> Hashable:
 def source(transfer: Transfer, input_ranges: Mapping[str, Range]) -> Result:
     var = transfer.var
     if var.prim is Prim.INPUT:
-        return Result(of_input(var, input_ranges[var.name]), {})
+        return Result(transfer.held(of_input(var, input_ranges[var.name])), {})
     if var.prim is Prim.SIZES:
         return Result(of_sizes(var, transfer.bounds), {})
     if var.prim is Prim.IOTA:
         return Result(between(0, var.shape[0] - 1, transfer.bounds), {})
     value = of_array(var.array, var.dtype.is_float)
     if not var.holds_nan:
-        return Result(value, {})
+        return Result(transfer.held(value), {})
     transfer.hazard(Hazard.NAN_CONSTANT, only(NAN))
     return transfer.finish(value._replace(flags=value.flags & ~NAN), 0)
 

@@ -8,6 +8,7 @@ from opplanner.analysis.ranges.facts.flags import NAN, NEG_INF, POS_INF
 from opplanner.analysis.ranges.facts.orderings import EQUAL, GREATER, LESS
 from opplanner.analysis.ranges.facts.rounding import INF, rounded
 from opplanner.analysis.ranges.facts.value_set import ValueSet, only, point, span
+from opplanner.analysis.ranges.rules.elementary import computed_ends
 from opplanner.analysis.ranges.rules.transfer import Transfer
 from opplanner.ir import Hazard, Prim
 from opplanner.numerics.functions import VALUES
@@ -26,7 +27,9 @@ def at_infinity(transfer: Transfer, operands: Sequence[ValueSet]) -> None:
         if INF not in map(abs, numbers) or not transfer.order & _order(numbers[0], numbers[-1]):
             continue
         result = float(VALUES[prim](*numbers))
-        if not math.isnan(result):
+        if transfer.leeway.function and math.isfinite(result):
+            transfer.include(span(*map(float, computed_ends(transfer, result, result))))
+        elif not math.isnan(result):
             transfer.include(point(float(rounded(result, transfer.dtype))))  # atan gives π/2
         elif len(numbers) == 1:
             transfer.hazard(Hazard.INVALID_DOMAIN, only(NAN))

@@ -9,7 +9,7 @@ import numpy as np
 from opplanner.analysis.ranges.facts.channels import Channels
 from opplanner.analysis.ranges.facts.flags import NAN, NAN_TAINT, NEG_INF, POS_INF, SPECIAL, TAINT, TAINTS
 from opplanner.analysis.ranges.facts.orderings import EQUAL, GREATER, LESS
-from opplanner.analysis.ranges.facts.rounding import rounded, tiny
+from opplanner.analysis.ranges.facts.rounding import INF, rounded, tiny
 from opplanner.analysis.ranges.facts.size_ends import SizeEnds, ends_of, is_symbolic, with_hull
 from opplanner.analysis.ranges.facts.value_set import (
     EITHER,
@@ -25,6 +25,7 @@ from opplanner.analysis.ranges.facts.value_set import (
 )
 from opplanner.analysis.ranges.rules.transfer import Result, Transfer
 from opplanner.ir import DType, Hazard, Prim
+from opplanner.ir.freedoms import Freedom
 from opplanner.shapes import Bounds
 
 TRUE_WHEN = {Prim.EQ: EQUAL, Prim.LT: LESS, Prim.LE: LESS | EQUAL}
@@ -90,10 +91,17 @@ def _cast(transfer: Transfer, a: ValueSet) -> Result:
         lo, hi = map(float, np.array([a.lo, a.hi], source.numpy).astype(dtype.numpy))
         gap = 1.0
     zero = a.zero or not (gap or dtype.holds(source))
-    result = span(lo, hi, zero, max(gap, tiny(dtype), tiny(source)), a.whole)
+    # A half whose rounding was left out may be smaller than any value of its dtype.
+    least = tiny(dtype) if source.is_half and transfer.leeway.off_grid else max(tiny(dtype), tiny(source))
+    result = span(lo, hi, zero, max(gap, least), a.whole)
     if channels := Channels.of(a):
         result = result.with_fact(Channels(rounded(channels.lo, dtype), rounded(channels.hi, dtype)))
-    return transfer.finish(result, a.flags)
+    value, hazards = transfer.finish(result, a.flags)
+    if Freedom.EXTRA_PRECISION in transfer.leeway.freedoms:
+        beyond = float(dtype.highest) * (1 + 2.0**-dtype.precision) if not transfer.var.excused else INF
+        kept = a.keeping(lambda kind: kind is Channels)
+        value = join(value, meet(kept, span(-beyond, beyond)))
+    return Result(value, hazards)
 
 
 RULES: dict[Prim, Callable[..., Result]] = {

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from opplanner.analysis.leeway import Leeway
 from opplanner.analysis.ranges.facts.balls import Ball, magnitude_of, row_sum_bound
 from opplanner.analysis.ranges.facts.channels import MAX_CHANNELS, box_of, by_channel
 from opplanner.analysis.ranges.facts.flags import INFINITE, NAN
@@ -15,7 +16,8 @@ from opplanner.analysis.ranges.facts.rounding import INF, Ends, rounded, tiny
 from opplanner.analysis.ranges.facts.value_set import NOTHING, ValueSet, meet, only, point, span
 from opplanner.analysis.ranges.rules.constants import Weights, digest
 from opplanner.analysis.ranges.rules.transfer import Result, Transfer, overflows
-from opplanner.ir import Array, Hazard, Prim, Var
+from opplanner.ir import Array, DType, Hazard, Prim, Var
+from opplanner.ir.freedoms import Freedom
 from opplanner.numerics.intervals import corners, widened
 from opplanner.numerics.rounding import SLACK
 
@@ -29,8 +31,10 @@ class _Estimate(NamedTuple):
     size: Ends  # bounds the sum of the terms' magnitudes, and so every partial sum
 
 
-def chain_error(length: int) -> float:
+def chain_error(length: int, leeway: Leeway) -> float:
     """A chain of fma from 0 is off by at most this share of Σ|terms|, underflow aside."""
+    if leeway.varies:
+        return leeway.sum_error(DType.F32, length)
     # No step errs by more than its own term, as the sum so far is a candidate for the rounded result.
     share = length * 2.0**-24 * (1 + 2.0**-20)
     return share / (1 - share) if share < 0.5 else 1.0
@@ -62,23 +66,31 @@ def apply(transfer: Transfer, a: ValueSet, b: ValueSet) -> Result:
 def _of_integers(transfer: Transfer, a: ValueSet, b: ValueSet, least: int, most: int) -> ValueSet:
     sums = [x * y * n for x in (a.lo, a.hi) for y in (b.lo, b.hi) for n in (least, most)]
     lo, hi = min(sums), max(sums)
-    for estimate in _from_weights(transfer.var, a, b, (most + 8) * 2.0**-50):
+    for estimate in _from_weights(transfer.var, a, b, (most + 8) * 2.0**-50, transfer.leeway):
         lo, hi = max(lo, math.ceil(np.min(estimate.lo))), min(hi, math.floor(np.max(estimate.hi)))
     return span(lo, hi, whole=True)
 
 
 def _of_floats(transfer: Transfer, a: ValueSet, b: ValueSet, least: int, most: int) -> tuple[ValueSet, int]:
-    var, dtype, error = transfer.var, transfer.dtype, chain_error(most)
-    estimates = [*_from_weights(var, a, b, error)] or [_from_boxes(a, b, least, most, error)]
+    var, dtype, error = transfer.var, transfer.dtype, chain_error(most, transfer.leeway)
+    if error > 1:
+        size = a.largest * b.largest * most * (1 + error)
+        estimates = [_Estimate(-size, size, size)]
+    else:
+        estimates = [*_from_weights(var, a, b, error, transfer.leeway)]
+        estimates = estimates or [_from_boxes(a, b, least, most, error)]
     estimates = [_Estimate(*(_ranked(part, len(var.shape)) for part in one)) for one in estimates]
-    estimates += _from_balls(var, a, b, most, error)
+    estimates += _from_balls(var, a, b, most, error) if error <= 1 else ()
     lo, hi, size = -INF, INF, INF
     for estimate in map(_few, estimates):
         if math.prod(np.broadcast_shapes(np.shape(lo), np.shape(estimate.lo))) > MAX_CHANNELS:
             estimate = _Estimate(np.min(estimate.lo), np.max(estimate.hi), estimate.size)
         lo, hi = np.maximum(lo, estimate.lo), np.minimum(hi, estimate.hi)
         size = min(size, float(np.max(estimate.size)))
-    lo, hi = widened(lo, hi, (SLACK - 1), 0.0 if a.whole and b.whole else most * tiny(dtype))
+    underflow = tiny(dtype)
+    if Freedom.FLUSH in transfer.leeway.freedoms:  # a product, a partial sum, or a weight
+        underflow = transfer.leeway.underflow(dtype) * (2 + a.largest + b.largest)
+    lo, hi = widened(lo, hi, (SLACK - 1), 0.0 if a.whole and b.whole else most * underflow)
     products = [x * y for x in (a.lo, a.hi) for y in (b.lo, b.hi)]
     # Terms of one sign: the chain never turns back, so it gets at least as far as one of them.
     limit = span(min(products) if min(products) >= 0 else -INF, max(products) if max(products) <= 0 else INF)
@@ -135,13 +147,18 @@ def _ball_along(x: ValueSet, axis: int) -> Ball | None:
     return ball if (ball := Ball.of(x)) and axis in ball.axes else None
 
 
-def _from_weights(var: Var, a: ValueSet, b: ValueSet, error: float) -> Iterator[_Estimate]:
+def _from_weights(var: Var, a: ValueSet, b: ValueSet, error: float, leeway: Leeway) -> Iterator[_Estimate]:
     rank = len(var.shape)
     for x, other, is_right in _sides(a, b):
         source = var.operands[not is_right]
         source = source.operands[0] if source.prim is Prim.BROADCAST else source
         length, weights = var.operands[0].shape[-1], Weights.of(source)
-        if other.flags or weights is None or source.shape[-1 if is_right else -2] != length:
+        if (
+            other.flags
+            or weights is None
+            or source in leeway.unsure
+            or source.shape[-1 if is_right else -2] != length
+        ):
             continue
         ball = _ball_along(x, len(var.operands[is_right].shape) - 1 - is_right)
         rows = _rows(x, ball, rank, is_right, error)

@@ -1,21 +1,26 @@
 """Applies a pointwise rule: to the finite elements, by channel, in symbols, and at infinity."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
+from opplanner.analysis.leeway import LARGEST_DIVISOR
 from opplanner.analysis.ranges.facts.channels import Channels, box_of, by_channel, fit_together
 from opplanner.analysis.ranges.facts.flags import INFINITE, NAN
-from opplanner.analysis.ranges.facts.orderings import EQUAL
+from opplanner.analysis.ranges.facts.loosening import rounded_either_way, with_ends
+from opplanner.analysis.ranges.facts.orderings import EQUAL, GREATER
 from opplanner.analysis.ranges.facts.rounding import Ends, rounded
 from opplanner.analysis.ranges.facts.size_ends import between, is_symbolic, pointwise_ends
-from opplanner.analysis.ranges.facts.value_set import NOTHING, ValueSet, meet, only, point
+from opplanner.analysis.ranges.facts.value_set import NOTHING, ValueSet, full, join, meet, only, point, span
 from opplanner.analysis.ranges.rules import arithmetic, elementary, logic
 from opplanner.analysis.ranges.rules.infinities import at_infinity
 from opplanner.analysis.ranges.rules.transfer import Result, Transfer
-from opplanner.ir import Hazard, Prim, faults_of
+from opplanner.ir import DType, Hazard, Prim, faults_of
+from opplanner.ir.freedoms import Freedom
 from opplanner.numerics.functions import FUNCTIONS, VALUES
-from opplanner.numerics.intervals import Interval, corners
+from opplanner.numerics.intervals import Interval, corners, widened
+from opplanner.numerics.rounding import STEP_ERROR
 
 FINITE_RULES = arithmetic.RULES | elementary.RULES
 
@@ -31,11 +36,11 @@ def apply(transfer: Transfer, operands: Sequence[ValueSet]) -> Result:
         transfer.fault(Hazard.DIVISION_BY_ZERO)
     result = NOTHING
     if a.lo <= a.hi and b.lo <= b.hi:
-        result = FINITE_RULES[prim](transfer, *operands)
-        if (Channels in a.facts or Channels in b.facts) and (ends := _channel_ends(transfer, a, b)):
-            result = meet(result, by_channel(*ends))
-        elif transfer.dtype.is_integer and (is_symbolic(a) or is_symbolic(b)):
-            result = meet(result, between(*pointwise_ends(prim, operands, transfer.bounds), transfer.bounds))
+        result = _finite(transfer, operands)
+        if Freedom.EXTRA_PRECISION in transfer.leeway.freedoms:
+            result = join(result, _unrounded(transfer, operands))
+        if Freedom.RECIPROCAL in transfer.leeway.freedoms:
+            result = join(result, _by_reciprocal(transfer, a, b))
         if transfer.limit is not None:
             result = meet(result, transfer.limit)
     flags = a.flags | b.flags
@@ -46,6 +51,45 @@ def apply(transfer: Transfer, operands: Sequence[ValueSet]) -> Result:
     if flags & INFINITE:
         at_infinity(transfer, operands)
     return transfer.finish(result, flags)
+
+
+def _finite(transfer: Transfer, operands: Sequence[ValueSet]) -> ValueSet:
+    prim, a, b = transfer.var.prim, operands[0], operands[-1]
+    result = FINITE_RULES[prim](transfer, *operands)
+    if (Channels in a.facts or Channels in b.facts) and (ends := _channel_ends(transfer, a, b)):
+        return meet(result, by_channel(*ends))
+    if transfer.dtype.is_integer and (is_symbolic(a) or is_symbolic(b)):
+        return meet(result, between(*pointwise_ends(prim, operands, transfer.bounds), transfer.bounds))
+    return result
+
+
+def _unrounded(transfer: Transfer, operands: Sequence[ValueSet]) -> ValueSet:
+    """A product as an fma takes it in, if it does not overflow. Its hazards are those of the rounded one."""
+    dtype = transfer.dtype
+    exact = _finite(
+        Transfer(replace(transfer.var, dtype=DType.F64), transfer.bounds, transfer.order), operands
+    )
+    if dtype is DType.F64 and exact.has_finite:
+        lo, hi = widened(*box_of(exact), STEP_ERROR)
+        return with_ends(exact, lo, hi, exact.gap * (1 - STEP_ERROR))
+    return rounded_either_way(exact, dtype)
+
+
+def _by_reciprocal(transfer: Transfer, a: ValueSet, b: ValueSet) -> ValueSet:
+    """a · (1 / b). For a ≤ b that is at most b · (1 / b), which never rounds to more than 1."""
+    inner = Transfer(transfer.var, transfer.bounds, leeway=transfer.leeway)
+    inverse = inner.held(_finite(inner, [point(1.0), b]))
+    if inverse.largest > transfer.dtype.highest:
+        transfer.hazard(Hazard.FLOAT_OVERFLOW, only(INFINITE | NAN * a.zero))
+        inverse = meet(inverse, full(transfer.dtype))
+    if not inverse.has_finite:
+        return NOTHING
+    product = Transfer(replace(transfer.var, prim=Prim.MUL), transfer.bounds)
+    result = _finite(product, [a, inverse])
+    if Freedom.EXTRA_PRECISION in transfer.leeway.freedoms:
+        return join(result, _unrounded(product, [a, inverse]))
+    is_share = not transfer.order & GREATER and min(a.lo, b.lo) >= 0 and b.largest <= LARGEST_DIVISOR
+    return meet(result, span(0.0, 1.0)) if is_share else result
 
 
 def _channel_ends(transfer: Transfer, a: ValueSet, b: ValueSet) -> tuple[Ends, Ends] | None:
@@ -59,7 +103,7 @@ def _channel_ends(transfer: Transfer, a: ValueSet, b: ValueSet) -> tuple[Ends, E
     if prim is Prim.SQRT and a.lo >= 0:
         return rounded(np.sqrt(lo), dtype), rounded(np.sqrt(hi), dtype)
     if prim in elementary.RISING and a.lo > FUNCTIONS[prim].domain[0]:
-        return elementary.rising_ends(prim, dtype, lo, hi)
+        return elementary.rising_ends(transfer, lo, hi)
     if prim not in _AT_CORNERS or not fit_together(lo, box_of(b)[0]):
         return None
     if prim is Prim.DIV and np.any((box_of(b)[0] <= 0) & (box_of(b)[1] >= 0)):

@@ -1,11 +1,11 @@
 """Rules for reductions and running sums."""
 
-import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
 
+from opplanner.analysis.leeway import LEAST_NORMAL, Leeway
 from opplanner.analysis.ranges.facts.balls import Ball, row_sum_bound
 from opplanner.analysis.ranges.facts.channels import Channels, box_of, by_channel, collapsed_ends
 from opplanner.analysis.ranges.facts.flags import INFINITE, NAN, NEG_INF, POS_INF
@@ -14,11 +14,11 @@ from opplanner.analysis.ranges.facts.size_ends import SizeEnds, between, ends_of
 from opplanner.analysis.ranges.facts.value_set import NOTHING, ValueSet, meet, negated, only, point, span
 from opplanner.analysis.ranges.rules.transfer import Result, Transfer, overflows
 from opplanner.ir import DType, Hazard, Prim
+from opplanner.ir.freedoms import Freedom
 from opplanner.numerics.intervals import widened
 from opplanner.numerics.rounding import DUST, SLACK, STEP_ERROR
 
 SUM_ERROR = 2.0**-44  # no term of a sum is rounded more than 300 times, however long it is
-_EXACT = 2**53
 _IDENTITIES = {Prim.REDUCE_SUM: 0, Prim.REDUCE_M2: 0, Prim.REDUCE_PROD: 1}
 
 
@@ -45,8 +45,13 @@ def identity(prim: Prim, dtype: DType) -> float:
     return (float if dtype.is_float else int)(_IDENTITIES[prim])
 
 
-def is_exact_sum(a: ValueSet, length: int) -> bool:
-    return bool(a.whole and a.largest * length < _EXACT)
+def is_exact_sum(a: ValueSet, length: int, leeway: Leeway) -> bool:
+    return bool(a.whole and a.largest * length < 2 ** leeway.narrowest(DType.F64).precision)
+
+
+def sum_error(leeway: Leeway, length: int) -> float:
+    """A float sum of `length` terms is off by at most this share of Σ|terms|. It may pass 1."""
+    return max(SUM_ERROR, leeway.sum_error(DType.F64, length)) if leeway.varies else SUM_ERROR
 
 
 def _sum(transfer: Transfer, a: ValueSet, least: int, most: int, members: Sequence[ValueSet]) -> ValueSet:
@@ -64,17 +69,21 @@ def _sum(transfer: Transfer, a: ValueSet, least: int, most: int, members: Sequen
             ends = floor * length if falling else None, ceiling * length if rising else None
             total = meet(total, between(*ends, transfer.bounds))
     else:
-        error = SUM_ERROR + (most * 2.0**-52 if var.prim is Prim.CUMSUM else 0)
-        error = 0 if most == 1 or is_exact_sum(a, most) else error
+        error = sum_error(transfer.leeway, most) + (most * 2.0**-52 if var.prim is Prim.CUMSUM else 0)
+        error = 0 if most == 1 or is_exact_sum(a, most, transfer.leeway) else error
         total = NOTHING
         if a.has_finite:
-            lo, hi = widened(lo, hi, error)
-            total = span(float(lo), float(hi), whole=a.whole)
+            lo, hi = widened(lo, hi, error) if error <= 1 else _any_sign(lo, hi, error)
+            total = transfer.held(span(float(lo), float(hi), whole=a.whole))
+            # Where partial sums are flushed, each loses that much.
+            if Freedom.FLUSH in transfer.leeway.freedoms and a.lo < 0 < a.hi:
+                lo, hi = widened(total.lo, total.hi, 0.0, most * transfer.leeway.underflow(var.dtype))
+                total = span(float(lo), float(hi), whole=a.whole)
         overflow = overflows(total.lo, total.hi)
         if most > 1 and (a.flags | overflow) & INFINITE == INFINITE:
             _clash(transfer, overflow)
         transfer.include(only(a.flags & INFINITE))
-        if a.has_finite and not overflow and (Channels.of(a) or Ball.of(a)):
+        if a.has_finite and not overflow and error <= 1 and (Channels.of(a) or Ball.of(a)):
             total = meet(total, _sum_by_channel(transfer, a, least, most, max(error, SUM_ERROR)))
     for side in (lambda x: x, negated):
         if side(a).lo >= 0:
@@ -85,16 +94,22 @@ def _sum(transfer: Transfer, a: ValueSet, least: int, most: int, members: Sequen
     return total
 
 
+def _any_sign(lo: float, hi: float, error: float) -> tuple[float, float]:
+    size = max(-lo, hi) * error
+    return lo - size, hi + size
+
+
 def _sum_by_channel(transfer: Transfer, a: ValueSet, least: int, most: int, error: float) -> ValueSet:
     var = transfer.var
-    lo, hi = widened(*box_of(a), error)
+    flush = transfer.leeway.underflow(var.dtype) * (Freedom.FLUSH in transfer.leeway.freedoms)
+    lo, hi = widened(*box_of(a), error, flush)
     if np.ndim(lo) and lo.shape[var.axis] > 1:
         add = np.cumsum if var.prim is Prim.CUMSUM else partial(np.sum, keepdims=True)
         lo, hi = widened(lo, hi, lo.shape[var.axis] * 2.0**-52)
         lo, hi = add(lo, var.axis), add(hi, var.axis)
     else:
         lo, hi = np.minimum(lo * least, lo * most), np.maximum(hi * least, hi * most)
-    top = row_sum_bound(a, var.axis, most) * (1 + error)
+    top = row_sum_bound(a, var.axis, most) * (1 + error) + most * flush
     return meet(by_channel(lo, hi), span(-top, top))
 
 
@@ -116,14 +131,16 @@ def _product(transfer: Transfer, a: ValueSet, least: int, most: int, members: Se
         return span(a.lo ** min(least, 65) if a.lo >= 0 else -top, top, a.zero, whole=True)
     result, overflow, bottom = NOTHING, 0, 0.0
     if a.has_finite:
-        drift = math.exp((most + 16) * STEP_ERROR)
-        top = float(np.power(a.largest, most if a.largest > 1 else least)) * drift + most * tiny(
-            transfer.dtype
-        )
+        dtype = transfer.leeway.narrowest(transfer.dtype)
+        drift = float(np.exp((most + 16) * (STEP_ERROR if dtype is DType.F64 else 2.0**-23)))
+        top = float(np.power(a.largest, most if a.largest > 1 else least)) * min(drift, dtype.highest)
+        top = (top if drift < dtype.highest else INF) + most * tiny(dtype)
         top = min(top, 1.0) if a.largest <= 1 else top
         bottom = float(np.power(a.smallest, least if a.smallest > 1 else most)) / drift
-        bottom = min(bottom, transfer.dtype.highest) if bottom > DUST else 0.0
-        result = span(bottom if a.lo >= 0 else -top, top, not bottom, bottom, a.whole)
+        bottom = (
+            min(bottom, dtype.highest) if bottom > (DUST if dtype is DType.F64 else LEAST_NORMAL) else 0.0
+        )
+        result = transfer.held(span(bottom if a.lo >= 0 else -top, top, not bottom, bottom, a.whole))
         overflow = overflows(result.lo, result.hi)
     if a.flags & INFINITE:
         transfer.include(only(POS_INF if a.low >= 0 else INFINITE))
@@ -156,8 +173,12 @@ def _extreme(
     return result
 
 
-def squared_spread(a: ValueSet) -> float:
+def squared_spread(a: ValueSet, leeway: Leeway, length: int) -> float:
     """Bounds what one element adds to REDUCE_M2."""
+    if leeway.freedoms:
+        error, underflow = 2 * sum_error(leeway, length) + SLACK - 1, leeway.underflow(DType.F64)
+        distance = (a.hi / 2 - a.lo / 2) + a.largest * error + 4 * underflow
+        return float(distance * distance * (1 + error) + 64 * underflow)
     distance = (a.hi / 2 - a.lo / 2) + a.largest * (SLACK - 1)
     return float(distance * distance * SLACK + 64 * tiny(DType.F64))
 
@@ -165,7 +186,9 @@ def squared_spread(a: ValueSet) -> float:
 def _squared_deviations(
     transfer: Transfer, a: ValueSet, least: int, most: int, members: Sequence[ValueSet]
 ) -> ValueSet:
-    result = span(0.0, most * squared_spread(a)) if a.has_finite else NOTHING
+    result = (
+        transfer.held(span(0.0, most * squared_spread(a, transfer.leeway, most))) if a.has_finite else NOTHING
+    )
     overflow = overflows(result.lo, result.hi)
     if overflow or a.flags & INFINITE:
         _clash(transfer, overflow)

@@ -3,11 +3,14 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from opplanner.analysis.leeway import STRICT, Leeway
 from opplanner.analysis.ranges.facts.flags import NAN, NAN_TAINT, NEG_INF, POS_INF, TAINT, TAINTS
+from opplanner.analysis.ranges.facts.loosening import flushed, rounded_either_way
 from opplanner.analysis.ranges.facts.orderings import ANY_ORDER
 from opplanner.analysis.ranges.facts.rounding import INF
 from opplanner.analysis.ranges.facts.value_set import NOTHING, ValueSet, full, join, meet, only, point
-from opplanner.ir import Hazard, Prim, Var
+from opplanner.ir import DType, Hazard, Prim, Var
+from opplanner.ir.freedoms import Freedom
 from opplanner.ir.primitives import VIEWS
 from opplanner.shapes import MAX_ELEMENTS, Bounds, Size
 
@@ -25,14 +28,14 @@ class Result(NamedTuple):
     hazards: dict[Hazard, int]  # that can happen, with the taint bits of each; a fault has none
 
 
-def keeps_nan(var: Var) -> bool:
+def keeps_nan(var: Var, leeway: Leeway) -> bool:
     """Whether a NaN that this primitive takes in always gives NaN. If not, its taint hides in a number."""
-    return var.dtype.is_float and var.prim in _KEEP_NAN
+    return var.dtype.is_float and var.prim in _KEEP_NAN and Freedom.LOST_NAN not in leeway.freedoms
 
 
-def inherited_taint(var: Var, flags: int) -> int:
+def inherited_taint(var: Var, leeway: Leeway, flags: int) -> int:
     flags &= TAINTS
-    return flags if not flags or keeps_nan(var) else TAINT
+    return flags if not flags or keeps_nan(var, leeway) else TAINT
 
 
 class Transfer:
@@ -42,8 +45,8 @@ class Transfer:
     members: Sequence[ValueSet] = ()  # each holds some element of every row that a reduction takes in
     result: Result
 
-    def __init__(self, var: Var, bounds: Bounds, order: int = ANY_ORDER) -> None:
-        self.var, self.dtype, self.bounds = var, var.dtype, bounds
+    def __init__(self, var: Var, bounds: Bounds, order: int = ANY_ORDER, leeway: Leeway = STRICT) -> None:
+        self.var, self.dtype, self.bounds, self.leeway = var, var.dtype, bounds, leeway
         self.order = order  # of the two operands
         self.hazards: dict[Hazard, int] = {}
         self.included = NOTHING
@@ -81,13 +84,24 @@ class Transfer:
     def fault(self, kind: Hazard) -> None:
         self.hazards[kind] = 0
 
+    def held(self, result: ValueSet) -> ValueSet:
+        """`result`, as a runtime may hold it: in f32 where we have f64, and with no subnormals."""
+        if Freedom.NARROW_SUMS in self.leeway.freedoms:
+            result = rounded_either_way(result, DType.F32)
+        if Freedom.FLUSH in self.leeway.freedoms:
+            result = flushed(result, self.leeway.underflow(self.dtype))
+        return result
+
     def finish(self, result: ValueSet, operand_flags: int) -> Result:
         """`result` is rounded or exact, and may reach past the dtype: there it overflows."""
         dtype = self.dtype
+        if self.leeway.freedoms:
+            result = self.held(result)
+            dtype = dtype if self.var.excused else self.leeway.narrowest(dtype)
         if result.lo <= result.hi and (result.lo < dtype.lowest or result.hi > dtype.highest):
             self._overflow(result)
             result = meet(result, full(dtype)._replace(flags=result.flags))
-        if taint := inherited_taint(self.var, operand_flags):
+        if taint := inherited_taint(self.var, self.leeway, operand_flags):
             self.include(only(taint))
         return Result(result if self.included is NOTHING else join(result, self.included), self.hazards)
 
