@@ -1,8 +1,9 @@
 """Finds the value of every `Var`, in one pass from the inputs."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import cache
 from itertools import product
+from typing import NamedTuple
 
 from opplanner.analysis.element_bounds import stated_bounds
 from opplanner.analysis.leeway import Leeway, leeways
@@ -26,7 +27,14 @@ _FACT_BUDGET = 1 << 23  # of `Fact.size` for one program: past it, later values 
 _TRUSTED_EVIDENCE = ("axiom", "exhaustive", "derived")
 
 
-def interpret(program: Program, lemmas: Sequence[Lemma]) -> "Interpreter":
+class Learnt(NamedTuple):
+    """What another method has shown of a value's untainted elements, and what that leans on."""
+
+    value: ValueSet
+    premises: tuple[Hashable, ...]
+
+
+def interpret(program: Program, lemmas: Sequence[Lemma], learnt: Mapping[Var, Learnt]) -> "Interpreter":
     """Assumptions come first, and twice: the second time, what they say is known from the inputs on."""
     assumed = needed_for(
         check.condition
@@ -38,7 +46,7 @@ def interpret(program: Program, lemmas: Sequence[Lemma]) -> "Interpreter":
     first_pass.run(assumed)
     interpreter = Interpreter(program, lemmas, tuple(_ON_CHECK))
     interpreter.assumed, interpreter.contradicted = first_pass.assumed, first_pass.contradicted
-    interpreter.state.citations = first_pass.state.citations
+    interpreter.state.citations, interpreter.learnt = first_pass.state.citations, learnt
     interpreter.run(dict.fromkeys((*assumed, *program.vars)))
     for check in program.checks:
         if check.role is Role.CLAIM and isinstance(check.condition, Var):
@@ -57,6 +65,7 @@ class Interpreter:
         self.subdivision = Subdivision(self.state, is_used=freedoms <= SUBDIVISION.tolerates)
         self.unspecified: dict[Var, str] = {}  # what the runtime, or our rule for it, says nothing of
         self.assumed: dict[Var, ValueSet] = {}
+        self.learnt: Mapping[Var, Learnt] = {}
         self.operands: dict[Var, Sequence[ValueSet]] = {}  # where they were sharper than the stored values
         self.proved: set[Check] = set()
         self.contradicted: list[Check] = []  # assumptions that no input can meet
@@ -98,6 +107,9 @@ class Interpreter:
         value, hazards = transfer.result
         if var in self.assumed:
             value = constrained(value, self.assumed[var], var.dtype)
+        if learnt := self.learnt.get(var):
+            value = constrained(learnt.value._replace(flags=value.flags), value, var.dtype)
+            state.cite(*learnt.premises)
         state.values[var] = value = self._within_budget(value, operands) if value.facts else value
         if is_opaque:
             state.values[state.terms.add_opaque(var)] = value

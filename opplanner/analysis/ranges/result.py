@@ -1,6 +1,6 @@
 """What the range analysis gives its users."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -11,7 +11,7 @@ from opplanner.analysis.ranges.facts.balls import row_sum_bound
 from opplanner.analysis.ranges.facts.channels import box_of
 from opplanner.analysis.ranges.facts.flags import INFINITE, NAN, TAINTS
 from opplanner.analysis.ranges.facts.value_set import ValueSet
-from opplanner.analysis.ranges.interpreter import interpret
+from opplanner.analysis.ranges.interpreter import Learnt, interpret
 from opplanner.analysis.ranges.messages import Explainer
 from opplanner.analysis.ranges.registry import LEMMAS, Lemma
 from opplanner.analysis.ranges.taint import harmful_hazards
@@ -27,10 +27,12 @@ _HARMLESS = "Where it happens, its result is discarded."
 class Ranges:
     """Facts about untainted elements, in every run in the domain that meets the operators' requirements."""
 
-    def __init__(self, program: Program, lemmas: Sequence[Lemma] = LEMMAS) -> None:
+    def __init__(
+        self, program: Program, lemmas: Sequence[Lemma] = LEMMAS, learnt: Mapping[Var, Learnt] | None = None
+    ) -> None:
         self._program = program
         with np.errstate(all="ignore"):
-            self._interpreter = interpret(program, lemmas)
+            self._interpreter = interpret(program, lemmas, learnt or {})
         self._state = self._interpreter.state
         self._taint_sources: dict[Var, Finding] = {}  # the open hazard behind a value's range
 
@@ -101,6 +103,10 @@ class Ranges:
     def is_void(self, var: Var) -> bool:
         """Whether it has elements, and none of them is ever computed untainted."""
         return not self.value(var).is_possible and 0 not in var.shape
+
+    def may_wrap(self, var: Var) -> bool:
+        """Whether an excused hazard may have changed this integer."""
+        return var in self._state.wrapping
 
     def may_fault(self, var: Var) -> bool:
         return any(kind in self._state.hazards.get(var, ()) for kind in faults_of(var))
