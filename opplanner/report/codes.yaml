@@ -74,6 +74,9 @@ Requirements of operators:
   requirement:
     meaning: A condition in an operator's contract may not hold. This is the code of one that names no other.
     fix: Read the contract with `opplanner ops NAME`, then change the operator's inputs or assume the condition.
+  outside-contract:
+    meaning: The runtime's contract says nothing of a function or a fused operator, so its result is unknown.
+    fix: Give it a tolerance in a contract file that extends `portable`, and test that with `opplanner conform`.
   run-time-shape:
     meaning: >-
       A shape or an axis depends on the values of an input. `check` leaves that node and its readers unknown.
