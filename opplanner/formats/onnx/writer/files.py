@@ -33,7 +33,7 @@ def write_model(model: ModelProto, weights: Mapping[str, Array], origin: Origin 
     inner = [tensor for node in holders for tensor in tensors_in(node)]
     inner += [tensor for sparse in graph.sparse_initializer for tensor in (sparse.values, sparse.indices)]
     nested: list[tuple[TensorProto, Array | None]] = [
-        (tensor, array) for tensor in inner if (array := _take_data(tensor, origin)) is not None
+        (tensor, held) for tensor in inner if (held := _take_data(tensor, origin)) is not None
     ]
     graph.ClearField("initializer")
 
@@ -48,9 +48,9 @@ def write_model(model: ModelProto, weights: Mapping[str, Array], origin: Origin 
             side = path.with_name(f"{path.name}.data")
             data = files.enter_context(atomic_file(side))
             tensors, nested = ([_moved(*x, data, side.name) for x in part] for part in (tensors, nested))
-        for tensor, array in nested:
-            if array is not None:
-                tensor.raw_data = array.tobytes()
+        for tensor, content in nested:
+            if content is not None:
+                tensor.raw_data = content.tobytes()
         pieces = _encoded(model, tensors)
         if _length(pieces) > storage.MAX_FILE_BYTES:
             message = "The model is larger than 2 GB even without its weights."

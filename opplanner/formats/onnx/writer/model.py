@@ -142,7 +142,7 @@ def _in_order(placed: Sequence[tuple[int | None, NodeProto]]) -> list[NodeProto]
 def _inputs(graph: NodeGraph, origin: Origin | None, weights: Collection[str]) -> Iterator[ValueInfoProto]:
     def typed(source_graph: NodeGraph, name: str) -> tuple[DType, tuple[int | str, ...]] | None:
         source = source_graph.inputs.get(name)
-        return source and (source.dtype, source.shape)
+        return (source.dtype, source.shape) if source else None
 
     fresh = {
         name: helper.make_tensor_value_info(name, element_type(source.dtype), source.shape)
@@ -193,6 +193,7 @@ def _inferred(translation: Translation, name: str, model: ModelProto) -> ValueIn
             probe.graph.input.append(
                 helper.make_tensor_value_info(weight, element_type(DType.of(array)), array.shape)
             )
+    value: ValueInfoProto
     for value in onnx.shape_inference.infer_shapes(probe).graph.value_info:
         if value.name == name and value.type.tensor_type.HasField("shape"):
             return value

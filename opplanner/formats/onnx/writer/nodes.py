@@ -24,6 +24,8 @@ from opplanner.support.errors import Error
 
 class Translation:
     def __init__(self, graph: NodeGraph, origin: Origin | None, opset: int) -> None:
+        self.originals = patching.originals(origin) if origin else []
+        graph = patching.with_absorbed_constants(graph, origin, self.originals) if origin else graph
         self.graph, self.origin = graph, origin
         taken = [*graph.values, *graph.nodes, *graph.outputs]
         for proto in origin.model.graph.node if origin else ():
@@ -33,7 +35,6 @@ class Translation:
             opset, Names([*taken, *(patching.value_names(origin.model.graph) if origin else ())])
         )
         self.draft.constants |= {name: constant.array for name, constant in graph.constants.items()}
-        self.originals = patching.originals(origin) if origin else []
         self._original_of = {node.name: x for x in self.originals for node in x.nodes}
 
     @cached_property
@@ -77,7 +78,7 @@ class Translation:
                 draft.stem, draft.nodes = node.name, []
                 self._write(node, primitives)
                 original = self._original_of.get(node.name)
-                placed += [(original and original.place, proto) for proto in draft.nodes]
+                placed += [(original.place if original else None, proto) for proto in draft.nodes]
             note(node.outputs)
         for name, value in graph.outputs.items():
             if name != value:

@@ -71,6 +71,18 @@ def originals(origin: Origin) -> list[Original]:
     return found
 
 
+def with_absorbed_constants(graph: NodeGraph, origin: Origin, candidates: Collection[Original]) -> NodeGraph:
+    """The reader makes attributes of some constants, such as axes. A transform then takes them for unused."""
+    whole = graph.copy()
+    for original in candidates:
+        if any(node.name in graph.nodes for node in original.nodes):
+            read = {name for node in original.nodes for name in node.inputs}
+            for name in reads(original.proto):
+                if name in origin.graph.constants and name not in read and name not in whole.values:
+                    whole.add(origin.graph.constants[name])
+    return whole
+
+
 def untouched(graph: NodeGraph, origin: Origin, candidates: Collection[Original]) -> list[Original]:
     """Those whose parts all stand in `graph`, and whose inner values nothing else has come to read."""
     read = origin.graph

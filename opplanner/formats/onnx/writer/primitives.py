@@ -166,14 +166,13 @@ def _argsort(out: Primitives, var: Var, x: str) -> str:
 def _scatter(out: Primitives, var: Var, updates: str, positions: str) -> str:
     """Updates from outside the axis go to a spare place after its end."""
     step, constant, size = out.draft.step, out.draft.constant, var.shape[var.axis]
-    lowest, highest = (-math.inf, math.inf) if var.dtype.is_float else (var.dtype.lowest, var.dtype.highest)
+    lowest = -math.inf if var.dtype.is_float else var.dtype.lowest
     reduction, identity = {
         Prim.SCATTER_SUM: ("add", 0),
         Prim.SCATTER_PROD: ("mul", 1),
         Prim.SCATTER_MAX: ("max", lowest),
-        Prim.SCATTER_MIN: ("min", highest),
     }[var.prim]
-    if out.draft.opset < _SCATTER_MAX_OPSET and reduction in ("max", "min"):
+    if out.draft.opset < _SCATTER_MAX_OPSET and reduction == "max":
         raise NotInOpset(f"ScatterElements with {reduction}")
     spare, shape = out.sizes.scalar(size), (*var.shape[: var.axis], size + 1, *var.shape[var.axis + 1 :])
     positions = step("Where", step("Less", positions, constant(0)), spare, step("Min", positions, spare))
