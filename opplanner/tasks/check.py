@@ -46,7 +46,7 @@ def check_graph(graph: NodeGraph, announce: Callable[[str], None] = lambda _: No
             domain = suggest_domain(graph, spec, assessment)
             if spec.precision:
                 announce("Choosing nodes to keep in f32")
-                kept = nodes_to_keep(graph, spec, assessment)
+                kept = nodes_to_keep(graph, spec)
         witnesses |= refute_assumed_contracts(assessment)
         obligations = tuple(
             _refuted(o, witnesses[o.id], assessment) if o.id in witnesses else o
