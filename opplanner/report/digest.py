@@ -1,11 +1,13 @@
 """What every format says about a report, as plain text that the format still has to escape."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from opplanner.claims.contracts import Evidence
+from opplanner.claims.input_ranges import hull
 from opplanner.numerics import ARITHMETIC_VERSION
 from opplanner.planner.verdicts import STATUSES, Obligation, Status
 from opplanner.report.model import Output, Report
@@ -126,6 +128,24 @@ class Digest:
     @property
     def suggested_flags(self) -> str:
         return " ".join(domain_flags(self.report.suggested_domain or {}))
+
+    @property
+    def suggestion_is_narrow(self) -> bool:
+        """Whether the suggested domain makes a point of a range, or keeps under half of a declared one."""
+        spec, suggested = self.report.spec, self.report.suggested_domain or {}
+        for key, declared in (("dims", spec.dims), ("ranges", spec.ranges)):
+            for name, ends in suggested.get(key, {}).items():
+                (lo, hi), was = hull(ends), hull(declared[name]) if name in declared else None
+                width = math.inf if was is None else was[1] - was[0]
+                if (lo == hi and width) or (hi - lo) * 2 < width < math.inf:
+                    return True
+        return False
+
+    @property
+    def domain_title(self) -> str:
+        if self.suggestion_is_narrow:
+            return "Only in a far narrower domain is everything proved"
+        return "Everything is proved in this domain"
 
     @property
     def kept(self) -> list[str]:

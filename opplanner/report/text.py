@@ -86,9 +86,19 @@ def _rest(screen: Screen, items: Sequence[object]) -> None:
 
 
 def _suggestions(screen: Screen, digest: Digest) -> None:
+    """A domain that leaves out most of what the user asked about is no advice, and comes last."""
+    parts = (_domain, _kept)
+    for part in reversed(parts) if digest.suggestion_is_narrow else parts:
+        part(screen, digest)
+
+
+def _domain(screen: Screen, digest: Digest) -> None:
     if digest.suggested_flags:
-        screen.heading("Everything is proved in this domain (--write-spec FILE saves it):")
+        screen.heading(f"{digest.domain_title} (--write-spec FILE saves it):")
         screen.line(f"  {digest.suggested_flags}")
+
+
+def _kept(screen: Screen, digest: Digest) -> None:
     if kept := digest.kept:
         saved = "" if digest.suggested_flags else " (--write-spec FILE saves them)"
         screen.heading(f"Everything is proved with {counted(len(kept), 'node')} left in f32{saved}:")

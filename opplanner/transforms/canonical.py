@@ -151,6 +151,8 @@ def _term(terms: Terms, node: Node, operands: list[Term | None], types: Mapping[
             return None
         operands, attributes["axes"] = operands[:1], axes
         attributes.pop("noop_with_empty_axes", None)
+    elif operator == "transpose" and attributes["perm"] is None:
+        attributes["perm"] = list(reversed(range(first.rank)))
     elif "axis" in attributes and node.operator.signature.parameters["axis"].default == -1:
         attributes["axis"] -= first.rank * (attributes["axis"] >= 0)
     if result.dtype.is_float:

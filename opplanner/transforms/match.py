@@ -67,6 +67,11 @@ class Match:
         floats = [dtype for dtype in dtypes if dtype.is_float]
         return self.cast(x, next((wide for wide in floats if all(map(wide.holds, floats))), DType.F32))
 
+    def term(self, name: str) -> Term:
+        """How the value that the pattern calls `name` is computed."""
+        found: Term = self._bound[name]
+        return found
+
     @property
     def inputs(self) -> list[Value | None]:
         """Those of the node, as it reads them."""

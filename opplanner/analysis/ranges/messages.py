@@ -1,4 +1,7 @@
-"""Says, in the user's names, why something is not proved and how to mend it."""
+"""Says, in the user's names, why something is not proved and what a proof needs.
+
+It guesses no cause and proposes no rewrite: `search/advice.py` adds those that it has tried.
+"""
 
 import shlex
 from collections.abc import Iterator
@@ -91,7 +94,7 @@ class Explainer:
                 culprits = culprits[:1]
                 domain = _DOMAINS.get(var.prim, "at least 0")
                 what = f"The operand of {'the ' * (var.prim in _WORDS)}{word} must be {domain}"
-                fix = self._into_domain(var, culprits[0])
+                fix = self._needs(culprits[0], domain, self._lost_constant(culprits[0]))
             case Hazard.INVALID_OPERATION:
                 what, fix = f"The {word} may make NaN from infinite operands", self._without_infinity(var)
             case Hazard.NAN_CONSTANT:
@@ -102,7 +105,7 @@ class Explainer:
             case Hazard.CAST_OUT_OF_RANGE:
                 ends = f"[{var.dtype.lowest}, {var.dtype.highest}]"
                 what = f"The value may not fit {var.dtype}, which holds {ends}"
-                fix = f"Clip it before the cast, or cast to a wider dtype{self._or_narrow(var)}."
+                fix = self._needs(var.operands[0], f"within {ends}")
             case _:
                 what = f"The {'result' if var.prim is Prim.CAST else word} may overflow {var.dtype}"
                 what += f", which ends at {shown(var.dtype.highest, var.dtype)}"
@@ -195,20 +198,20 @@ class Explainer:
             if len(found) < _NEARBY:
                 found += [operand for operand in near.operands if operand not in found]
 
-    def _operator(self, var: Var) -> str:
-        node = self.program.nodes.get(self._plain(var).node)
-        return str(node.operator.name) if node else ""
+    def _needs(self, var: Var, condition: str, *remarks: str) -> str:
+        """With the inputs behind `var` that have no range yet."""
+        bare = [name for name in self._origins[var] if self._is_undeclared(name)]
+        flag = (
+            f"{bare[0]} has no range: declare it with --range {shlex.quote(f'{bare[0]}=LO..HI')}."
+            if bare
+            else ""
+        )
+        return " ".join(
+            filter(None, [f"A proof needs {self._name(var)} to stay {condition}.", *remarks, flag])
+        )
 
-    def _or_narrow(self, var: Var) -> str:
-        """The end of a fix: the flag that narrows an input, preferably one that has no range yet."""
-        names = sorted(self._origins[var], key=lambda name: not self._is_undeclared(name))
-        if not names:
-            return ""
-        verb = "declare" if self._is_undeclared(names[0]) else "narrow"
-        return f", or {verb} the range of {names[0]} with --range {shlex.quote(f'{names[0]}=LO..HI')}"
-
-    def _lost_floor(self, var: Var) -> str:
-        """The fix where a small constant was meant to keep `var` from 0, and rounding has undone that."""
+    def _lost_constant(self, var: Var) -> str:
+        """Of a small constant shortly before `var` that rounding undoes."""
         values = self.state.values
         for near in self._nearby(var):
             if not near.is_constant or not near.dtype.is_float or not near.operands:
@@ -216,115 +219,52 @@ class Explainer:
             before, after = values[near.operands[-1]], values[near]
             lost = f"{self._name(near.operands[-1], near.node)} is {shown(before.hi, DType.F32)}"
             if near.prim is Prim.CAST and after.is_only(0) and before.largest:
-                return (
-                    f"{lost}, which {near.dtype} rounds to 0. Use a floor of at least "
-                    f"{_least_normal(near.dtype):.1e}, or keep the nodes that add and use it in f32, "
-                    f"starting with --keep-f32 {shlex.quote(near.node)}."
-                )
+                return f"Note that {lost}, which {near.dtype} rounds to 0."
             if near.prim is Prim.SUB and before.largest and after.is_only(values[near.operands[0]].hi):
-                step = after.largest * 2.0 ** (1 - near.dtype.precision)
-                return (
-                    f"{lost}, which is lost when it is taken from {shown(after.hi, near.dtype)} "
-                    f"in {near.dtype}. Use a margin of at least {step:.1e}."
-                )
+                minuend = shown(after.hi, near.dtype)
+                return f"Note that {lost}, which is lost when it is taken from {minuend} in {near.dtype}."
         return ""
 
-    def _floor(self, var: Var) -> str:
-        """Survives the narrowest dtype that `var` passes through."""
-        dtypes = [near.dtype for near in self._nearby(var) if near.dtype.is_float]
-        return "1" if not var.dtype.is_float else "1e-4" if DType.F16 in dtypes else "1e-12"
-
     def _away_from_zero(self, var: Var) -> str:
-        if fix := self._lost_floor(var):
-            return fix
-        value, plain, name = self.state.values[var], self._plain(var), self._name(var)
-        if plain.prim is Prim.REDUCE_SUM:
-            summed = plain.operands[0]
+        plain, assumption = self._plain(var), ""
+        if plain.prim is Prim.REDUCE_SUM and self.state.values[summed := plain.operands[0]].whole:
             source = self._plain(summed)
             if source.prim is Prim.INPUT and source.shape[: plain.axis + 1] == summed.shape[: plain.axis + 1]:
-                least = "1" if self.state.values[summed].whole else self._floor(var)
-                assumption = shlex.quote(f"sum({_in_expression(source.name)}, axis={plain.axis}) >= {least}")
-                return f"Add --assume {assumption}, or divide by max({name}, {least})."
-            if source.prim is Prim.EXP:
-                return (
-                    "Subtract the row's maximum before exp, as softmax does, so that the sum is at least 1."
-                )
-        floor, narrow = self._floor(var), self._or_narrow(var)
-        if plain.prim is Prim.INPUT:
-            operand = _in_expression(plain.name) if value.lo >= 0 else f"abs({_in_expression(plain.name)})"
-            return f"Add --assume {shlex.quote(f'{operand} >= {floor}')}{narrow}."
-        if value.lo >= 0:
-            return f"Give {name} a floor, as in max({name}, {floor}){narrow}."
-        return f"Select the case away with where(abs({name}) >= {floor}, ..., 0){narrow}."
-
-    def _into_domain(self, var: Var, operand: Var) -> str:
-        name, maker = self._name(operand), self._operator(operand)
-        if var.prim in (Prim.SIN, Prim.COS):
-            return self._without_infinity(var)
-        if var.prim is Prim.LOG1P:
-            return f"Keep {name} above -1, as in max({name}, -0.999){self._or_narrow(var)}."
-        if var.prim is not Prim.LOG:
-            plain = self._plain(operand)
-            if plain.prim is Prim.SUB and any(self._plain(x).prim is Prim.MUL for x in plain.operands):
-                return (
-                    "Rounding can make a difference such as mean(x²) − mean(x)² negative. Take a variance "
-                    f"from the distances to the mean (reduce_variance), or use max({name}, 0)."
-                )
-            return f"Use max({name}, 0){self._or_narrow(var)}."
-        if maker == "softmax":
-            return "A softmax underflows to 0: use log_softmax in place of log of softmax."
-        if maker == "sigmoid":
-            return "A sigmoid underflows to 0: use -softplus(-x) in place of log(sigmoid(x))."
-        floor = f"Give {name} a floor, as in max({name}, {self._floor(operand)}){self._or_narrow(var)}."
-        return self._lost_floor(operand) or floor
+                stated = shlex.quote(f"sum({_in_expression(source.name)}, axis={plain.axis}) >= 1")
+                assumption = f"If the data ensures that, say so with --assume {stated}."
+        return self._needs(var, "away from 0", assumption, self._lost_constant(var))
 
     def _without_infinity(self, var: Var) -> str:
-        for near in self._nearby(var):
-            if near.prim is Prim.INPUT and self.state.values[near].flags & INFINITE:
-                return f"Declare {near.name} finite, or select its infinite elements away with where."
-        fix = (
-            "Use a large finite number in place of the infinity, or drop the NaN with where(is_nan(y), 0, y)"
-        )
-        for name in self._origins[var]:
-            mask = self.program.inputs[name]
-            if mask.shape and self.state.values[mask].hull == (0, 1):
-                assumption = shlex.quote(f"sum({_in_expression(name)}, axis=-1) >= 1")
-                return f"{fix}. If no row is masked out whole, add --assume {assumption}."
-        return f"{fix}."
+        values = self.state.values
+        operand = next((x for x in var.operands if values[x].flags & INFINITE), var.operands[0])
+        inputs = (x for x in self._nearby(var) if x.prim is Prim.INPUT and values[x].flags & INFINITE)
+        return self._needs(operand, "finite", next((f"{x.name} is not declared finite." for x in inputs), ""))
 
     def _smaller(self, var: Var) -> str:
-        operand, narrow = var.operands[0], self._or_narrow(var)
-        if var.prim is Prim.CAST and var.dtype.is_half:
-            return f"Keep this node in f32 with --keep-f32 {shlex.quote(var.node)}, or scale it down{narrow}."
+        operand = var.operands[0]
         if var.prim is Prim.EXP:
             top = shown(LAST_FINITE_EXP, var.dtype) if var.dtype is DType.F32 else "709.78"
-            return (
-                f"Keep {self._name(operand)} at most {top}: subtract its maximum first, or use softmax, "
-                f"softplus or reduce_log_sum_exp{narrow}."
-            )
+            return self._needs(operand, f"at most {top}")
         if var.prim is Prim.DIV and var.dtype.is_float and self.state.values[var.operands[1]].smallest < 1:
             return self._away_from_zero(var.operands[1])
+        growth = ""
         if var.prim in (Prim.REDUCE_SUM, Prim.REDUCE_PROD, Prim.CUMSUM, Prim.MATMUL):
-            length = operand.shape[-1 if var.prim is Prim.MATMUL else var.axis]
-            for name in sorted(symbols_of(length)):
-                return f"Take fewer terms with --dim {shlex.quote(f'{name}=1..N')}{narrow}."
-        return f"Clip or scale down {self._name(operand)}{narrow}."
+            for name in sorted(symbols_of(operand.shape[-1 if var.prim is Prim.MATMUL else var.axis]))[:1]:
+                growth = f"Its number of terms grows with {name}, which --dim bounds."
+        return self._needs(var, f"within the range of {var.dtype}", growth)
 
     def _index(self, var: Var) -> tuple[str, str]:
         bounds, values = self.program.bounds, self.state.values
         pairs = zip(var.operands[1:], var.operands[0].shape, strict=False)
         index, size = min(pairs, key=lambda pair: index_fits(values[pair[0]], pair[1], bounds))
         what = f"The index may be outside an axis of {self._name(var.operands[0])} that has size {size}"
-        clipped = f"the index to [0, {size - 1}]{self._or_narrow(index)}"
-        if (name := self._input(index)) and isinstance(size, int):
-            fix = f"Declare --range {shlex.quote(f'{name}=0..{size - 1}')}."
-        elif names := sorted(size_names(values[index]) | symbols_of(size)):
+        growth = ""
+        if (name := self._input(index)) and isinstance(size, int) and size:
+            return self._message(
+                what, [index], var.node
+            ), f"Declare --range {shlex.quote(f'{name}=0..{size - 1}')}."
+        if names := sorted(size_names(values[index]) | symbols_of(size)):
             what += f", for {self._sizes(set(names))}"
-            fix = f"Narrow {' or '.join(names)} with --dim, or clip {clipped}."
-        else:
-            fix = f"Clip {clipped}."
+            growth = f"That depends on {' and '.join(names)}, which --dim bounds."
+        fix = self._needs(index, f"within [{-size}, {size - 1}]", growth)
         return self._message(what, [index], var.node), fix
-
-
-def _least_normal(dtype: DType) -> float:
-    return float(dtype.smallest_subnormal * 2 ** (dtype.precision - 1))

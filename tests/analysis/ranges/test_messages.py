@@ -1,4 +1,4 @@
-"""An unproved finding names the operand, its range, its origin and a fix."""
+"""An unproved finding names the operand, its range, its origin and what a proof needs."""
 
 import pytest
 
@@ -35,11 +35,11 @@ def _looked_up(graph, x):
 @pytest.mark.parametrize(
     ("build", "keys", "message", "fix"),
     [
-        (lambda g, x: ops.log(ops.softmax(x)), {}, "[0, 1], from x in [-100, 100]", "log_softmax"),
+        (lambda g, x: ops.log(ops.softmax(x)), {}, "[0, 1], from x in [-100, 100]", "to stay above 0"),
         (lambda g, x: ops.exp(x), {}, "x lies in [-100, 100]", "at most 88.72283"),
-        (lambda g, x: 1 / x, {}, "The divisor may be 0", "--assume 'abs(x) >= 1e-12'"),
+        (lambda g, x: 1 / x, {}, "The divisor may be 0", "x to stay away from 0"),
         (lambda g, x: g.input("big", "f32", [1]) * 2, {}, "may overflow f32", "--range big=LO..HI"),
-        (lambda g, x: x * x * x, {"precision": "f16"}, "f16, which ends at 65504", "--keep-f32"),
+        (lambda g, x: x * x * x, {"precision": "f16"}, "f16, which ends at 65504", "within the range of f16"),
         (_count, {}, "from the mask in [0, 1]", "--assume 'sum(`the mask`, axis=1) >= 1'"),
         (_clipped, {}, "must be above 0", "eps is 1e-10, which is lost"),
         (_floored, {"precision": "f16"}, "The divisor may be 0", "tiny is 1e-09, which f16 rounds to 0"),
