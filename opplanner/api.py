@@ -15,6 +15,7 @@ from opplanner.ir import Array
 from opplanner.planner.programs import with_spec
 from opplanner.planner.verdicts import OPEN, Obligation, worst
 from opplanner.report import model
+from opplanner.transforms.fixes.formulas import Edit
 from opplanner.runtime.runner import Runner, runner_for
 from opplanner.transforms import gradient
 
@@ -151,6 +152,47 @@ def convert(
     domain = {"dims": dims, "ranges": ranges, "assume": assume, "runtime": runtime}
     copy = with_spec(graph, **domain, require=require, waive=waive, precision=precision, keep_f32=keep_f32)
     return convert_graph(copy, output)
+
+
+@dataclass(frozen=True, repr=False)
+class Fix:
+    """Made by `fix`. As a string, it is what the command prints."""
+
+    graph: Graph
+    changes: tuple[Edit, ...]
+    report: Report
+
+    def __str__(self) -> str:
+        from opplanner.report.edits import render
+
+        return render(self.changes, self.report)
+
+
+def fix(
+    graph: Graph,
+    output: str | os.PathLike[str] | None = None,
+    *,
+    unsafe: bool = False,
+    dims: Mapping[str, Any] | None = None,
+    ranges: Mapping[str, Any] | None = None,
+    assume: Sequence[str] | None = None,
+    require: Sequence[str] | None = None,
+    waive: Mapping[str, str] | None = None,
+    precision: str | None = None,
+    keep_f32: Sequence[str] | None = None,
+    runtime: str | os.PathLike[str] | None = None,
+) -> Fix:
+    """A copy of `graph`, rewritten until it is proved or no rewrite helps, and saved if `output` is given.
+
+    Only with `unsafe` may a result change in real arithmetic. The other keys are those of `check`, and
+    `runtime` is "portable" by default for an ONNX file.
+    """
+    from opplanner.tasks.fix import fix_graph
+
+    domain = {"dims": dims, "ranges": ranges, "assume": assume, "runtime": runtime}
+    copy = with_spec(graph, **domain, require=require, waive=waive, precision=precision, keep_f32=keep_f32)
+    mended, changes, report = fix_graph(copy, output, unsafe=unsafe)
+    return Fix(as_graph(mended), changes, Report(**vars(report)))
 
 
 def plan(

@@ -14,6 +14,7 @@ from opplanner.cli.convert import convert
 from opplanner.cli.explain import explain
 from opplanner.cli.export import export
 from opplanner.cli.failures import failures_reported
+from opplanner.cli.fix import fix
 from opplanner.cli.ops import ops
 from opplanner.cli.plan import plan
 from opplanner.cli.run import run
@@ -75,6 +76,7 @@ def _register(command: Callable[..., None]) -> None:
 
 for _command in (
     check,
+    fix,
     convert,
     run,
     plan,

@@ -11,6 +11,7 @@ from opplanner.planner.programs import program_for
 from opplanner.planner.verdicts import Obligation
 from opplanner.report.model import Report
 from opplanner.runtime.interpreting import ieee_mode
+from opplanner.search.advice import with_advice
 from opplanner.search.domain import suggest_domain
 from opplanner.search.keep_f32 import nodes_to_keep
 from opplanner.search.witnesses.candidates import Witness
@@ -52,6 +53,9 @@ def check_graph(graph: NodeGraph, announce: Callable[[str], None] = lambda _: No
             _refuted(o, witnesses[o.id], assessment) if o.id in witnesses else o
             for o in assessment.obligations
         )
+        if not assessment.is_settled:
+            announce("Trying rewrites")
+            obligations = with_advice(obligations, graph, assessment, kept)
 
         announce("Bounding round-off")
         errors = error_bounds(assessment.program, assessment.ranges)
