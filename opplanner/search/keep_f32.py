@@ -146,7 +146,7 @@ def open_nodes(assessment: Assessment) -> list[str]:
     return [obligation.node for obligation in assessment.obligations if obligation.status == "unknown"]
 
 
-def nodes_to_keep(graph: NodeGraph, spec: Spec, _: Assessment | None = None) -> list[str] | None:
+def nodes_to_keep(graph: NodeGraph, spec: Spec) -> list[str] | None:
     """With those that `spec` keeps already; None where not even f32 is proved."""
     single = Assessment(program_for(graph, in_f32(spec)), spec.waive)
     if not single.is_settled or spec.precision is None:

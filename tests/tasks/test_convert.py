@@ -149,6 +149,13 @@ def test_only_a_proved_file_is_written(suffix, tmp_path):
     assert opplanner(f"check {target}").returncode == 0
 
 
+def test_onnx_is_proved_for_other_runtimes_unless_told_otherwise(tmp_path):
+    graph = op.Graph("g")
+    graph.output("y", ops.log(ops.sigmoid(graph.input("x", "f32", [2], range=(-30, 30)))))
+    assert refused(op.convert, graph, tmp_path / "g.onnx").code == "not-proved"
+    assert "opplanner's arithmetic" in str(op.convert(graph, tmp_path / "g.onnx", runtime="own"))
+
+
 def test_bad_targets(tmp_path):
     (source := tmp_path / "log.yaml").write_text(LOG)
     for target in (source, tmp_path / "new.txt", tmp_path / "missing" / "new.onnx"):

@@ -19,6 +19,7 @@ from opplanner.graph.node_graph import NodeGraph
 from opplanner.ir import Array, DType
 from opplanner.support.errors import Error
 
+_FLOATS = {element_type(dtype) for dtype in DType if dtype.is_float}  # no conversion changes another type
 _WEIGHTS_APART = 4  # the first IR version in which a weight need not be an input
 
 
@@ -44,7 +45,7 @@ def _model_of(translation: Translation) -> tuple[ModelProto, dict[str, Array]]:
     old = origin.model.graph if origin else GraphProto()
     placed = translation.nodes()
     made = {name for _, node in placed for name in node.output}
-    same = _same_weights(graph, origin) if origin else set()
+    same = _same_weights(graph, origin) | translation.packed_weights if origin else set()
     placed += _unread_nodes(translation, {*graph.inputs, *same, *made})
     nodes = _in_order(placed)
     made = {name for node in nodes for name in node.output}
@@ -162,7 +163,7 @@ def _retyped(translation: Translation, value: ValueInfoProto) -> ValueInfoProto:
     x = translation.types.get(translation.graph.outputs.get(value.name, value.name))
     copy = ValueInfoProto()
     copy.CopyFrom(value)
-    if x is not None and copy.type.HasField("tensor_type"):
+    if x is not None and copy.type.tensor_type.elem_type in _FLOATS:
         copy.type.tensor_type.elem_type = element_type(x.dtype)
     return copy
 

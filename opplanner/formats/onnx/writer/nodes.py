@@ -35,6 +35,7 @@ class Translation:
             opset, Names([*taken, *(patching.value_names(origin.model.graph) if origin else ())])
         )
         self.draft.constants |= {name: constant.array for name, constant in graph.constants.items()}
+        self.packed_weights: set[str] = set()  # those that `nodes` has left as they were
         self._original_of = {node.name: x for x in self.originals for node in x.nodes}
 
     @cached_property
@@ -60,7 +61,8 @@ class Translation:
         graph, draft = self.graph, self.draft
         kept = patching.untouched(graph, self.origin, self.originals) if self.origin else []
         kept = [x for x in kept if self._is_well_typed(x.proto, x.inner)]
-        placed: list[tuple[int | None, NodeProto]] = [(x.place, x.proto) for x in kept]
+        placed: list[tuple[int | None, NodeProto]] = [(x.place, x.proto) for x in kept if x.proto.op_type]
+        self.packed_weights = {x.proto.output[0] for x in kept if not x.proto.op_type}
         if self.is_unchanged and len(kept) == len(self.originals):
             return placed
         done = {node for x in kept for node in x.nodes}

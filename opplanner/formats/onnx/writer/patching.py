@@ -53,11 +53,15 @@ def value_names(graph: GraphProto) -> set[str]:
 
 
 def originals(origin: Origin) -> list[Original]:
-    """A node that no output needed was never read, and has no `nodes`."""
+    """A node that no output needed was never read, and has no `nodes`.
+
+    A packed weight, which nodes unpack, stands as a node with no operator.
+    """
     named, read = value_names(origin.model.graph), origin.graph
     producers = {name: node for node in read.nodes.values() for name in node.outputs if name}
     found = []
-    for place, proto in enumerate(origin.model.graph.node):
+    weights = [NodeProto(output=[x.name]) for x in origin.model.graph.initializer if x.name in producers]
+    for place, proto in enumerate([*origin.model.graph.node, *weights]):
         nodes: dict[Node, None] = {}
         inner: set[str] = set()
         pending = list(proto.output)
@@ -106,7 +110,12 @@ def untouched(graph: NodeGraph, origin: Origin, candidates: Collection[Original]
 
 def rewired(original: Original, node: Node, inner_constants_stand: bool) -> NodeProto | None:
     """The model's own node on other values, if `node` differs from what was read in nothing else."""
-    if len(original.nodes) != 1 or not inner_constants_stand or any(subgraphs(original.proto)):
+    if (
+        len(original.nodes) != 1
+        or not original.proto.op_type
+        or not inner_constants_stand
+        or any(subgraphs(original.proto))
+    ):
         return None
     (old,) = original.nodes
     if (old.operator, old.attributes) != (node.operator, node.attributes):
