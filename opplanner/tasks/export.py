@@ -40,7 +40,7 @@ def export_graph(graph: NodeGraph, folder: str | os.PathLike[str], main: bool = 
         raise Error("run-time-shape", message, run_time_shape_fix(purpose), node, assessment.place_of(node))
     with ieee_mode():
         open_vars = (finding.about for finding in assessment.open_findings if isinstance(finding.about, Var))
-        faults, notes = set(filter(faults_of, open_vars)), list(_notes(planned.obligations))
+        faults, notes = set(filter(faults_of, open_vars)), list(_notes(planned.obligations, program))
         try:
             export = export_program(
                 graph.name, program, size_names(graph), planned.guards, faults, notes, quick_matmul
@@ -58,12 +58,14 @@ def export_graph(graph: NodeGraph, folder: str | os.PathLike[str], main: bool = 
     return Exported(list(paths), planned.obligations)
 
 
-def _notes(obligations: Iterable[Obligation]) -> Iterator[str]:
+def _notes(obligations: Iterable[Obligation], program: Program) -> Iterator[str]:
     """For the header: what was proved, by kind, and each thing that was not."""
     proved: defaultdict[str, list[Obligation]] = defaultdict(list)
     others = []
     for obligation in obligations:
         (proved[obligation.kind] if obligation.status == "proved" else others).append(obligation)
+    if program.stated:
+        yield from ("", "Required", *(f"  {text}" for text in program.stated))
     yield from ("", "Proved for every input in the domain" + ": nothing" * (not proved))
     for kind, group in proved.items():
         nodes = list(dict.fromkeys(obligation.node for obligation in group))

@@ -18,16 +18,26 @@ from opplanner.claims.contracts import contracts_in
 from opplanner.formats.spec_file import read_spec
 from opplanner.support.documents import read_document
 
-KINDS = {"python", "console", "console models", "console cluster", "sh", "yaml", "toml", "text"}
+KINDS = {
+    "python",
+    "console",
+    "console models",
+    "console cluster",
+    "console tools",
+    "sh",
+    "yaml",
+    "toml",
+    "text",
+}
 BENCHMARK_PAGES = ("native", "performance")  # their commands take hours, and need other runtimes
 LOOKS_RUNNABLE = re.compile(r"^(\$|python3?|pip|pytest|opplanner|dask|import|from|def) ", re.MULTILINE)
 
 
-def run_page(text, folder):
+def run_page(text, folder, kinds=("python", "console")):
     """As one script, so that a block can use what those before it made."""
     parts = ["from testkit.pages import run_console"]
     for kind, body in blocks(text):
-        if kind in ("python", "console"):
+        if kind in kinds:
             parts.append(body if kind == "python" else f"if __name__ == '__main__': run_console({body!r})")
     shutil.copytree(EXAMPLES, folder / "examples", symlinks=True)
     (folder / "page.py").write_text("\n".join(parts), "utf-8")
@@ -40,6 +50,13 @@ def run_page(text, folder):
 @pytest.mark.parametrize("name", [name for name in PAGES if bodies("python", name) + bodies("console", name)])
 def test_blocks_run(name, tmp_path):
     done = run_page(PAGES[name].read_text("utf-8"), tmp_path)
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.tools
+@pytest.mark.parametrize("name", [name for name in PAGES if bodies("console tools", name)])
+def test_blocks_that_need_a_compiler_run(name, tmp_path):
+    done = run_page(PAGES[name].read_text("utf-8"), tmp_path, ("python", "console", "console tools"))
     assert done.returncode == 0, done.stderr
 
 

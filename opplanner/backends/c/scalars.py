@@ -22,11 +22,11 @@ _COMPARISONS = {Prim.EQ: "==", Prim.LT: "<", Prim.LE: "<="}
 _LIBM = {Prim.SQRT: "sqrt", Prim.FLOOR: "floor", Prim.CEIL: "ceil", Prim.ROUND: "rint"}
 _HELPERS = {
     *(Prim.ADD, Prim.SUB, Prim.MUL, Prim.DIV, Prim.REM, Prim.FLOOR_DIV, Prim.FLOOR_MOD),
-    *(Prim.NEG, Prim.ABS, Prim.MIN, Prim.MAX, Prim.SHIFT_LEFT, Prim.SHIFT_RIGHT),
+    *(Prim.NEG, Prim.ABS, Prim.MIN, Prim.MAX, Prim.SHIFT_LEFT, Prim.SHIFT_RIGHT, Prim.ISQRT),
 }
 EMITTED = frozenset(
     {*_HELPERS, *_BIT_SIGNS, *_COMPARISONS, *_LIBM, Prim.NOT, Prim.SELECT, Prim.IS_NAN, Prim.CAST}
-    | {prim for prim, _ in definitions.DEFINITIONS}
+    | {prim for prim, dtype in definitions.DEFINITIONS if dtype.is_float}
 )
 
 _DEFINITION = re.compile(r" *const \w+ (\w+) = ")
@@ -89,7 +89,7 @@ class Statements:
 
     def apply(self, prim: Prim, *operands: Scalar) -> Scalar:
         dtype, texts = operands[-1].dtype, [x.text for x in operands]
-        if definition := definitions.DEFINITIONS.get((prim, dtype)):
+        if dtype.is_float and (definition := definitions.DEFINITIONS.get((prim, dtype))):
             return self.call(f"{prim}_{dtype}", definition, *operands)
         if prim is Prim.SELECT:
             if (number := operands[0].number) is not None:
