@@ -26,6 +26,7 @@ def suffix_to_write(path: str | os.PathLike[str]) -> str:
 
 def save(graph: NodeGraph, path: str | os.PathLike[str]) -> None:
     """With its spec, in the format that the suffix gives. A graph from ONNX patches its model."""
+    graph.require_whole()
     match suffix_to_write(path):
         case ".onnx":
             from opplanner.formats.onnx.writer.model import write_onnx

@@ -9,6 +9,7 @@ from opplanner.claims.spec import Spec
 from opplanner.graph.dataflow import Dataflow
 from opplanner.graph.expansion import Expansion
 from opplanner.graph.nodes import Constant, Input, Node
+from opplanner.graph.unread import Unread
 from opplanner.ir import Builder, DType, Resolver
 from opplanner.support.errors import Error
 from opplanner.support.file_errors import located
@@ -28,6 +29,7 @@ class NodeGraph:
         self.values: set[str] = set()  # the names of inputs, constants and nodes' results
         self.spec = Spec()  # what `check` and `plan` start from
         self.origin: object = None  # what the reader of its file kept, so that writing can patch that file
+        self.unread: tuple[Unread, ...] = ()
         self._typed: Expansion | None = None
         self._dataflow: Dataflow[Node] | None = None
 
@@ -90,8 +92,14 @@ class NodeGraph:
         copy = NodeGraph(self.name)
         copy.inputs, copy.constants, copy.nodes = dict(self.inputs), dict(self.constants), dict(self.nodes)
         copy.outputs, copy.spec, copy.values = dict(self.outputs), self.spec, set(self.values)
-        copy.origin = self.origin
+        copy.origin, copy.unread = self.origin, self.unread
         return copy
+
+    def require_whole(self) -> None:
+        """Only `check` takes a graph with nodes that could not be read."""
+        for unread in self.unread:
+            fix = "--allow-unsupported is for check alone. Keep a part without this node with --only OUTPUT."
+            raise Error("unsupported-operator", unread.reason, fix, unread.name)
 
     def expanded(
         self, builder: Builder, wanted: Iterable[str], sizes: Mapping[str, int] | None = None

@@ -2,40 +2,49 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 import onnx
 
-from opplanner.formats.onnx import functions
+from opplanner.formats.onnx import functions, narrow
 from opplanner.formats.onnx.assembly import Assembly
 from opplanner.formats.onnx.calls import Call, FunctionKey, call_of, live, name_of, opsets_of, require_text
 from opplanner.formats.onnx.metadata import read_metadata
 from opplanner.formats.onnx.origin import Origin
 from opplanner.formats.onnx.storage import Tensors, dtype_of
 from opplanner.formats.onnx.table import NEWEST_OPSET, OLDEST_OPSET, rule_for
+from opplanner.formats.onnx.unread import UNSUPPORTED, StandIns
 from opplanner.graph.declared_shapes import is_placeholder, name_for_axis
 from opplanner.graph.names import Names
 from opplanner.graph.node_graph import NodeGraph, check_node_count
 from opplanner.graph.nodes import Constant, Input
-from opplanner.support.errors import Error
+from opplanner.support.errors import Error, did_you_mean
 from opplanner.support.file_errors import located
 
 
-def read_onnx(source: str | os.PathLike[str] | onnx.ModelProto) -> NodeGraph:
+def read_onnx(
+    source: str | os.PathLike[str] | onnx.ModelProto,
+    only: Sequence[str] = (),
+    allow_unsupported: bool = False,
+) -> NodeGraph:
+    """`only` names the values to take as outputs, in place of the model's."""
     with Tensors() as tensors:
         if isinstance(source, onnx.ModelProto):
-            return _graph_of(source, str(source.graph.name) or "graph", tensors)
+            return _graph_of(source, str(source.graph.name) or "graph", tensors, only, allow_unsupported)
         path = Path(source)
         model = tensors.open_model(path)
         with located(str(path)):
-            graph = _graph_of(model, path.stem, tensors)
-        graph.origin = Origin(model, graph.copy(), tensors.external)
+            graph = _graph_of(model, path.stem, tensors, only, allow_unsupported)
+        if not only:
+            graph.origin = Origin(model, graph.copy(), tensors.external)
         return graph
 
 
-def _graph_of(model: onnx.ModelProto, title: str, tensors: Tensors) -> NodeGraph:
+def _graph_of(
+    model: onnx.ModelProto, title: str, tensors: Tensors, only: Sequence[str], allow_unsupported: bool
+) -> NodeGraph:
     proto = model.graph
     check_node_count(len(proto.node))
     weights: dict[str, onnx.TensorProto | onnx.SparseTensorProto] = {
@@ -44,9 +53,12 @@ def _graph_of(model: onnx.ModelProto, title: str, tensors: Tensors) -> NodeGraph
     }
     inputs = [value for value in proto.input if value.name not in weights]
     sources = [*weights, *(value.name for value in inputs)]
-    outputs = [value.name for value in proto.output]
+    outputs = list(only) or [value.name for value in proto.output]
     values = [*sources, *(name for node in proto.node for name in node.output if name)]
     _refuse_bad_names(values, outputs)
+    for name in sorted(set(only) - set(values)):
+        fix = did_you_mean(name, [value.name for value in proto.output])
+        raise Error("unknown-name", f"The graph has no value called {name!r}.", fix)
     nodes, opsets = Names(map(name_of, proto.node)), opsets_of(model.opset_import)
     # A name that the file gives goes to its own node, rather than to one that is called by its output.
     named = {place: nodes.claim(name_of(node)) for place, node in enumerate(proto.node) if node.name}
@@ -57,18 +69,24 @@ def _graph_of(model: onnx.ModelProto, title: str, tensors: Tensors) -> NodeGraph
     calls = live(calls, set(sources), outputs)
 
     out = Assembly(NodeGraph(title), tensors, Names(values), nodes)
-    translation = _Translation(out, functions.local_functions(model.functions, calls))
     sizes = Names([*values, *(dim.dim_param for value in inputs for dim in value.type.tensor_type.shape.dim)])
-    for value in inputs:
-        with translation.at(value.name):
-            out.add(_input(value, sizes))
+    stand_ins = StandIns(model, out, lambda value: _input(out, value, sizes)) if allow_unsupported else None
+    translation = _Translation(out, functions.local_functions(model.functions, calls), stand_ins)
     read = {*outputs, *(name for call in calls for name in call.inputs)}
+    for value in inputs:
+        with translation.at(value.name, is_needed=not only or value.name in read):
+            out.add(_input(out, value, sizes))
     for name in filter(read.__contains__, weights):
         with translation.at(name):
-            out.add(Constant(name, out.tensors.array(weights[name], name)))
+            if isinstance(weight := weights[name], onnx.TensorProto) and weight.data_type in narrow.TYPES:
+                narrow.add_weight(out, name, weight)
+            else:
+                out.add(Constant(name, out.tensors.array(weight, name)))
     translation.run(calls)
-    out.graph.outputs.update({name: name for name in outputs})
+    out.graph.outputs.update({name: name for name in outputs if not stand_ins or name in out.graph.values})
     read_metadata(model, out.graph)
+    if stand_ins:
+        stand_ins.finish(outputs)
     return out.graph
 
 
@@ -83,11 +101,12 @@ def _refuse_bad_names(values: list[str], outputs: list[str]) -> None:
         raise Error("bad-onnx", "An input, weight or output has no name.", "Export the model again.")
 
 
-def _input(value: onnx.ValueInfoProto, sizes: Names) -> Input:
+def _input(out: Assembly, value: onnx.ValueInfoProto, sizes: Names) -> Input:
     if (kind := value.type.WhichOneof("value")) != "tensor_type":
         message = f"The input is of {(kind or 'no_type').replace('_', ' ')}, and only tensors are supported."
         raise Error("unsupported-dtype", message, "Export the model with tensors as its inputs.")
-    dtype = dtype_of(value.type.tensor_type.elem_type)
+    held = narrow.TYPES.get(code := value.type.tensor_type.elem_type)
+    dtype = held.holder if held else dtype_of(code)
     if not value.type.tensor_type.HasField("shape"):
         raise Error("bad-onnx", "The input has no shape.", "Declare its axes. Their sizes may stay unknown.")
     shape: list[int | str] = []
@@ -98,34 +117,47 @@ def _input(value: onnx.ValueInfoProto, sizes: Names) -> Input:
             shape.append(name_for_axis(value.name, axis, sizes))
         else:
             shape.append(name)
-    return Input(value.name, dtype, tuple(shape))
+    if held:
+        out.narrow[value.name] = code
+    return Input(value.name, dtype, tuple(shape), held.range if held else None)
 
 
 class _Translation:
     """Goes on after an error, so that every unsupported operator is listed at once."""
 
-    def __init__(self, out: Assembly, local: Mapping[FunctionKey, onnx.FunctionProto]) -> None:
-        self._out, self._local = out, local
+    def __init__(
+        self,
+        out: Assembly,
+        local: Mapping[FunctionKey, onnx.FunctionProto],
+        stand_ins: StandIns | None = None,
+    ) -> None:
+        self._out, self._local, self._stand_ins = out, local, stand_ins
         self._unsupported = Counter[str]()
         self._first_error: Error | None = None
 
     @contextmanager
-    def at(self, node: str) -> Iterator[None]:
+    def at(self, node: str, call: Call | None = None, is_needed: bool = True) -> Iterator[None]:
         try:
             yield
         except Error as error:
             error.node = error.node or node
-            self._first_error = self._first_error or error
+            if error.code not in UNSUPPORTED or (is_needed and not self._stand_ins):
+                self._first_error = self._first_error or error
+            elif call and self._stand_ins:
+                self._stand_ins.add(call, error.message)
 
     def run(self, calls: list[Call]) -> None:
         pending = calls[::-1]
         while pending:
             call = pending.pop()
-            with self.at(call.name):
+            with self.at(call.name, call):
                 pending += reversed(self._translate(call))
         if self._unsupported:
             listed = ", ".join(f"{label} ({count})" for label, count in sorted(self._unsupported.items()))
-            fix = "Export the model without them, or cut it into parts that leave them out."
+            fix = (
+                "Export the model without them. Or check the rest with --allow-unsupported, "
+                "or keep what one value needs with --only OUTPUT."
+            )
             raise Error("unsupported-operator", f"These operators are not supported: {listed}.", fix)
         if self._first_error:
             raise self._first_error
@@ -135,13 +167,15 @@ class _Translation:
         if (function := self._local.get(call.function_key)) is not None:
             defaults = {attribute.name: attribute for attribute in function.attribute_proto}
             return functions.body(self._out, call, function, defaults)
+        if self._stand_ins and self._stand_ins.takes(call, _unsupported(call)):
+            return []
         if label := _unsupported(call):
             self._unsupported[f"{label} in {call.within}" if call.within else label] += 1
             inner = (call_of(node, "", call.opsets) for node in call.nested() if not call.within)
             labels = (_unsupported(other) for other in inner if other.function_key not in self._local)
             self._unsupported.update(filter(None, labels))
         elif rule := rule_for(call):
-            rule.apply(self._out, call)
+            narrow.apply(self._out, call, rule)
         elif schema := functions.defining_schema(call.op_type, call.opset):
             return functions.standard_body(self._out, call, schema)
         return []
