@@ -57,8 +57,7 @@ def _blocks(digest: Digest) -> Iterator[str]:
     if digest.kept:
         yield f"### Everything is proved with {counted(len(digest.kept), 'node')} left in f32"
         yield _fenced(digest.keep_flags)
-        yield "For ONNX Runtime's float16 converter:"
-        yield _fenced(digest.block_list)
+        yield digest.how_to_convert
     yield f"_{SCOPE}_"
 
 
