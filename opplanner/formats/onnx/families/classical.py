@@ -49,7 +49,10 @@ def normalizer(s: Steps, x: Value, *, norm: Literal["MAX", "L1", "L2"] = "MAX") 
     """A row whose norm is 0 stays as it is."""
     x = x.of_rank(1, 2).cast(DType.F32)
     size = s(f"reduce_{norm.lower()}", x, axes=[-1])
-    return s("where", s("equal", size, 0.0), x, x / size)
+    is_zero = s("equal", size, 0.0)
+    if norm == "L1":  # such a row is all zeros, and a quotient that cannot fail gets a range
+        return s("where", is_zero, 0.0, x / s("maximum", size, DType.F32.smallest_subnormal))
+    return s("where", is_zero, x, x / size)
 
 
 def imputer(

@@ -209,6 +209,8 @@ def matmul_n_bits(
 ) -> Value:
     """A weight is pointwise in its byte, step and zero point, so a kernel can form it as it reads it."""
     s.refuse(weight_prepacked=weight_prepacked)
+    if groups and zeros and not zeros.dtype.is_float:  # ONNX Runtime departs from its own description here
+        raise s.unsupported("both g_idx and packed zero points")
     blocks = -(-K // block_size)
     codes = _unpacked(s, packed.reshape(N, blocks, -1), bits, block_size).cast(DType.F32)
     steps = steps.reshape(N, blocks, 1)
