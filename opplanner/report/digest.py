@@ -8,14 +8,15 @@ from functools import cached_property
 
 from opplanner.claims.contracts import Evidence
 from opplanner.claims.input_ranges import hull
+from opplanner.claims.runtimes import arithmetic_of
 from opplanner.numerics import ARITHMETIC_VERSION
 from opplanner.planner.verdicts import STATUSES, Obligation, Status
 from opplanner.report.model import Output, Report
 from opplanner.report.wording import counted, domain_flags, interval, repeated, rounded, tensor_type
 
 SCOPE = (
-    f"Verdicts are about opplanner's arithmetic (version {ARITHMETIC_VERSION}); "
-    "another runtime's kernels may differ."
+    f"Verdicts are about opplanner's arithmetic (version {ARITHMETIC_VERSION}). "
+    "For ONNX Runtime or OpenVINO, add --runtime portable."
 )
 _SOURCES_SHOWN = 3
 
@@ -71,6 +72,12 @@ class Digest:
             return ""
         counts = map(len, (self.new_findings, self.known_findings, self.report.gone))
         return "{:,} new, {:,} known, {:,} gone".format(*counts)
+
+    @property
+    def scope(self) -> str:
+        if (arithmetic := arithmetic_of(self.report.spec.runtime)).freedoms:
+            return f"Verdicts are about any runtime that keeps to the contract {arithmetic.name}."
+        return SCOPE
 
     @property
     def headline(self) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from opplanner.planner.verdicts import Obligation
-from opplanner.report.digest import SCOPE, Digest
+from opplanner.report.digest import Digest
 from opplanner.report.model import Report
 from opplanner.report.terminal import Screen
 from opplanner.report.wording import capped, counted
@@ -31,7 +31,7 @@ def render(report: Report) -> str:
     _list(screen, "Notes", report.notes)
     _suggestions(screen, digest)
     screen.line()
-    screen.line((SCOPE, "dim"))
+    screen.line((digest.scope, "dim"))
     return str(screen)
 
 

@@ -107,8 +107,9 @@ class Explainer:
                 what = f"The value may not fit {var.dtype}, which holds {ends}"
                 fix = self._needs(var.operands[0], f"within {ends}")
             case _:
-                what = f"The {'result' if var.prim is Prim.CAST else word} may overflow {var.dtype}"
-                what += f", which ends at {shown(var.dtype.highest, var.dtype)}"
+                dtype = self.state.leeway(var).narrowest(var.dtype)
+                what = f"The {'result' if var.prim is Prim.CAST else word} may overflow {dtype}"
+                what += f", which ends at {shown(dtype.highest, dtype)}"
                 fix = self._smaller(var)
         return self._message(what, culprits, var.node), fix
 

@@ -100,13 +100,13 @@ def _guarded_branches(pattern: str, branch: Callable[[Match, Value], Any]) -> li
     return [
         Rewrite(
             name,
-            f"where(c, {pattern}, other)",
-            lambda m: ops.where(m.c, branch(m, ops.where(m.c, m.x, 1)), m.other),
+            f"where(taken, {pattern}, other)",
+            lambda m: ops.where(m.taken, branch(m, ops.where(m.taken, m.x, 1)), m.other),
         ),
         Rewrite(
             name,
-            f"where(c, other, {pattern})",
-            lambda m: ops.where(m.c, m.other, branch(m, ops.where(m.c, 1, m.x))),
+            f"where(taken, other, {pattern})",
+            lambda m: ops.where(m.taken, m.other, branch(m, ops.where(m.taken, 1, m.x))),
         ),
     ]
 
