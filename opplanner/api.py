@@ -92,9 +92,15 @@ def as_graph(graph: NodeGraph) -> Graph:
     return Graph._wrapping(graph)
 
 
-def load(path: str | os.PathLike[str]) -> Graph:
-    """The graph in an ONNX, YAML or JSON file or a saved plan, with the spec that the file carries."""
-    return as_graph(loading.load(path))
+def load(
+    path: str | os.PathLike[str], *, only: Sequence[str] | str = (), allow_unsupported: bool = False
+) -> Graph:
+    """The graph in an ONNX, YAML or JSON file or a saved plan, with the spec that the file carries.
+
+    `only` names the values to keep as outputs. With `allow_unsupported`, `check` takes an operator that
+    cannot be read as an unknown obligation, whose results may be anything.
+    """
+    return as_graph(loading.load(path, [only] if isinstance(only, str) else only, allow_unsupported))
 
 
 def check(

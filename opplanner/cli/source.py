@@ -77,6 +77,15 @@ class Source:
     margin: Annotated[
         float, typer.Option(min=0, metavar="SHARE", help="With --domain-from, widen each end by this share.")
     ] = 0.1
+    only: Annotated[
+        Several, _flag("--only", "OUTPUT", "Keep just what this output, or any value, needs.")
+    ] = None
+    allow_unsupported: Annotated[
+        bool,
+        typer.Option(
+            "--allow-unsupported", help="In check, let an operator that cannot be read give anything."
+        ),
+    ] = False
     operators: Operators = None
 
     def load(self, skipped: set[str] | None = None) -> "NodeGraph":
@@ -89,7 +98,7 @@ class Source:
         from opplanner.formats.project_file import read_project
 
         load_operators(self.operators)
-        graph, project = load(self.graph), read_project()
+        graph, project = load(self.graph, self.only or (), self.allow_unsupported), read_project()
         _override(graph, project.defaults, set())
         for spec in project.specs_for(self.graph):
             _override(graph, spec)

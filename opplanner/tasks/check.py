@@ -20,6 +20,7 @@ from opplanner.search.witnesses.hazards import find_witnesses
 from opplanner.search.witnesses.trials import Trials
 from opplanner.support.errors import Error
 from opplanner.tasks import summary
+from opplanner.tasks.unread import with_unread
 
 
 def check_graph(graph: NodeGraph, announce: Callable[[str], None] = lambda _: None) -> Report:
@@ -62,7 +63,8 @@ def check_graph(graph: NodeGraph, announce: Callable[[str], None] = lambda _: No
         notes = tuple(summary.notes_of(graph, spec, assessment, errors))
         outputs = summary.outputs_of(graph, assessment, errors)
         nodes = summary.nodes_of(graph, assessment, errors)
-        return Report(graph.name, spec, obligations, outputs, nodes, domain, kept, notes)
+        report = Report(graph.name, spec, obligations, outputs, nodes, domain, kept, notes)
+    return with_unread(report, graph) if graph.unread else report
 
 
 def _refuted(obligation: Obligation, witness: Witness, assessment: Assessment) -> Obligation:
