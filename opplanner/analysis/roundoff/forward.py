@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from opplanner.analysis.leeway import STRICT, leeways
 from opplanner.analysis.ranges import Ranges
 from opplanner.analysis.roundoff import elementary, nonfinite, pointwise, scatters, sums
 from opplanner.analysis.roundoff.approximations import Approximation, CallResult, RealSemantics
@@ -17,6 +18,7 @@ from opplanner.analysis.roundoff.constants import fold_constant
 from opplanner.analysis.roundoff.exactness import refine_grid, rounding_of, unrounded_grid
 from opplanner.analysis.roundoff.matmul import matmul
 from opplanner.analysis.roundoff.region import Region, has_slopes
+from opplanner.analysis.roundoff.runtimes import loosened
 from opplanner.analysis.roundoff.state import (
     EXACT,
     NO_ROUNDING,
@@ -27,8 +29,9 @@ from opplanner.analysis.roundoff.state import (
     Rounding,
     uniform,
 )
-from opplanner.ir import Prim, Program, Var
-from opplanner.ir.primitives import POINTWISE, SCATTERS, VIEWS, only_widens
+from opplanner.ir import Prim, PrimKind, Program, Var
+from opplanner.ir.freedoms import Freedom
+from opplanner.ir.primitives import POINTWISE, SCATTERS, VIEWS, ResultKind, only_widens
 from opplanner.ir.program import needed_for
 from opplanner.numerics.rounding import DUST, SLACK, half_ulp, spacing
 
@@ -48,7 +51,7 @@ class ErrorAnalysis:
         self.assumes: dict[Var, CallResult] = {}  # a result of a user's operator that the bound rests on
         self.rounded_shapes: dict[Var, str] = {}  # filled in by `bounds.analysed`
         self.attribution = Attribution()
-        self._bounds = program.bounds
+        self._bounds, self._leeways = program.bounds, leeways(program)
 
         steps = needed_for(roots)
         ends = {x for var in steps if not self._is_step(var) for x in var.operands}
@@ -67,13 +70,19 @@ class ErrorAnalysis:
     def _visit(self, var: Var, ranges: Ranges) -> None:
         operands = [self.values[operand] for operand in var.operands]
         out = self.values[var] = _value(var, ranges)
+        out.leeway = leeway = self._leeways.get(var, STRICT)
         grid = unrounded_grid(out, operands)
         try:
             out.rounding, carry = self._step(out, operands, grid, ranges)
+            if leeway.freedoms:
+                out.rounding = loosened(out.rounding, out, self.values, grid[0], self._terms(var))
         except OverflowError:
             out.rounding, carry = Rounding(math.inf, math.inf), lambda *_: UNBOUNDED
         out.bound = _propagated(out, operands, carry)
-        fold_constant(out, operands)
+        if not leeway.varies:
+            fold_constant(out, operands)
+        elif leeway.freedoms & {Freedom.BODIES, Freedom.FOLDING}:
+            grid = 0.0, math.inf
         refine_grid(out, *grid)
         nonfinite.annotate(out, operands)
         self.local[var] = self._local(out, operands, carry)
@@ -83,7 +92,7 @@ class ErrorAnalysis:
             self.assumes[var] = assumed
         if var in self.semantics.approximations:
             self._by_contract(out, self.semantics.approximations[var])
-        elif var.prim is Prim.DIV and var.dtype.is_float and 0 < out.error < math.inf:
+        elif var.prim is Prim.DIV and var.dtype.is_float and 0 < out.error < math.inf and not self._leeways:
             self._as_average(out, operands[1])
 
     def _step(
@@ -108,6 +117,13 @@ class ErrorAnalysis:
         rounding = rounding_of(out, operands, *grid) if var.prim in POINTWISE else NO_ROUNDING
         return Propagation(rounding, lambda *given: rule(out, *given))
 
+    def _terms(self, var: Var) -> int:
+        """The most that one result of a sum or a product takes in, and 0 for any other step."""
+        if var.prim.kind in (PrimKind.POINTWISE, PrimKind.SOURCE) or var.prim.result is ResultKind.EXACT:
+            return 0
+        size = var.operands[0].shape[-1 if var.prim is Prim.MATMUL else var.axis]
+        return max(self._bounds.interval(size)[1], 1)
+
     def _local(
         self, out: ErrorState, operands: Sequence[ErrorState], carry: Callable[..., ErrorBound]
     ) -> ErrorBound:
@@ -130,6 +146,10 @@ class ErrorAnalysis:
         given = [self._input(x) for x in found.call.inputs if x]
         first, *others = given
         out.rounding = found.rounding(out, given, self._bounds)
+        if self._leeways and any(x.var.dtype.is_float for x in (out, *given)):
+            # The contract is about our result. It and the runtime's are both near the definition's real one.
+            apart = (out.rounding.absolute + 2 * self.local[out.var].absolute) * SLACK
+            out.rounding = Rounding(apart, apart)
         if any(x.overflowed for x in given):
             out.bound = UNBOUNDED
         elif not any(x.error for x in given):
@@ -185,7 +205,8 @@ class ErrorAnalysis:
         self.local[out.var] = self.local[out.var].within((inner + lost + own) * SLACK)
 
     def _is_step(self, var: Var) -> bool:
-        return has_slopes(var) and var not in self.semantics.approximations
+        is_ours = not self._leeways.get(var, STRICT).freedoms
+        return is_ours and has_slopes(var) and var not in self.semantics.approximations
 
     def _refine(self, var: Var, steps: int, rounds: int, is_root: bool) -> int:
         """Bounds the pointwise region that ends at `var` as a whole. Returns the steps spent."""
