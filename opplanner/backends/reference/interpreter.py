@@ -1,6 +1,6 @@
 """Runs primitives in order, and follows each hazard's taint element by element."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -19,6 +19,9 @@ Taint: TypeAlias = tuple[Array | None, Array | None]
 A mark holds the hazard's number and its element. An earlier hazard has a larger mark, so that the
 maximum of several is their root cause.
 """
+
+Adjust: TypeAlias = Callable[[Var, Sequence[Array], Array], Array]
+"""Gives a step's value in another arithmetic, from its operands and our own value."""
 
 _CLEAN: Taint = (None, None)
 _ELEMENT_BITS = 39
@@ -80,6 +83,10 @@ class Trace:
             self.taints[var] = taint[0], taint[1]
 
 
+def unadjusted(var: Var, operands: Sequence[Array], value: Array) -> Array:
+    return value
+
+
 def trace(
     roots: Iterable[Var],
     inputs: Mapping[str, Array],
@@ -88,6 +95,7 @@ def trace(
     watch: Collection[Var] | None = None,
     matmul: Matmul | None = None,
     memo: dict[Var, Array] | None = None,
+    adjust: Adjust = unadjusted,
 ) -> Trace:
     """The values and taint of `roots`.
 
@@ -106,11 +114,13 @@ def trace(
                 outcome.fault = Event(var, faults[0], operands, operands[fault[0]], int(fault[1].argmax()))
                 break
             if var.prim is Prim.INPUT:
-                values[var] = np.asarray(inputs[var.name])
+                values[var] = adjust(var, operands, np.asarray(inputs[var.name]))
             elif memo is not None and var in memo:
                 values[var] = memo[var]
             else:
-                values[var] = np.asarray(compute(var, operands, sizes, matmul or fma_chains))
+                values[var] = adjust(
+                    var, operands, np.asarray(compute(var, operands, sizes, matmul or fma_chains))
+                )
                 watched = watch is None or var in watch
                 if watched or outcome.taints:
                     outcome._follow(var, operands, sizes, watched)
