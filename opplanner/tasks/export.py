@@ -61,7 +61,7 @@ def export_graph(graph: NodeGraph, folder: str | os.PathLike[str], main: bool = 
 def _notes(obligations: Iterable[Obligation], program: Program) -> Iterator[str]:
     """For the header: what was proved, by kind, and each thing that was not."""
     proved: defaultdict[str, list[Obligation]] = defaultdict(list)
-    others = []
+    others: list[Obligation] = []
     for obligation in obligations:
         (proved[obligation.kind] if obligation.status == "proved" else others).append(obligation)
     if program.stated:

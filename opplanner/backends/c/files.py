@@ -17,7 +17,8 @@ from opplanner.ir import DType, Program, Range, Role, Var
 from opplanner.numerics import ARITHMETIC_VERSION
 from opplanner.schedule import Guards, Schedule, schedule_of
 from opplanner.shapes import MAX_ELEMENTS, Bounds, Size, Sym, show_shape
-from opplanner.shapes.size import Monomial, from_terms
+from opplanner.shapes.size import Monomial, from_terms, symbols_of
+from opplanner.support.errors import Error
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,11 @@ def export_program(
     for var in program.vars:
         if var.prim not in SUPPORTED:
             raise unsupported(var)
+        if unknown := set().union(*map(symbols_of, var.shape)).difference(sizes):
+            message = (
+                f"The size {min(unknown)} depends on values, and a caller of C code must know it beforehand."
+            )
+            raise Error("run-time-shape", message, "Make the size a constant, or use a mask.", var.node)
     name = identifier(graph_name)
     name = name if name[:1].isalpha() else f"graph_{name}".rstrip("_")
     library, errors = Library(), Errors()

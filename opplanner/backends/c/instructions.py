@@ -30,7 +30,7 @@ class Slot(NamedTuple):
     """Where the current element of a view lies."""
 
     pointer: str
-    index: str
+    offset: str
     varies: bool = True  # along the row
     is_output: bool = False
 
@@ -188,7 +188,7 @@ class _Scope:
             case Op.NUMBER:
                 return kernel.from_bits(instr.bits, dtype)
             case Op.OFFSET:
-                return kernel.let(dtype, self.slots[instr.slot].index)
+                return kernel.let(dtype, self.slots[instr.slot].offset)
             case Op.LOAD:
                 return kernel.let(dtype, "{}[{}]".format(*self.slots[instr.slot]) + is_set)
             case Op.POSITION:
@@ -197,7 +197,7 @@ class _Scope:
                 return position
             case Op.FETCH:
                 slot, inside = self.slots[instr.slot], " && ".join(f"{x} >= 0" for x in texts[1:])
-                return kernel.let(dtype, f"{inside} ? {slot.pointer}[{texts[0]} + {slot.index}]{is_set} : 0")
+                return kernel.let(dtype, f"{inside} ? {slot.pointer}[{texts[0]} + {slot.offset}]{is_set} : 0")
             case Op.EXP_NONPOSITIVE:
                 return kernel.call("exp_of_nonpositive", exp_of_nonpositive, *operands)
             case Op.CANONICAL:
@@ -218,7 +218,7 @@ class _Scope:
             # The schedule leaves a NaN that raises the flag as it is, but here a flagged run can succeed.
             if slot.is_output and Instruction(Op.TEST_FINITE, x.dtype, instr.operands) in self.instrs:
                 value = self._canonical(value)
-            self.kernel.line(f"{slot.pointer}[{slot.index}] = {value.text};")
+            self.kernel.line(f"{slot.pointer}[{slot.offset}] = {value.text};")
             return
         conditions, sources = others[: len(instr.operands) - 1], others[len(instr.operands) - 1 :]
         match instr.op:

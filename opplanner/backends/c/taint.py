@@ -183,7 +183,8 @@ def _product_wrapped(tensors: Tensors, var: Var) -> Lanes:
         for term in (x.equals(0), x < 0, _log2(x))
     )
     has_shrunk = logarithms - _log2(result) > 2 ** (_LOG_BITS - 1)
-    return zeros.equals(0) & (has_shrunk | ((negatives & 1).equals(1) ^ (result < 0)))
+    wrapped: Lanes = zeros.equals(0) & (has_shrunk | ((negatives & 1).equals(1) ^ (result < 0)))
+    return wrapped
 
 
 def _log2(x: Lanes) -> Lanes:
