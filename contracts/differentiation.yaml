@@ -6,6 +6,12 @@ operators:
     provides:
       - {dtypes: float, deterministic: axiom, exact: axiom}
 
+  stop_gradient:
+    equation: y = x, as a value that no gradient flows back through
+    axes: pointwise
+    provides:
+      - {dtypes: float, deterministic: axiom, exact: axiom}
+
   gradient:
     equation: y[i] = the gradient of sum(result · cotangent) with respect to wrt[i]
     axes: {global: all}

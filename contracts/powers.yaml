@@ -5,6 +5,16 @@ operators:
     axes: pointwise
     provides: &rounded [{dtypes: float, deterministic: axiom, approximate: {ulp: 0.5, evidence: axiom}}]
   reciprocal: {equation: y = 1 / x, axes: pointwise, provides: *rounded}
+  rsqrt:
+    equation: y = 1 / √x
+    axes: pointwise
+    provides: [{dtypes: float, deterministic: axiom, approximate: {ulp: 1.51, evidence: derived}}]
+  square:
+    equation: y = x²
+    axes: pointwise
+    provides:
+      - {dtypes: float, deterministic: axiom, approximate: {ulp: 0.5, evidence: axiom}}
+      - {dtypes: integer, deterministic: axiom, exact: axiom}
   power:
     equation: y = x ^ exponent, in the dtype of x; for integers, truncated toward 0
     axes: pointwise

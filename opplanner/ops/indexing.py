@@ -5,6 +5,7 @@ import numpy as np
 from opplanner.graph.operator import operator
 from opplanner.graph.sampling import bad, cases, flags, good, integers, reals
 from opplanner.ir import Array, DType, NeedsValue, Tensor, builder_of, gathered, where
+from opplanner.ir.ordering import taken_along
 from opplanner.shapes import Compare, show_shape
 from opplanner.support.errors import Error
 
@@ -48,13 +49,11 @@ def gather_elements(x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
     message = f"Indices of shape {show_shape(indices.shape)} must fit {show_shape(x.shape)} off axis {axis}"
     fix = "Give indices of the same rank, and no longer than the data along the other axes."
     builder_of(x).require_equal(indices.rank, x.rank, message, fix)
-    places = [x.iota(indices.shape, other) for other in range(x.rank)]
-    places[x.axis(axis)] = indices
     for other in sorted(set(range(x.rank)) - {x.axis(axis)}):
         builder_of(x).require(
             Compare(indices.shape[other], "<=", x.shape[other]), "shape-mismatch", message, fix
         )
-    return gathered(x, *places)
+    return taken_along(x, indices, axis)
 
 
 def _gathered_tuples(x: Array, indices: Array, batch_dims: int) -> Array:

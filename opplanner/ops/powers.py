@@ -35,6 +35,22 @@ def reciprocal(x: Tensor) -> Tensor:
     return 1 / x
 
 
+@operator(
+    oracle=lambda x: x**-0.5,
+    samples=cases(_POSITIVE, bad("division-by-zero", [0.0]), bad("invalid-domain", [-1.0])),
+)
+def rsqrt(x: Tensor) -> Tensor:
+    return 1 / x.sqrt()
+
+
+@operator(
+    oracle=lambda x: np.square(x if x.dtype.kind == "f" else x.astype(object)),
+    samples=cases(good(reals(3, 37)), good(integers(9)), bad("float-overflow", [2e19])),
+)
+def square(x: Tensor) -> Tensor:
+    return x * x
+
+
 def _power(x: Array, exponent: Array) -> Array:
     if x.dtype.kind == "f":
         return np.asarray(np.power(x, exponent))
@@ -62,7 +78,7 @@ def power(x: Tensor, exponent: Tensor) -> Tensor:
         raise Error("type-mismatch", "An exponent cannot be bool.", "Cast it to a number.")
     count = _stored_count(exponent)
     if count is not None and 0 <= count <= (_MOST_FLOAT_FACTORS if x.dtype.is_float else 64):
-        return _product(x, count).broadcast(common_shape(builder_of(x), [x.shape, exponent.shape]))
+        return whole_power(x, count).broadcast(common_shape(builder_of(x), [x.shape, exponent.shape]))
     if not x.dtype.is_float:
         return _integer_power(x, _whole(exponent))
     if DType.F32.holds(exponent.dtype) or ((known := known_value(exponent)) is not None and _fits_f32(known)):
@@ -91,7 +107,7 @@ def _fits_f32(values: Array) -> bool:
     return bool((abs(values.astype(float)) <= 2**24).all() and (values.astype(np.float32) == values).all())
 
 
-def _product(x: Tensor, count: int) -> Tensor:
+def whole_power(x: Tensor, count: int) -> Tensor:
     """Squares from the highest bit down, so that no step overflows unless the result does."""
     if count == 0:
         return x.constant(1)

@@ -65,6 +65,7 @@ def _value(out: Assembly, call: Call, name: str, attribute: AttributeProto) -> A
 
 def _array(attribute: AttributeProto, value: Any) -> Any:
     kinds = {
+        AttributeProto.INT: np.int64,
         AttributeProto.INTS: np.int64,
         AttributeProto.FLOAT: np.float32,
         AttributeProto.FLOATS: np.float32,

@@ -34,7 +34,7 @@ _POOLED = cases(
 )
 
 
-def _patches(
+def patches_of(
     x: Array, kernel: Sequence[int], strides: Any, dilations: Any, pads: Any, auto_pad: str, ceil_mode: bool
 ) -> Array:
     """For the oracles: [batch, channels, count, width, count, width, ...], with NaN off the edge."""
@@ -63,7 +63,7 @@ def _convolved(
     groups: int,
     auto_pad: str,
 ) -> Array:
-    patches = np.nan_to_num(_patches(x, weight.shape[2:], strides, dilations, pads, auto_pad, False))
+    patches = np.nan_to_num(patches_of(x, weight.shape[2:], strides, dilations, pads, auto_pad, False))
     summed = (list(range(1, patches.ndim, 2)), list(range(1, weight.ndim)))
     pairs = zip(np.split(patches, groups, 1), np.split(weight, groups), strict=True)
     y = np.concatenate([np.tensordot(part, filters, summed) for part, filters in pairs], -1)
@@ -135,7 +135,7 @@ def _window_maxima(
 ) -> Array | tuple[Array, Array]:
     numbers = np.arange(x.size).reshape(x.shape)
     values, places = (
-        _patches(a, kernel, strides, dilations, pads, auto_pad, ceil_mode) for a in (x, numbers)
+        patches_of(a, kernel, strides, dilations, pads, auto_pad, ceil_mode) for a in (x, numbers)
     )
     widths = tuple(range(3, values.ndim, 2))
     top = np.nanmax(values, widths, keepdims=True)
@@ -216,7 +216,7 @@ def _window_means(
     ceil_mode: bool,
     count_pads: bool,
 ) -> Array:
-    values = _patches(x, kernel, strides, dilations, pads, auto_pad, ceil_mode)
+    values = patches_of(x, kernel, strides, dilations, pads, auto_pad, ceil_mode)
     return np.asarray(
         np.nanmean(np.nan_to_num(values) if count_pads else values, tuple(range(3, values.ndim, 2)))
     )

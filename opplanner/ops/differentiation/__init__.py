@@ -18,6 +18,8 @@ from opplanner.ops.differentiation.rules import FLAT, RULES, Cotangent, cotangen
 from opplanner.shapes import show_shape
 from opplanner.support.errors import Error
 
+_STOPPED = "(no gradient)"  # the name of a var that the backward pass does not enter
+
 
 def _variable_samples(rng: np.random.Generator) -> Iterator[Sample]:
     yield Sample([rng.standard_normal((3, 5), np.float32)])
@@ -28,6 +30,17 @@ def _variable_samples(rng: np.random.Generator) -> Iterator[Sample]:
 def variable(x: Tensor) -> Tensor:
     """Equal values are shared, constants are folded and views are merged. The result escapes all three."""
     return Tensor(builder_of(x), replace(var_of(x + -0.0), is_constant=False, name=builder_of(x).node))
+
+
+def _stopped_samples(rng: np.random.Generator) -> Iterator[Sample]:
+    """In f16, where `conform` takes no difference quotient, which is not this operator's gradient."""
+    yield Sample([rng.standard_normal((3, 5)).astype(np.float16)])
+    yield Sample([np.arange(3)], error="type-mismatch")
+
+
+@operator(oracle=lambda x: x, samples=_stopped_samples)
+def stop_gradient(x: Tensor) -> Tensor:
+    return Tensor(builder_of(x), replace(var_of(x + -0.0), name=_STOPPED))
 
 
 def _unrelated(result: Array, cotangent: Array, *wrt: Array, count: int) -> list[Array]:
@@ -72,7 +85,7 @@ def _leaf(x: Tensor) -> Var:
     var = var_of(x)
     while var.prim is Prim.CAST and var.operands[0].dtype.is_float:
         var = var.operands[0]
-    if not var.name:
+    if var.name in ("", _STOPPED):
         message = "A gradient is taken with respect to inputs of the graph and results of `variable`."
         raise Error("bad-inputs", message, "Let opplanner.grad build the node.")
     return var
@@ -82,7 +95,8 @@ def _backward(result: Tensor, seed: Tensor, leaves: set[Var]) -> dict[Var, Tenso
     builder, program = builder_of(result), needed_for([var_of(result)])
     active = set(leaves)
     for var in program:
-        if var.dtype.is_float and var.prim not in FLAT and not active.isdisjoint(var.operands):
+        is_flat = var.prim in FLAT or var.name == _STOPPED
+        if var.dtype.is_float and not is_flat and not active.isdisjoint(var.operands):
             active.add(var)
     pending = defaultdict(list, {var_of(result): [Cotangent(seed)]})
     found = {}
