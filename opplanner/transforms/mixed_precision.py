@@ -20,13 +20,16 @@ def named_values(graph: NodeGraph) -> set[str]:
     return {*graph.outputs.values(), *(mentioned & graph.values)}
 
 
-def without_idle_casts(graph: NodeGraph, dtypes: Mapping[str, DType]) -> NodeGraph:
+def without_idle_casts(
+    graph: NodeGraph, dtypes: Mapping[str, DType], sealed: Collection[str] = ()
+) -> NodeGraph:
     """Exporters cast f32 to f32, and leave a dtype to `cast_like`. Neither suits a change of dtype."""
     named, source, nodes = named_values(graph), dict[str, str](), []
     for node in (graph.nodes[name] for name in graph.dataflow.order):
         if not source.keys().isdisjoint(node.inputs):
             node = replace(node, inputs=tuple(source.get(name, name) for name in node.inputs))
-        if node.operator in (ops.cast, ops.cast_like) and (to := dtypes.get(node.outputs[0])) is DType.F32:
+        is_cast = node.operator in (ops.cast, ops.cast_like) and node.name not in sealed
+        if is_cast and (to := dtypes.get(node.outputs[0])) is DType.F32:
             if dtypes.get(node.inputs[0]) is to and node.outputs[0] not in named:
                 source[node.outputs[0]] = node.inputs[0]
                 continue
@@ -37,7 +40,10 @@ def without_idle_casts(graph: NodeGraph, dtypes: Mapping[str, DType]) -> NodeGra
 
 
 class MixedGraph:
-    """`half` names the nodes to convert, and `weights` the constants that are 16 bits for every reader."""
+    """`half` names the nodes to convert, and `weights` the constants that are 16 bits for every reader.
+
+    `sealed` nodes are parts of one operator. They all take its dtype, even where that needs a cast more.
+    """
 
     def __init__(
         self,
@@ -46,15 +52,20 @@ class MixedGraph:
         dtype: DType,
         half: Collection[str],
         weights: Collection[str],
+        sealed: Collection[str],
     ) -> None:
         self._old, self._dtypes, self._dtype, self._weights = graph, dtypes, dtype, weights
         self._names = Names([*graph.values, *graph.nodes, *graph.outputs])
+        self._sealed = sealed
         self._named = named_values(graph)
         self._constants = dict(graph.constants)
         self._nodes: list[Node] = []
         self._forms: dict[tuple[str, DType], str] = {}  # the new name of an f32 value, in each dtype
         self._made_in_half: set[str] = set()
-        self._read_in_f32 = self._named.union(*(x.inputs for x in graph.nodes.values() if x.name not in half))
+        self._read_in_f32 = self._named.union(
+            *(x.inputs[:1] if x.operator is ops.cast_like else () for x in graph.nodes.values()),
+            *(x.inputs for x in graph.nodes.values() if x.name not in half),
+        )
         self.cast_of: dict[str, str] = {}  # the value that each new node casts
         for name in graph.dataflow.order:
             self._add(graph.nodes[name], name in half)
@@ -62,8 +73,10 @@ class MixedGraph:
 
     def _add(self, node: Node, is_half: bool) -> None:
         def dtype_for(name: str) -> DType:
+            if node.operator is ops.cast_like and name == node.inputs[0] and name in self._old.constants:
+                return DType.F32
             takes_it = node.operator in _TAKE_ANY_DTYPE and name in self._made_in_half
-            return self._dtype if is_half or takes_it else DType.F32
+            return self._dtype if is_half or (takes_it and node.name not in self._sealed) else DType.F32
 
         inputs = tuple(
             self._form(name, dtype_for(name)) if self._is_f32(name) else name for name in node.inputs
@@ -101,7 +114,7 @@ class MixedGraph:
             return name
         source, producer = value, self._old.dataflow.producer(value)
         if producer and producer.operator is ops.cast and not self._is_f32(producer.inputs[0]):
-            source = producer.inputs[0]  # one cast in place of two
+            source = value if producer.name in self._sealed else producer.inputs[0]  # one cast, not two
         return source if self._dtypes.get(source) is self._dtype else self._cast(value, source, self._dtype)
 
     def _cast(self, value: str, source: str, dtype: DType, result: str | None = None) -> str:

@@ -137,6 +137,28 @@ def test_a_model_keeps_its_ends_and_its_opset_if_that_has_the_dtype(precision, o
     assert "product" in [node.name for node in new.graph.node]
 
 
+@pytest.mark.parametrize(
+    ("keys", "middle"), [({}, ["HardSwish"]), ({"keep_f32": ["a/Y"]}, ["Cast", "HardSwish", "Cast"])]
+)
+def test_an_operator_that_is_read_in_parts_stays_one(keys, middle, tmp_path):
+    text = """(float[1, 2] x) => (float[1, 2] y) <float[2, 2] w = {1, 2, 3, 4}>
+        { h = MatMul(x, w)  a = HardSwish(h)  b = MatMul(a, w)  y = Relu(b) }"""
+    onnx.save(model_of(text), tmp_path / "old.onnx")
+    graph = op.load(tmp_path / "old.onnx")
+    converted(graph, tmp_path / "new.onnx", ranges={"x": (-1, 1)}, **keys)
+    written = [node.op_type for node in onnx.load(tmp_path / "new.onnx").graph.node]
+    assert written == ["Cast", "MatMul", *middle, "MatMul", "Relu", "Cast"]
+    assert_close(graph, tmp_path / "new.onnx", {"x": np.float32([[0.3, -0.7]])})
+
+
+def test_claims_are_proved_of_the_new_file(tmp_path):
+    graph = op.Graph("g")
+    x = graph.input("x", "f32", [2, 40], range=(-1, 1))
+    graph.output("y", layer(graph, ops.relu(layer(graph, x, "first"), name="hidden"), "second"))
+    assert converted(graph, tmp_path / "half.onnx", require=["hidden >= 0"]).half_share == 1
+    assert converted(graph, tmp_path / "half.onnx", require=["error(y) <= 1e-4"]).half_share == 0
+
+
 @pytest.mark.parametrize("suffix", ["onnx", "yaml", "opplan"])
 def test_only_a_proved_file_is_written(suffix, tmp_path):
     (source := tmp_path / "log.yaml").write_text(LOG)

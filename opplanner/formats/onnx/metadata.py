@@ -5,6 +5,7 @@ from dataclasses import replace
 import onnx
 from pydantic import Field
 
+from opplanner.claims.spec import Spec
 from opplanner.claims.syntax import parse
 from opplanner.formats.spec_file import FORMAT, SpecFile, spec_data
 from opplanner.graph.node_graph import NodeGraph
@@ -21,12 +22,23 @@ class _Values(Model):
     scales: dict[str, int] = Field(default_factory=dict)  # for its users: the nodes know of no scales
 
 
+def spec_in(model: onnx.ModelProto) -> Spec:
+    entries = {entry.key: entry.value for entry in model.metadata_props}
+    if _SPEC not in entries:
+        return Spec()
+    document = _document(entries[_SPEC], _SPEC)
+    document.check_format(FORMAT)
+    return SpecFile.parse(document.data, document.code, document.locate).spec(document)
+
+
+def names_in(spec: Spec) -> set[str]:
+    """Those that its assumptions and claims speak of."""
+    return {name for text in (*spec.assume, *spec.require) for name in parse(text).names}
+
+
 def read_metadata(model: onnx.ModelProto, graph: NodeGraph) -> None:
     entries = {entry.key: entry.value for entry in model.metadata_props}
-    if _SPEC in entries:
-        document = _document(entries[_SPEC], _SPEC)
-        document.check_format(FORMAT)
-        graph.spec = SpecFile.parse(document.data, document.code, document.locate).spec(document)
+    graph.spec = graph.spec.overridden_by(spec_in(model).for_inputs(graph.inputs))
     if _VALUES in entries:
         document = _document(entries[_VALUES], _VALUES)
         values = _Values.parse(document.data, document.code, document.locate)

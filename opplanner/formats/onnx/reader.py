@@ -11,7 +11,7 @@ import onnx
 from opplanner.formats.onnx import functions, narrow
 from opplanner.formats.onnx.assembly import Assembly
 from opplanner.formats.onnx.calls import Call, FunctionKey, call_of, live, name_of, opsets_of, require_text
-from opplanner.formats.onnx.metadata import read_metadata
+from opplanner.formats.onnx.metadata import names_in, read_metadata, spec_in
 from opplanner.formats.onnx.origin import Origin
 from opplanner.formats.onnx.storage import Tensors, dtype_of
 from opplanner.formats.onnx.table import NEWEST_OPSET, OLDEST_OPSET, rule_for
@@ -66,13 +66,14 @@ def _graph_of(
         call_of(node, named.get(place) or nodes.claim(name_of(node)), opsets)
         for place, node in enumerate(proto.node)
     ]
-    calls = live(calls, set(sources), outputs)
+    wanted = [*outputs, *sorted(names_in(spec_in(model)).intersection(values))]
+    calls = live(calls, set(sources), wanted)
 
     out = Assembly(NodeGraph(title), tensors, Names(values), nodes)
     sizes = Names([*values, *(dim.dim_param for value in inputs for dim in value.type.tensor_type.shape.dim)])
     stand_ins = StandIns(model, out, lambda value: _input(out, value, sizes)) if allow_unsupported else None
     translation = _Translation(out, functions.local_functions(model.functions, calls), stand_ins)
-    read = {*outputs, *(name for call in calls for name in call.inputs)}
+    read = {*wanted, *(name for call in calls for name in call.inputs)}
     for value in inputs:
         with translation.at(value.name, is_needed=not only or value.name in read):
             out.add(_input(out, value, sizes))

@@ -17,6 +17,7 @@ def convert_graph(
     graph: NodeGraph, path: str | os.PathLike[str], announce: Announce = lambda _: None
 ) -> Conversion:
     """To the precision of the graph's own spec, if it has one."""
+    graph.require_whole()
     graph = graph.copy()
     if suffix_to_write(path) == ".onnx" and graph.spec.runtime is None:
         graph.spec = graph.spec.model_copy(update={"runtime": "portable"})

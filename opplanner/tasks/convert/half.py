@@ -1,7 +1,7 @@
 """`convert --precision f16|bf16`: as much of the graph in 16 bits as the proved ranges allow."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,6 +9,7 @@ import networkx as nx
 
 from opplanner import ops
 from opplanner.formats.onnx.writer.opsets import has_half_form, opset_for_half
+from opplanner.formats.onnx.writer.patching import compound_nodes
 from opplanner.graph.node_graph import NodeGraph
 from opplanner.graph.nodes import Node
 from opplanner.ir import DType, Prim, Program
@@ -42,10 +43,16 @@ def to_half(original: NodeGraph, path: Path, announce: Announce) -> Conversion:
         if not _can_be_half(node, dtypes) or (opset and not has_half_form(node, dtypes, dtype, opset)):
             choice.kept.setdefault(node.name, Reason.NO_FORM)
 
+    compounds = compound_nodes(original)
+    simple = [parts for parts in compounds if parts.isdisjoint(flops)]
     while True:
+        _keep_whole(choice, simple)
         weights = _weights(graph, choice)
         half = _half_nodes(graph, choice, weights, flops)
-        mixed = MixedGraph(graph, dtypes, dtype, half, weights)
+        generic = set[str]().union(*(x for x in simple if x & half and _is_generic(x, original, choice)))
+        half |= generic.intersection(choice.float_nodes)
+        sealed = generic.union(*filter(half.isdisjoint, compounds))
+        mixed = MixedGraph(without_idle_casts(original, dtypes, sealed), dtypes, dtype, half, weights, sealed)
         try:
             conversion = write_proved(mixed.graph, path, announce)
             break
@@ -102,6 +109,24 @@ def _keep_digits(choice: Choice, graph: NodeGraph) -> None:
     periodic = {x.node for x in program.vars if x.prim in (Prim.SIN, Prim.COS)}
     angles = (value for name in periodic if name in program.nodes for value in program.nodes[name].inputs)
     choice.keep_values(filter(is_wide, choice.upstream(angles, goes_on)), Reason.DIGITS)
+
+
+def _keep_whole(choice: Choice, compounds: Iterable[set[str]]) -> None:
+    """One operator of the model is not spelled out just to have a part of it in 16 bits."""
+    for parts in compounds:
+        reasons = (choice.kept[name] for name in sorted(parts) if name in choice.kept)
+        if reason := next((x for x in reasons if x is not Reason.DIGITS), None):  # its constants have that
+            choice.kept |= dict.fromkeys(parts - choice.kept.keys(), reason)
+
+
+def _is_generic(parts: set[str], graph: NodeGraph, choice: Choice) -> bool:
+    """Most of ONNX's definitions cast their constants like the input, and so hold in 16 bits as they are."""
+    operators = {graph.nodes[name].operator for name in parts}
+    return (
+        ops.cast_like in operators
+        and ops.cast not in operators
+        and all(choice.kept.get(name, Reason.DIGITS) is Reason.DIGITS for name in parts)
+    )
 
 
 def _weights(graph: NodeGraph, choice: Choice) -> set[str]:

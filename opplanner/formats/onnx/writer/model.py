@@ -6,9 +6,8 @@ from pathlib import Path
 import onnx
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
 
-from opplanner.claims.syntax import parse
 from opplanner.formats.onnx.calls import opsets_of
-from opplanner.formats.onnx.metadata import write_metadata
+from opplanner.formats.onnx.metadata import names_in, write_metadata
 from opplanner.formats.onnx.origin import Origin
 from opplanner.formats.onnx.writer.draft import element_type
 from opplanner.formats.onnx.writer.files import write_model
@@ -50,7 +49,7 @@ def _model_of(translation: Translation) -> tuple[ModelProto, dict[str, Array]]:
     nodes = _in_order(placed)
     made = {name for node in nodes for name in node.output}
     used = {*graph.outputs.values(), *(name for node in nodes for name in reads(node))}
-    mentioned = {name for text in (*graph.spec.assume, *graph.spec.require) for name in parse(text).names}
+    mentioned = names_in(graph.spec)
     weights = {
         name: array
         for name, array in draft.constants.items()

@@ -59,13 +59,13 @@ class Translation:
     def nodes(self) -> list[tuple[int | None, NodeProto]]:
         """Each with its place in the original model, if it has one."""
         graph, draft = self.graph, self.draft
-        kept = patching.untouched(graph, self.origin, self.originals) if self.origin else []
-        kept = [x for x in kept if self._is_well_typed(x.proto, x.inner)]
-        placed: list[tuple[int | None, NodeProto]] = [(x.place, x.proto) for x in kept if x.proto.op_type]
+        standing = patching.standing(graph, self.origin, self.originals) if self.origin else {}
+        kept = {x: proto for x, proto in standing.items() if self._is_well_typed(proto, x.inner)}
+        placed: list[tuple[int | None, NodeProto]] = [(x.place, kept[x]) for x in kept if x.proto.op_type]
         self.packed_weights = {x.proto.output[0] for x in kept if not x.proto.op_type}
         if self.is_unchanged and len(kept) == len(self.originals):
             return placed
-        done = {node for x in kept for node in x.nodes}
+        done = {node.name for x in kept for node in x.nodes}
         hidden = {name for x in kept for name in x.inner}
         primitives = Primitives(draft, self._expansion.builder.bounds if self.types else Bounds())
 
@@ -76,7 +76,7 @@ class Translation:
 
         note([*graph.inputs, *graph.constants])
         for node in (graph.nodes[name] for name in graph.dataflow.order):
-            if node not in done:
+            if node.name not in done:
                 draft.stem, draft.nodes = node.name, []
                 self._write(node, primitives)
                 original = self._original_of.get(node.name)
@@ -88,7 +88,7 @@ class Translation:
                 placed.append((None, helper.make_node("Identity", [value], [name], called)))
         return placed
 
-    def _is_well_typed(self, proto: NodeProto, inner: Collection[str] = ()) -> bool:
+    def _is_well_typed(self, proto: NodeProto, inner: Collection[str]) -> bool:
         """A node that stayed may now meet other dtypes, or scales."""
         if any(x.scale != 1 for name in (*proto.input, *inner) if (x := self.types.get(name)) is not None):
             return False
@@ -97,18 +97,12 @@ class Translation:
         return not is_suspect or takes(proto.op_type, self.draft.opset, dtypes)
 
     def _write(self, node: Node, primitives: Primitives) -> None:
-        original, proto = self._original_of.get(node.name), None
-        if original and self.origin:
-            before, now = self.origin.graph.constants, self.graph.constants
-            proto = patching.rewired(original, node, all(now.get(x) is before.get(x) for x in original.inner))
-        if proto is None or not self._is_well_typed(proto):
-            proto = counterpart(self.draft, node, self.types)
-        if proto is not None:
+        if (proto := counterpart(self.draft, node, self.types)) is not None:
             self.draft.nodes.append(proto)
         else:
             self._from_primitives(node, primitives)
-        for new in self.draft.nodes if original else ():
-            if original and not new.metadata_props:  # exporters record the line of source here
+        if original := self._original_of.get(node.name):
+            for new in self.draft.nodes:  # exporters record the line of source here
                 new.metadata_props.extend(original.proto.metadata_props)
 
     def _reads_bf16(self, node: Node) -> bool:

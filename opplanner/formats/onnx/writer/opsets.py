@@ -38,7 +38,9 @@ def new_opset(graph: NodeGraph) -> int:
 
 def has_half_form(node: Node, dtypes: Mapping[str, DType], half: DType, opset: int) -> bool:
     inputs = [half if dtypes.get(name) is DType.F32 else dtypes.get(name) for name in node.inputs]
-    return any(takes(op_type, opset, inputs) for op_type, _ in rows_for(node.operator.name))
+    if rows := rows_for(node.operator.name):
+        return any(takes(op_type, opset, inputs) for op_type, _ in rows)
+    return node.operator.floats == "stored"  # the primitives of any other would cast to f32 and back
 
 
 def opset_for_half(

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from onnx import GraphProto, NodeProto, TensorProto
 
+from opplanner.formats.onnx.calls import name_of
 from opplanner.formats.onnx.origin import Origin
 from opplanner.graph.node_graph import NodeGraph
 from opplanner.graph.nodes import Node
@@ -87,46 +88,54 @@ def with_absorbed_constants(graph: NodeGraph, origin: Origin, candidates: Collec
     return whole
 
 
-def untouched(graph: NodeGraph, origin: Origin, candidates: Collection[Original]) -> list[Original]:
-    """Those whose parts all stand in `graph`, and whose inner values nothing else has come to read."""
+def standing(graph: NodeGraph, origin: Origin, candidates: Collection[Original]) -> dict[Original, NodeProto]:
+    """Those that `graph` holds whole, if perhaps on other values, and whose inner values are private."""
     read = origin.graph
-    readers: dict[str, set[Node | None]] = {value: {None} for value in graph.outputs.values()}
+    readers: dict[str, set[str]] = {value: {""} for value in graph.outputs.values()}
     for node in graph.nodes.values():
         for name in node.inputs:
-            readers.setdefault(name, set()).add(node)
+            readers.setdefault(name, set()).add(node.name)
 
-    def stands(original: Original) -> bool:
+    found = {}
+    for original in candidates:
         made = [name for name in (*original.proto.output, *original.inner) if name in read.values]
-        return (
-            bool(made)
-            and all(graph.nodes.get(node.name) is node for node in original.nodes)
+        own = {node.name for node in original.nodes}
+        if (
+            made
+            and (names := _renaming(original, graph)) is not None
             and all(graph.constants.get(name) is read.constants.get(name) for name in made)
-            and all(readers.get(name, set()).issubset(original.nodes) for name in original.inner)
-            and all(name in graph.values for name in original.proto.input if name in read.values)
-        )
+            and all(readers.get(name, own) <= own for name in original.inner)
+            and all(names.get(x, x) in graph.values for x in reads(original.proto) if x in read.values)
+        ):
+            found[original] = _renamed(original.proto, names) if names else original.proto
+    return found
 
-    return list(filter(stands, candidates))
+
+def _renaming(original: Original, graph: NodeGraph) -> dict[str, str] | None:
+    """The new names of its inputs and outputs. None if its nodes differ from those of `graph` in more."""
+    names = {name: name for name in ("", *original.inner)}
+    for old in original.nodes:
+        new = graph.nodes.get(old.name)
+        if new is None or (old.operator, old.attributes) != (new.operator, new.attributes):
+            return None
+        for before, after in ((old.inputs, new.inputs), (old.outputs, new.outputs)):
+            if tuple(map(names.setdefault, before, after)) != after or len(before) != len(after):
+                return None
+    return {old: new for old, new in names.items() if old != new}
 
 
-def rewired(original: Original, node: Node, inner_constants_stand: bool) -> NodeProto | None:
-    """The model's own node on other values, if `node` differs from what was read in nothing else."""
-    if (
-        len(original.nodes) != 1
-        or not original.proto.op_type
-        or not inner_constants_stand
-        or any(subgraphs(original.proto))
-    ):
-        return None
-    (old,) = original.nodes
-    if (old.operator, old.attributes) != (node.operator, node.attributes):
-        return None
-    before, after = ((*x.inputs, "", *x.outputs) for x in (old, node))
-    names: Mapping[str, str] = dict(zip(before, after, strict=False))
-    if tuple(map(names.get, before)) != after or any(names[name] != name for name in ("", *original.inner)):
-        return None
-    proto = NodeProto()
-    proto.CopyFrom(original.proto)
-    proto.input[:], proto.output[:] = ([names.get(x, x) for x in xs] for xs in (proto.input, proto.output))
-    if proto.output != original.proto.output:
-        proto.name = node.name  # one without a name is called by its output
-    return proto
+def _renamed(node: NodeProto, names: Mapping[str, str]) -> NodeProto:
+    copy = NodeProto()
+    copy.CopyFrom(node)
+    for reader in (copy, *(inner for graph in subgraphs(copy) for inner in graph.node)):
+        reader.input[:] = [names.get(name, name) for name in reader.input]
+    copy.output[:] = [names.get(name, name) for name in node.output]
+    if copy.output != node.output:
+        copy.name = name_of(node)  # one without a name is called by its output
+    return copy
+
+
+def compound_nodes(graph: NodeGraph) -> list[set[str]]:
+    """For each node of the model behind `graph` that the reader made several of, their names."""
+    found = originals(graph.origin) if isinstance(graph.origin, Origin) else []
+    return [{node.name for node in original.nodes} for original in found if original.nodes[1:]]
