@@ -15,9 +15,9 @@ from opplanner.ir import Array
 from opplanner.planner.programs import with_spec
 from opplanner.planner.verdicts import OPEN, Obligation, worst
 from opplanner.report import model
-from opplanner.transforms.fixes.formulas import Edit
 from opplanner.runtime.runner import Runner, runner_for
 from opplanner.transforms import gradient
+from opplanner.transforms.fixes.formulas import Edit
 
 if TYPE_CHECKING:
     from opplanner.tasks.convert.proof import Conversion
@@ -115,21 +115,25 @@ def check(
     keep_f32: Sequence[str] | None = None,
     runtime: str | os.PathLike[str] | None = None,
     baseline: str | os.PathLike[str] | None = None,
+    vnnlib: str | os.PathLike[str] | None = None,
+    timeout: float | None = None,
 ) -> Report:
     """End each obligation of `graph` in a proof for the whole domain or in a failing input, where it can.
 
     The keys are those of a spec file, and add to the graph's own. `runtime` says whose arithmetic the
     verdict is about: "own", "portable" or a contract file. Findings that the JSON report `baseline` holds
-    are marked as known.
+    are marked as known. The VNN-LIB file `vnnlib` gives a domain and a claim. What stays open gets up to
+    `timeout` seconds, in place of a budget in steps.
     """
     from opplanner.formats.baseline_file import read_baseline, report_for
+    from opplanner.formats.vnnlib import read_vnnlib
     from opplanner.tasks.baseline import against_baseline
     from opplanner.tasks.check import check_graph
 
     domain = {"dims": dims, "ranges": ranges, "assume": assume, "runtime": runtime}
     copy = with_spec(graph, **domain, require=require, waive=waive, precision=precision, keep_f32=keep_f32)
     earlier = None if baseline is None else read_baseline(baseline)
-    report = check_graph(copy)
+    report = check_graph(copy, timeout=timeout, vnnlib=None if vnnlib is None else read_vnnlib(vnnlib))
     if earlier is not None:
         report = against_baseline(report, report_for(earlier, report.graph, None))
     return Report(**vars(report))

@@ -18,7 +18,7 @@ from opplanner.support.file_uses import will_write
 if TYPE_CHECKING:
     from opplanner.report.model import Report
 
-_FORMATS = ("text", "json", "markdown", "html", "sarif")
+_FORMATS = ("text", "json", "markdown", "html", "sarif", "vnncomp")
 _EXIT_CODES = {"proved": 0, "waived": 0, "refuted": 1, "unknown": 3}
 
 
@@ -40,6 +40,13 @@ def check(
         Path | None,
         typer.Option(metavar="REPORT.json", help="Findings that this report holds do not fail the check."),
     ] = None,
+    vnnlib: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Take the domain and a claim from this VNN-LIB property."),
+    ] = None,
+    timeout: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="Spend up to this long on what stays open.")
+    ] = None,
     fail_on_stale_waivers: Annotated[
         bool, typer.Option("--fail-on-stale-waivers", help="Exit with 1 if a waiver accepts nothing.")
     ] = False,
@@ -59,6 +66,8 @@ def check(
     if len(sources) > 1 and (write_spec or format == "html"):
         message = f"{'--write-spec' if write_spec else '--format html'} is for one graph, not {len(sources)}."
         raise Error("bad-usage", message, "Check each graph by itself.")
+    if format == "vnncomp" and not vnnlib:
+        raise Error("bad-usage", "--format vnncomp answers a VNN-LIB property.", "Add --vnnlib FILE.")
     will_write(write_spec)
     will_write(output)
     project = read_project()
@@ -66,7 +75,7 @@ def check(
     usual = (
         project.baseline if not (output and project.baseline and _is_same(output, project.baseline)) else None
     )
-    reports = _reports(sources, baseline or usual)
+    reports = _reports(sources, baseline or usual, timeout, vnnlib)
     with undone_on_failure() as remember:
         for number, (file, report) in enumerate(reports.items(), 1):
             if witness_dir:
@@ -89,22 +98,26 @@ def check(
     raise typer.Exit(_EXIT_CODES[worst(o for x in reports.values() for o in x.obligations if not o.known)])
 
 
-def _reports(sources: list[Source], baseline: Path | None) -> "dict[Path, Report]":
+def _reports(
+    sources: list[Source], baseline: Path | None, timeout: float | None, vnnlib: Path | None
+) -> "dict[Path, Report]":
     with phases() as announce:
         from opplanner.formats.baseline_file import read_baseline, report_for
+        from opplanner.formats.vnnlib import read_vnnlib
         from opplanner.support.file_errors import located
         from opplanner.tasks.baseline import against_baseline
         from opplanner.tasks.check import check_graph
 
         earlier = read_baseline(baseline) if baseline else None
+        violation = read_vnnlib(vnnlib) if vnnlib else None
         reports, skipped = {}, [set[str]() for _ in sources]
         for source, foreign in zip(sources, skipped, strict=True):
             announce(f"Reading {source.graph.name}")
             if len(sources) == 1:
-                report = check_graph(source.load(), announce)
+                report = check_graph(source.load(), announce, timeout, violation)
             else:
                 with located(str(source.graph)):
-                    report = check_graph(source.load(foreign), announce)
+                    report = check_graph(source.load(foreign), announce, timeout, violation)
             if earlier is not None:
                 report = against_baseline(report, report_for(earlier, report.graph, source.graph))
             reports[source.graph] = report

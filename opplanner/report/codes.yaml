@@ -191,6 +191,9 @@ Errors in flags and files:
   bad-spec:
     meaning: A domain, claim or waiver is malformed. It may come from a flag, a spec file or a keyword argument.
     fix: Write a range as LO..HI with the low end first, and give each waiver a reason. See `opplanner schema spec`.
+  bad-vnnlib:
+    meaning: A VNN-LIB file is malformed, uses more of SMT-LIB than is supported, or does not fit the model.
+    fix: Declare X_i and Y_j for the flattened inputs and outputs, and assert only and, or and not of linear comparisons.
   bad-baseline:
     meaning: The file given as a baseline is no JSON report.
     fix: Write one with `opplanner check GRAPH --format json --output FILE`.

@@ -46,6 +46,7 @@ class Report:
     keep_f32: list[str] | None = None
     notes: tuple[str, ...] = ()  # waivers that match nothing, constants that a precision loses
     gone: list[str] | None = None  # with a baseline, the ids of its findings that are no longer found
+    vnnlib_result: str | None = None  # with a VNN-LIB property: sat and its values, unsat, timeout or unknown
 
     @property
     def verdict(self) -> Status:

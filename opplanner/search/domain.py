@@ -49,10 +49,11 @@ def suggest_domain(graph: NodeGraph, spec: Spec, assessment: Assessment) -> dict
 class _DomainSearch:
     def __init__(self, graph: NodeGraph, assessment: Assessment) -> None:
         self._graph, self._waivers = graph, assessment.waivers
+        self._effort = assessment.effort_for_variants
         self._budget = max(_SMALL_BUDGET, _WHOLE_ANALYSES * len(assessment.program.vars))
 
     def from_guess(self, guess: Spec) -> Spec | None:
-        assessment = Assessment(program_for(self._graph, guess), guess.waive)
+        assessment = Assessment(program_for(self._graph, guess), guess.waive, self._effort)
         if not Candidates(assessment.program).is_inhabited():
             return None
         return guess if assessment.is_settled else self.run(guess, assessment)
@@ -70,7 +71,10 @@ class _DomainSearch:
             narrowed = self._narrowed(spec, assessment.program, findings, declared)
             if narrowed is None or narrowed == spec:
                 return None
-            spec, assessment = narrowed, Assessment(program_for(self._graph, narrowed), spec.waive)
+            spec, assessment = (
+                narrowed,
+                Assessment(program_for(self._graph, narrowed), spec.waive, self._effort),
+            )
             if assessment.is_settled:
                 return spec if Candidates(assessment.program).is_inhabited() else None
         return None
@@ -137,18 +141,18 @@ class _DomainSearch:
     def _proves(self, spec: Spec, findings: Sequence[Finding]) -> bool:
         if self._budget < 0:
             return False
-        assessment = Assessment(program_for(self._graph, spec), spec.waive)
+        assessment = Assessment(program_for(self._graph, spec), spec.waive, self._effort)
         left = {(finding.kind, finding.node) for finding in _unknown(assessment)}
-        self._budget -= 2 * len(assessment.program.vars) + assessment.ranges.subdivision_cost
+        self._budget -= 2 * len(assessment.program.vars) + assessment.extra_cost
         return left.isdisjoint((finding.kind, finding.node) for finding in findings)
 
     def _accepts(self, program: Program) -> bool:
         self._budget -= (len(program.vars) + 8) * (_CLAIM_COST if program.properties else 1)
         if self._budget < 0:
             return False
-        assessment = Assessment(program, self._waivers)
+        assessment = Assessment(program, self._waivers, self._effort)
         is_settled = assessment.is_settled
-        self._budget -= assessment.ranges.subdivision_cost
+        self._budget -= assessment.extra_cost
         if not is_settled:
             return False
         if not any(check.role is Role.ASSUMPTION for check in program.checks):

@@ -1,8 +1,12 @@
 """`check`: proves what it can, searches for witnesses to the rest, and finds a way to a proof."""
 
+import math
+import time
 from collections.abc import Callable
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
+from opplanner.analysis.linear.budget import SECOND, Effort
 from opplanner.analysis.roundoff import error_bounds
 from opplanner.graph.node_graph import NodeGraph
 from opplanner.ir import Property
@@ -17,19 +21,42 @@ from opplanner.search.keep_f32 import nodes_to_keep
 from opplanner.search.witnesses.candidates import Witness
 from opplanner.search.witnesses.claims import refute_assumed_contracts, refute_claims
 from opplanner.search.witnesses.hazards import find_witnesses
+from opplanner.search.witnesses.suspects import replay_suspects
 from opplanner.search.witnesses.trials import Trials
 from opplanner.support.errors import Error
 from opplanner.tasks import summary
 from opplanner.tasks.unread import with_unread
 
+if TYPE_CHECKING:
+    from opplanner.formats.vnnlib import Violation
 
-def check_graph(graph: NodeGraph, announce: Callable[[str], None] = lambda _: None) -> Report:
+_PROVING_SHARE = 0.95  # of a timeout
+_PROPERTY_STEPS = 10 * SECOND
+
+
+def check_graph(
+    graph: NodeGraph,
+    announce: Callable[[str], None] = lambda _: None,
+    timeout: float | None = None,
+    vnnlib: "Violation | None" = None,
+) -> Report:
     """Under the graph's own spec. `announce` is told of each phase as it starts."""
+    if timeout is not None and not (isinstance(timeout, int | float) and 0 < timeout < math.inf):
+        raise Error("bad-usage", f"The timeout cannot be {timeout!r}.", "Give a number of seconds above 0.")
+    stated = None
+    if vnnlib:
+        from opplanner.tasks.vnnlib import StatedProperty
+
+        graph = (stated := StatedProperty(graph, vnnlib)).graph
     declared = {name: source.range for name, source in graph.inputs.items() if source.range}
     spec = graph.spec.model_copy(update={"ranges": declared | graph.spec.ranges})
     with ieee_mode():
         announce("Expanding operators")
-        assessment = Assessment(program_for(graph, spec), spec.waive)
+        program, start = program_for(graph, spec), time.monotonic()
+        effort = Effort(
+            _PROPERTY_STEPS if stated else SECOND, timeout and start + timeout * _PROVING_SHARE, announce
+        )
+        assessment = Assessment(program, spec.waive, effort)
 
         announce("Proving")
         for assumption in assessment.ranges.contradicted:
@@ -40,12 +67,16 @@ def check_graph(graph: NodeGraph, announce: Callable[[str], None] = lambda _: No
         domain, kept = None, list(spec.keep_f32) if spec.precision else None
         if not assessment.is_settled:
             announce("Searching for failing inputs")
-            trials = Trials(graph, spec, assessment)
-            witnesses = (find_witnesses(trials) if trials.should_continue() else {}) | refute_claims(
-                assessment
-            )
-            announce("Looking for a domain that is proved")
-            domain = suggest_domain(graph, spec, assessment)
+            trials = Trials(graph, spec, assessment, timeout and start + timeout)
+            replay_suspects(trials, assessment.sharpened.suspects)
+            witnesses = (
+                find_witnesses(trials) if trials.should_continue() else trials.witnesses
+            ) | refute_claims(assessment)
+            if stated:
+                witnesses = stated.confined(witnesses, trials)
+            elif not effort.is_overdue:
+                announce("Looking for a domain that is proved")
+                domain = suggest_domain(graph, spec, assessment)
             if spec.precision:
                 announce("Choosing nodes to keep in f32")
                 kept = nodes_to_keep(graph, spec)
@@ -63,8 +94,15 @@ def check_graph(graph: NodeGraph, announce: Callable[[str], None] = lambda _: No
         notes = tuple(summary.notes_of(graph, spec, assessment, errors))
         outputs = summary.outputs_of(graph, assessment, errors)
         nodes = summary.nodes_of(graph, assessment, errors)
+<<<<<<< Updated upstream
         report = Report(graph.name, spec, obligations, outputs, nodes, domain, kept, notes)
     return with_unread(report, graph) if graph.unread else report
+=======
+        result = stated.result(obligations, assessment, effort.is_overdue) if stated else None
+        return Report(
+            graph.name, spec, obligations, outputs, nodes, domain, kept, notes, vnnlib_result=result
+        )
+>>>>>>> Stashed changes
 
 
 def _refuted(obligation: Obligation, witness: Witness, assessment: Assessment) -> Obligation:
