@@ -34,6 +34,7 @@ def fix_graph(
     announce: Callable[[str], None] = lambda _: None,
 ) -> tuple[NodeGraph, tuple[Edit, ...], Report]:
     """The mended graph, what was changed, and the report on it. It is written whatever the verdict."""
+    graph.require_whole()
     if output is not None and suffix_to_write(output) == ".onnx" and graph.spec.runtime is None:
         graph = graph.copy()
         graph.spec = graph.spec.model_copy(update={"runtime": "portable"})
