@@ -29,6 +29,7 @@ class Runner:
     """What a `Plan` holds. It keeps `graph`, may be run from several threads at once, and pickles."""
 
     def __init__(self, graph: NodeGraph, options: Options) -> None:
+        graph.require_whole()
         spec = graph.spec.model_copy(update={"runtime": None})  # a plan runs in our own arithmetic
         self.graph, self.options = graph, options
         self._dtypes = {name: source.dtype.numpy for name, source in graph.inputs.items()}
