@@ -123,6 +123,7 @@ _PICKS = Prim.SLICE, Prim.SELECT, Prim.GATHER
 # Within a stage they run in this order.
 LEMMAS = (
     _lemma("order", "Order", _BEFORE, COMPARISONS | {Prim.SUB, Prim.DIV}, order.order_operands),
+    _lemma("cancellation", "Order", _BEFORE, {Prim.SUB}, order.limit_cancellation),
     _lemma("square", "Equal elements", _BEFORE, {Prim.MUL}, order.equate_operands),
     _lemma("quotient", _DIVISORS, _BEFORE, {Prim.MUL, Prim.DIV, Prim.FLOOR_DIV}, quotients.limit_quotient),
     _lemma("remainder", _DIVISORS, _BEFORE, {Prim.SUB}, remainders.limit_remainder),
@@ -131,6 +132,7 @@ LEMMAS = (
     _lemma("row that may be empty", _ROWS, _BEFORE, REDUCTIONS, row_members.note_unless_empty),
     _lemma("row that is not empty", _ROWS, _BEFORE, {Prim.BROADCAST}, row_members.narrow_broadcast),
     _lemma("slice of indices", "Indices", _BEFORE, {Prim.SLICE}, selections.narrow_slice),
+    _lemma("own product", "Equal elements", _AFTER, {Prim.MATMUL}, order.note_own_product),
     _lemma("ball", "Balls", _AFTER, POINTWISE, ball_arithmetic.carry_ball),
     _lemma("NaN left behind", "Data movement", _AFTER, _PICKS, selections.drop_stored_nan),
     _lemma("extreme of a row", _ROWS, _STORED, row_members.AT_EXTREME, row_members.note_extreme),

@@ -1,12 +1,21 @@
 """Shows that one element is at most another from how they were computed, as in x ≤ max(x)."""
 
+import math
+
 from opplanner.analysis.ranges.facts.orderings import ANY_ORDER, EQUAL, GREATER, LESS
+from opplanner.analysis.ranges.facts.rounding import INF, unit
+from opplanner.analysis.ranges.facts.value_set import constrained, span
 from opplanner.analysis.ranges.relations.state import AbstractState
 from opplanner.analysis.ranges.relations.value_numbering import Element, matching
-from opplanner.analysis.ranges.rules.transfer import Transfer
+from opplanner.analysis.ranges.rules.constants import fields_of
+from opplanner.analysis.ranges.rules.step_errors import step_error
+from opplanner.analysis.ranges.rules.transfer import Result, Transfer
 from opplanner.ir import Prim
+from opplanner.numerics.rounding import rounded_down
 
-_STEPS = 12
+_STEPS, _CANCELLING_STEPS = 12, 48
+_MOVING = frozenset({Prim.SLICE, Prim.GATHER, Prim.RESHAPE, Prim.WINDOW})
+_RISING = frozenset({Prim.SQRT, Prim.ISQRT, Prim.FLOOR, Prim.CEIL, Prim.ROUND})
 # Only these can stand in a structural order to something else.
 _ORDERED = frozenset(
     {
@@ -32,6 +41,48 @@ def equate_operands(state: AbstractState, transfer: Transfer) -> bool:
     """A product only asks whether it is a square, which takes no search."""
     transfer.order &= state.stated_order(*(state.terms.keys[operand] for operand in transfer.var.operands))
     return transfer.order == EQUAL
+
+
+def limit_cancellation(state: AbstractState, transfer: Transfer) -> bool:
+    """(p + q) − r with r ≤ p is at least q, but for the rounding of the sum."""
+    total, taken = state.terms.operands(state.terms.own(transfer.var))
+    total, (a, b) = state.terms.resolved(total), transfer.operands
+    if total.var.prim is not Prim.ADD or total.var in state.wrapping or a.flags or b.flags:
+        return False
+    if (
+        total.var.dtype is not transfer.dtype
+        or taken.var.is_constant
+        or state.leeway(total.var).varies
+        or not a.has_finite
+    ):
+        return False
+    terms = state.terms.operands(total)
+    for p, q in (terms, terms[::-1]):
+        rest = state.values[q.var]
+        if rest.lo > 0 and not rest.flags and _Search(state, _CANCELLING_STEPS).at_most(taken, p):
+            if not total.var.dtype.is_float:
+                return transfer.limit_to(span(math.ceil(rest.lo), INF))
+            relative, absolute = step_error(total.var, state.leeway(total.var))
+            # Each margin is doubled, for the rounding of the difference and of these steps.
+            least = rest.lo * (1 - 4 * unit(transfer.dtype)) - 2 * (relative * a.largest + 2 * absolute)
+            is_plain = least > 0 and not state.leeway(transfer.var).varies
+            return is_plain and transfer.limit_to(span(float(rounded_down(least, transfer.dtype)), INF))
+    return False
+
+
+def note_own_product(state: AbstractState, transfer: Transfer) -> bool:
+    """A row times its own transpose is a sum of squares."""
+    var, terms = transfer.var, state.terms
+    if var.shape[-2:] != (1, 1) or len({len(x.shape) for x in var.operands}) > 1 or var.excused:
+        return False
+    row = terms.own(var.operands[0])
+    column = Element(var.operands[1], (*row.labels[:-2], row.labels[-1], None))
+    if terms.key(row) != terms.key(column):
+        return False
+    value, hazards = transfer.result
+    natural = span(0, INF, flags=value.flags)
+    transfer.result = Result(constrained(value, natural, var.dtype), hazards)
+    return True
 
 
 def _order_between(state: AbstractState, a: Element, b: Element) -> int:
@@ -60,8 +111,8 @@ def row_axes(state: AbstractState, x: Element, reduction: Element) -> list[int |
 
 
 class _Search:
-    def __init__(self, state: AbstractState) -> None:
-        self.state, self.steps = state, _STEPS
+    def __init__(self, state: AbstractState, steps: int = _STEPS) -> None:
+        self.state, self.steps = state, steps
 
     def at_most(self, a: Element, b: Element) -> bool:
         state, terms = self.state, self.state.terms
@@ -78,6 +129,8 @@ class _Search:
         is_same_step = a.var.prim is b.var.prim and a.var.dtype is b.var.dtype
         if is_same_step and state.leeway(a.var) == state.leeway(b.var) and self._monotone(a, b):
             return True
+        if self._picked_from_row(a, b, Prim.REDUCE_MAX) or self._picked_from_row(b, a, Prim.REDUCE_MIN):
+            return True
         return (b.var.prim in _ORDERED and self._beyond(a, b, 1)) or (
             a.var.prim in _ORDERED and self._beyond(b, a, -1)
         )
@@ -91,7 +144,56 @@ class _Search:
             return a.var.dtype.is_float and self.at_most(xs[0], ys[0])
         if a.var.prim is Prim.ADD:
             return self.at_most(xs[1], ys[1]) and self.at_most(xs[0], ys[0])
-        return a.var.prim is Prim.SUB and self.at_most(ys[1], xs[1]) and self.at_most(xs[0], ys[0])
+        prim = a.var.prim
+        if prim in _RISING:
+            return self.at_most(xs[0], ys[0])
+        if prim is Prim.NEG:
+            return self.at_most(ys[0], xs[0])
+        if prim in (Prim.MUL, Prim.DIV):
+            return self._scaled(prim, xs, ys) or (prim is Prim.MUL and self._scaled(prim, xs[::-1], ys[::-1]))
+        if prim in (Prim.MIN, Prim.MAX):
+            return self._are_numbers(*xs, *ys) and self._pairwise(xs, ys)
+        if prim in _MOVING:
+            return self._moved_alike(a, b)
+        return prim is Prim.SUB and self.at_most(ys[1], xs[1]) and self.at_most(xs[0], ys[0])
+
+    def _scaled(self, prim: Prim, xs: list[Element], ys: list[Element]) -> bool:
+        """Products or quotients, by numbers that are not negative. A zero divisor has a sign of its own."""
+        values = self.state.values
+        factors = [values[xs[1].var], values[ys[1].var]]
+        if any(x.flags or x.lo < 0 or (prim is Prim.DIV and x.zero) for x in factors):
+            return False
+        if self.state.terms.key(xs[1]) == self.state.terms.key(ys[1]):
+            return self.at_most(xs[0], ys[0])
+        rising = (xs[1], ys[1]) if prim is Prim.MUL else (ys[1], xs[1])
+        return values[ys[0].var].low >= 0 and self.at_most(xs[0], ys[0]) and self.at_most(*rising)
+
+    def _are_numbers(self, *elements: Element) -> bool:
+        return not any(self.state.values[x.var].flags for x in elements)
+
+    def _pairwise(self, xs: list[Element], ys: list[Element]) -> bool:
+        """Only where the second operands are the same, as in two ReLUs: other cases have their own rules."""
+        return self.state.terms.key(xs[1]) == self.state.terms.key(ys[1]) and self.at_most(xs[0], ys[0])
+
+    def _moved_alike(self, a: Element, b: Element) -> bool:
+        """The same place in two tensors, whose elements are in order at every place."""
+        terms, (x, *indices), (y, *others) = self.state.terms, a.var.operands, b.var.operands
+        if a.labels != b.labels or x.shape != y.shape or fields_of(a.var) != fields_of(b.var):
+            return False
+        same_places = [(terms.keys[i], i.shape) for i in indices] == [
+            (terms.keys[i], i.shape) for i in others
+        ]
+        return a.var.shape == b.var.shape and same_places and self.at_most(terms.own(x), terms.own(y))
+
+    def _picked_from_row(self, x: Element, extreme: Element, prim: Prim) -> bool:
+        """Whether `x` is in a slice of the very row that `extreme` is the maximum or minimum of."""
+        if extreme.var.prim is not prim or x.var.prim is not Prim.SLICE:
+            return False
+        labels = list(x.labels)
+        labels[x.var.axis] = (
+            self.state.terms.fresh_label() if x.var.operands[0].shape[x.var.axis] != 1 else None
+        )
+        return row_axes(self.state, Element(x.var.operands[0], tuple(labels)), extreme) is not None
 
     def _beyond(self, x: Element, y: Element, side: int) -> bool:
         """Whether `y` is at least `x` (for side 1), or at most `x` (for -1), by what `y` is."""
