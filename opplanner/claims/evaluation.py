@@ -282,6 +282,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "sqrt": _pointwise(Prim.SQRT, math.sqrt),
     "exp": _pointwise(Prim.EXP, math.exp),
     "log": _pointwise(Prim.LOG, math.log),
+    "f64": lambda x: number(x).cast(DType.F64) if isinstance(x, Tensor) else float(x),
     "is_finite": lambda x: abs(as_real(x)) < math.inf,
     "size": lambda x, axis=None: x.count(axis),
     "rank": lambda x: x.rank,

@@ -14,7 +14,7 @@ from opplanner.claims.whole_numbers import Binary, Whole, WholeNumbers, Wide
 from opplanner.ir import Builder, DType, Prim, Range, Tensor, Var
 from opplanner.shapes import MAX_ELEMENTS, SizeCondition, Sym
 
-_OF_REALS = ("mean", "norm", "sqrt", "exp", "log", "is_finite")
+_OF_REALS = ("mean", "norm", "sqrt", "exp", "log", "is_finite", "f64")
 _OF_TYPES = ("size", "rank", "scale", "is_whole", "given")
 _MIRRORED: dict[Binary, Binary] = {operator.lt: operator.gt, operator.le: operator.ge}
 

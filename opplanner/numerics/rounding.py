@@ -41,6 +41,16 @@ def half_ulps(sizes: Array, dtype: DType) -> Array:
     return np.where(sizes < np.inf, np.minimum(bound, sizes), np.inf)
 
 
+def rounded_down(x: Array | float, dtype: DType) -> Array:
+    """The greatest value of `dtype` up to each f64, as an f64. Integers have no ends here."""
+    if not dtype.is_float:
+        return np.asarray(np.floor(x))
+    with np.errstate(over="ignore"):
+        near = np.asarray(x).astype(dtype.numpy)
+        below = np.nextafter(near, np.array(-np.inf, dtype.numpy))
+    return np.where(near.astype(float) > x, below, near).astype(float)
+
+
 def compounded(roundings: float, dtype: DType) -> float:
     """The relative error after this many roundings."""
     return math.expm1(roundings * unit_roundoff(dtype)) * SLACK

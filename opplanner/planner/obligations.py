@@ -2,11 +2,12 @@
 
 from collections import Counter
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import filterfalse
 
 from opplanner.analysis.findings import Finding
+from opplanner.analysis.linear.budget import PER_PRIMITIVE, Effort, Sharpened
 from opplanner.analysis.ranges import Ranges, analyze
 from opplanner.claims.contracts import Evidence
 from opplanner.graph.dataflow import Dataflow
@@ -19,6 +20,7 @@ from opplanner.planner.verdicts import Obligation
 from opplanner.schedule.guards import Guards
 
 RUN_TIME_SHAPE = "run-time-shape"
+_ROOM_FOR_VARIANTS = 100  # a question gets only a part of a budget, and its network a part of that
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,10 +29,30 @@ class Assessment:
 
     program: Program
     waivers: Mapping[str, str]
+    effort: Effort = field(default_factory=Effort)  # for what intervals leave open
+
+    @cached_property
+    def sharpened(self) -> Sharpened:
+        ranges = analyze(self.program)
+        if not self.effort.steps or all(finding.proved for finding in ranges.findings):
+            return Sharpened(ranges)
+        from opplanner.analysis.linear.sharpening import sharpen
+
+        return sharpen(self.program, ranges, self.effort)
 
     @cached_property
     def ranges(self) -> Ranges:
-        return analyze(self.program)
+        return self.sharpened.ranges
+
+    @property
+    def effort_for_variants(self) -> Effort:
+        """For a search that assesses many variants: about what was of use here, and mostly nothing."""
+        return Effort(min(_ROOM_FOR_VARIANTS * self.sharpened.useful, Effort().steps))
+
+    @property
+    def extra_cost(self) -> int:
+        """Of subdivision and linear relations, in primitives analysed."""
+        return self.ranges.subdivision_cost + self.sharpened.spent // PER_PRIMITIVE
 
     @cached_property
     def dataflow(self) -> Dataflow[NodeTrace]:

@@ -1,5 +1,7 @@
 """Replays candidate inputs within a budget, and keeps those that refute an obligation."""
 
+import math
+import time
 from collections.abc import Iterable, Mapping
 
 from opplanner.backends import reference
@@ -20,7 +22,9 @@ _PER_TRIAL, _PER_WATCHED = SECOND // 4000, SECOND // 20_000
 
 
 class Trials:
-    def __init__(self, graph: NodeGraph, spec: Spec, assessment: Assessment) -> None:
+    def __init__(
+        self, graph: NodeGraph, spec: Spec, assessment: Assessment, deadline: float | None = None
+    ) -> None:
         self.program, self._specialiser = assessment.program, Specialiser(graph, spec, Options())
         self.candidates = Candidates(self.program)
         unknown = {o.id for o in assessment.obligations if o.status == "unknown"}
@@ -42,9 +46,14 @@ class Trials:
         self.budget = max(min(max(_AMPLE_RUNS * least, _SMALL_BUDGET), _LARGE_BUDGET), _FEWEST_RUNS * least)
         self.shrinking_budget = self.budget
         self.spent = 0
+        self._deadline, self._granted = deadline or math.inf, self.budget // 8
+        if deadline is not None:
+            self.budget = max(self.budget, int((deadline - time.monotonic()) * SECOND / 2))
 
     def should_continue(self, share: float = 1) -> bool:
         """Whether anything is left to refute, within this share of the budget."""
+        if self.spent > self._granted and time.monotonic() > self._deadline:
+            return False
         return self.spent < self.budget * share and len(self.witnesses) < len(self.targets) + len(
             self._deferred
         )

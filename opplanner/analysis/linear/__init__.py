@@ -1,0 +1,1 @@
+"""Linear relations between values, for what intervals leave open. See docs/relations.md."""

@@ -1,0 +1,205 @@
+"""Bounds by substituting backward to the source, for a batch of branches at once."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from opplanner.analysis.linear.budget import Budget
+from opplanner.analysis.linear.layers import OWN_ERROR, SOURCE, Affine
+from opplanner.analysis.linear.network import Network, add
+from opplanner.analysis.linear.relaxations import Curve, Envelope, Relaxed, dot
+from opplanner.ir import Array
+from opplanner.numerics.intervals import Interval
+
+_UNDERFLOW = 1e-100  # covers coefficients that underflow, as no layer is larger than 1e200
+_AT_ONCE = 1 << 21  # coefficients in one pass
+
+
+@dataclass
+class Tuning:
+    """Free choices in a bound, by layer, each [branches, rows, n]. All choices give valid bounds."""
+
+    blends: dict[int, Array]
+    # Lagrange multipliers on the ends of a layer's box: positive for the lower end, negative for the upper.
+    multipliers: dict[int, Array] = field(default_factory=dict)
+
+
+class Bound(NamedTuple):
+    """coefficients·layer ≥ slopes·source + c throughout each branch, and `lower` is the least of that."""
+
+    lower: Array  # [branches, rows]
+    slopes: Array  # [branches, rows, source]
+    met: dict[int, Array]  # the coefficients on each relaxed layer, if tuned
+
+
+class Influence(NamedTuple):
+    """How much of the width of some elements of a layer each source element causes."""
+
+    elements: Array  # [branches, rows]
+    shares: Array  # [branches, rows, source]
+
+
+class Adam:
+    """Steps of gradient ascent that do not depend on the gradient's scale."""
+
+    def __init__(self) -> None:
+        self._moments: dict[object, tuple[Array, Array, int]] = {}
+
+    def step(self, key: object, gradient: Array) -> Array:
+        first, second, count = self._moments.get(key, (0.0, 0.0, 0))
+        first, second, count = 0.7 * first + gradient, 0.95 * second + gradient * gradient, count + 1
+        self._moments[key] = first, second, count
+        scale = 0.3 / (1 - 0.7**count) / (0.05 / (1 - 0.95**count)) ** 0.5
+        return np.asarray(first * scale / (np.sqrt(second) + 1e-150))
+
+
+class Relaxation:
+    """Ends and planes of every layer, in each branch. `known` has ends that hold already, and the source's.
+
+    The operands of relaxed layers, and the layers in `wanted`, are sharpened by substitution, with `rounds`
+    of tuning. With None, intervals alone are used.
+    """
+
+    def __init__(
+        self,
+        network: Network,
+        known: Mapping[int, Interval],
+        budget: Budget,
+        rounds: int | None = 0,
+        wanted: Collection[int] = (),
+        traces_influence: bool = False,
+    ) -> None:
+        self.network, self._budget, self._traces = network, budget, traces_influence
+        source = known[SOURCE]
+        self.boxes: dict[int, Interval] = {SOURCE: source}
+        self.envelopes: dict[int, Envelope] = {}
+        self.influences: dict[int, Influence] = {}
+        self._errors: dict[int, Array] = {}
+        self._middle = (source.lo + source.hi) / 2
+        self._radius = (source.hi - source.lo) / 2 + OWN_ERROR * source.size
+        self.is_empty: Array = np.asarray((source.lo > source.hi).any(1))
+        budget.charge(6 * network.cost(len(source.lo)))
+        for number, layer in network.layers.items():
+            ends = known.get(number, layer.limits)
+            if isinstance(layer, Affine):
+                box, self._errors[number] = layer.enclose(self.boxes, ends)
+            elif isinstance(layer, Relaxed):
+                (operand,) = layer.operands
+                if rounds is not None and operand not in self.influences:
+                    self._sharpen(operand, layer.looseness(self.boxes[operand]), rounds)
+                box, self.envelopes[number] = layer.enclose(self.boxes[operand], ends)
+                budget.charge((1500 * box.lo.size + 500_000) * isinstance(layer, Curve))
+            else:
+                continue
+            self.boxes[number] = box = Interval(np.fmax(box.lo, ends.lo), np.fmin(box.hi, ends.hi))
+            if number in wanted:
+                self._sharpen(number, box.hi - box.lo, rounds or 0)
+        for box in self.boxes.values():
+            self.is_empty |= (box.lo > box.hi).any(1)
+
+    def bound(self, start: int, coefficients: Array, tuning: Tuning | None = None) -> Bound:
+        network, met = self.network, {}
+        self._budget.charge(network.cost(coefficients.shape[0] * coefficients.shape[1], start))
+        pending, total = {start: coefficients}, np.full(coefficients.shape[:2], -_UNDERFLOW)
+        for number, multipliers in tuning.multipliers.items() if tuning else ():
+            box = self.boxes[number]
+            add(pending, number, -multipliers)
+            total += dot(np.maximum(multipliers, 0), box.lo - OWN_ERROR * box.size)
+            total += dot(np.minimum(multipliers, 0), box.hi + OWN_ERROR * box.size)
+        while (number := max(pending)) != SOURCE:
+            layer, coefficients = network.layers[number], pending.pop(number)
+            if isinstance(layer, Affine):
+                total += coefficients @ layer.bias - dot(np.abs(coefficients), self._errors[number])
+                network.pull(layer, coefficients, pending)
+            else:
+                blend = tuning.blends[number] if tuning else None
+                pulled, constant = self.envelopes[number].substitute(coefficients, blend)
+                add(pending, layer.operands[0], pulled)
+                total += constant
+                if tuning:
+                    met[number] = coefficients
+        slopes = pending[SOURCE]
+        total += dot(slopes, self._middle) - dot(np.abs(slopes), self._radius)
+        return Bound(np.where(np.isfinite(total), total, -np.inf), slopes, met)
+
+    def corner(self, bound: Bound) -> Array:
+        """Where in the source's box the bound is least."""
+        lo, hi = self.boxes[SOURCE]
+        return np.where(bound.slopes > 0, lo[:, None], hi[:, None])
+
+    def derivatives(
+        self, start: int, bound: Bound, tuning: Tuning
+    ) -> tuple[dict[int, Array], dict[int, Array]]:
+        """Of a tuned bound: by the coefficients on each layer (its value on the planes), and by blends."""
+        self._budget.charge(3 * self.network.cost(bound.lower.size, start))
+        values, by_blend = {SOURCE: self.corner(bound)}, {}
+        for number, layer in self.network.layers.items():
+            if number in bound.met:
+                values[number], by_blend[number] = self.envelopes[number].follow(
+                    bound.met[number], tuning.blends[number], values[layer.operands[0]]
+                )
+            elif isinstance(layer, Affine) and number <= start and all(x in values for x in layer.operands):
+                values[number] = layer.value(values)
+        return values, by_blend
+
+    def _sharpen(self, number: int, looseness: Array, rounds: int) -> None:
+        network, (branches, size) = self.network, looseness.shape
+        if number in network.shallow and not self._traces:
+            return
+        counts = np.sort((looseness > 0).sum(1))
+        price = (network.cost(2 * branches, number) - network.cost(0, number)) * (1 + 4 * rounds)
+        # A few branches with many loose elements would make all the others pay for as many rows.
+        count = int(min(counts[branches * 9 // 10] or counts[-1], self._budget.left / 3 / price))
+        if count <= 0:
+            return
+        chosen = np.argpartition(-looseness, count - 1, 1)[:, :count]
+        lo, hi = (end.copy() for end in self.boxes[number])
+        branch, shares = np.arange(branches)[:, None], []
+        step = max(_AT_ONCE // (2 * branches * network.size), 4)
+        for elements in np.split(chosen, range(step, count, step), 1):
+            rows = elements.shape[1]
+            coefficients = np.zeros((branches, 2 * rows, size))
+            coefficients[branch, np.arange(rows), elements] = 1.0
+            coefficients[branch, np.arange(rows, 2 * rows), elements] = -1.0
+            lower, slopes, _ = self._tuned(number, coefficients, rounds)
+            lo[branch, elements] = np.maximum(lo[branch, elements], lower[:, :rows])
+            hi[branch, elements] = np.minimum(hi[branch, elements], -lower[:, rows:])
+            if self._traces:
+                shares.append((np.abs(slopes[:, :rows]) + np.abs(slopes[:, rows:])) * self._radius[:, None])
+        self.boxes[number] = Interval(lo, hi)
+        if shares:
+            spread = np.concatenate(shares, 1)
+            self.influences[number] = Influence(chosen, spread / (spread.sum(2, keepdims=True) + 1e-300))
+
+    def _tuned(self, start: int, coefficients: Array, rounds: int) -> Bound:
+        if not rounds or not self.envelopes:
+            return self.bound(start, coefficients)
+        tuning, adam = Tuning({n: x.blend[:, None] for n, x in self.envelopes.items()}), Adam()
+        bound = self.bound(start, coefficients, tuning)
+        best = bound.lower
+        for turn in range(rounds if bound.met else 0):
+            for number, gradient in self.derivatives(start, bound, tuning)[1].items():
+                step = 0.5 * 0.8**turn * adam.step(number, gradient)
+                tuning.blends[number] = blended(tuning.blends[number] + step)
+            bound = self.bound(start, coefficients, tuning)
+            best = np.maximum(best, bound.lower)
+        return bound._replace(lower=best)
+
+
+def whole_ranges(
+    network: Network,
+    budget: Budget,
+    rounds: int = 0,
+    wanted: Collection[int] = (),
+    known: Mapping[int, Interval] | None = None,
+) -> dict[int, Interval]:
+    """The ends of each layer over the whole source, as one branch."""
+    lo, hi = network.layers[SOURCE].limits
+    return Relaxation(network, known or {SOURCE: Interval(lo[None], hi[None])}, budget, rounds, wanted).boxes
+
+
+def blended(shares: Array) -> Array:
+    """From 0 to 1, whatever a step has made of them."""
+    return np.fmin(np.fmax(shares, 0.0), 1.0)

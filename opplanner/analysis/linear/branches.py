@@ -1,0 +1,225 @@
+"""One step of branch and bound: bounds a batch of branches, closes what it can, and splits the rest."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opplanner.analysis.linear.bounds import Adam, Bound, Relaxation, Tuning, blended
+from opplanner.analysis.linear.budget import Budget
+from opplanner.analysis.linear.layers import OWN_ERROR, SOURCE
+from opplanner.analysis.linear.network import Problem
+from opplanner.ir import Array
+from opplanner.numerics.intervals import Interval
+
+_FEW_INPUTS = 12  # up to here the source is split, and beyond it the operands of relaxed layers
+_MAX_BATCH, _BATCH_ELEMENTS = 192, 1 << 18
+_SINGLE_MARGINS = 8
+_ROOT_ROUNDS, _INPUT_ROUNDS, _NEURON_ROUNDS = 40, 5, 10
+_CANDIDATES = 4
+
+
+class Branches:
+    """Arrays with one row for each branch, by kind and layer.
+
+    A branch is a case and ends ("lo", "hi") for some layers. It also hands its tuning on to its children:
+    "weights" of the margins, "blend", "multiplier", and the "side" of the box that a split has moved.
+    """
+
+    def __init__(self, arrays: dict[tuple[str, int], Array]) -> None:
+        self.arrays = arrays
+
+    @staticmethod
+    def joined(parts: Sequence[Branches]) -> Branches:
+        return Branches({key: np.concatenate([x.arrays[key] for x in parts]) for key in parts[0].arrays})
+
+    @property
+    def cases(self) -> Array:
+        return self.arrays["case", 0]
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self.arrays.values())
+
+    def of(self, kind: str) -> dict[int, Array]:
+        return {layer: array for (name, layer), array in self.arrays.items() if name == kind}
+
+    def __len__(self) -> int:
+        return len(self.cases)
+
+    def __getitem__(self, rows: Any) -> Branches:
+        return Branches({key: array[rows] for key, array in self.arrays.items()})
+
+
+class Round(NamedTuple):
+    children: Branches
+    is_stuck: bool  # a branch is open, and cannot be split
+    points: Array  # worth an attack, with their cases and depths
+    cases: Array
+    depths: Array
+
+
+class Brancher:
+    def __init__(self, problem: Problem, budget: Budget) -> None:
+        self._problem, self._network, self._budget = problem, problem.network, budget
+        self._operands = dict.fromkeys(layer.operands[0] for layer in self._network.relaxed.values())
+        self.splits_inputs = self._inputs_that_count() <= _FEW_INPUTS
+        self.batch = int(np.clip(_BATCH_ELEMENTS // self._network.size, 2, _MAX_BATCH))
+
+    def roots(self, known: Mapping[int, Interval], among: Array) -> Iterator[Branches]:
+        """A branch for each case. `known` has ends that hold in all of them."""
+        known = {number: known[number] for number in self._operands}
+        for cases in np.split(among, range(self.batch, len(among), self.batch)):
+            arrays = {("case", 0): cases}
+            for number, box in {SOURCE: self._problem.box(cases), **known}.items():
+                shape = len(cases), self._network.layers[number].size
+                arrays["lo", number], arrays["hi", number] = (np.broadcast_to(end, shape) for end in box)
+            yield Branches(arrays)
+
+    @np.errstate(all="ignore")
+    def advance(self, branches: Branches) -> Round:
+        problem, network, cases = self._problem, self._network, branches.cases
+        is_root, ends = ("weights", 0) not in branches.arrays, branches.of("hi")
+        known = {number: Interval(lo, ends[number]) for number, lo in branches.of("lo").items()}
+        sharpens = self.splits_inputs or (is_root and len(problem.boxes.lo) > 1)
+        relaxation = Relaxation(
+            network, known, self._budget, 0 if sharpens else None, traces_influence=self.splits_inputs
+        )
+        source, least = known[SOURCE], relaxation.boxes[network.last].lo
+        closed: Array = relaxation.is_empty | (np.take_along_axis(least, problem.margins[cases], 1) > 0).any(
+            1
+        )
+        weights = branches.arrays.get(("weights", 0), np.zeros(problem.margins[cases].shape))
+        if is_root or (self.splits_inputs and weights.shape[1] > 1):
+            single = relaxation.bound(network.last, problem.each(cases, _SINGLE_MARGINS))
+            closed |= (single.lower > 0).any(1)
+            source = _clipped(source, known[SOURCE], single)
+            if is_root:
+                weights[np.arange(len(cases)), single.lower.argmax(1)] = 1.0
+        tuning = self._tuning(branches, relaxation)
+        rounds = _INPUT_ROUNDS if self.splits_inputs else _ROOT_ROUNDS if is_root else _NEURON_ROUNDS
+        bound, weights = self._tuned(relaxation, branches, tuning, weights, closed, rounds)
+        source = _clipped(source, known[SOURCE], bound)
+        closed |= (bound.lower[:, 0] > 0) | (source.lo > source.hi).any(1)
+
+        arrays = {**branches.arrays, ("weights", 0): weights}
+        for number in (SOURCE, *self._operands):
+            arrays["lo", number], arrays["hi", number] = relaxation.boxes[number] if number else source
+        arrays |= {("blend", number): blend for number, blend in tuning.blends.items()}
+        arrays |= {("multiplier", number): x for number, x in tuning.multipliers.items()}
+        for number in () if self.splits_inputs or not is_root else self._operands:
+            arrays["multiplier", number] = np.zeros_like(arrays["lo", number])[:, None]
+            arrays["side", number] = np.zeros(arrays["multiplier", number].shape, np.int8)
+        # The worst comes last, and so is taken next: a failing input is likeliest there.
+        left = np.flatnonzero(~closed)[np.argsort(-bound.lower[~closed, 0])]
+        if not left.size:
+            return Round(Branches(arrays)[left], False, source.lo[left], left, np.zeros(0))
+        choice = self._choice(relaxation, bound, tuning, weights, source)
+        children, is_stuck = self._split(Branches(arrays)[left], *(x[left] for x in choice))
+        points = np.where(bound.slopes[left, 0] > 0, source.lo[left], source.hi[left])
+        self._budget.charge(network.cost(len(left)))
+        depths = problem.margins_at(network.values(points), cases[left]).max(1)
+        return Round(children, is_stuck, points, cases[left], np.nan_to_num(depths, nan=np.inf))
+
+    def _inputs_that_count(self) -> int:
+        """The most source elements that one case depends on, among a few cases."""
+        problem, random = self._problem, np.random.default_rng(0)
+        cases = np.unique(np.linspace(0, len(problem.margins) - 1, 4).astype(int))
+        weights = problem.weighted(cases, 1 + random.random(problem.margins[cases].shape))
+        reach = self._network.gradient(weights, lambda layer: 1 + random.random(layer.size * layer.arity))
+        lo, hi = problem.box(cases)
+        return int(((reach != 0) & (lo < hi)).sum(1).max())
+
+    def _tuning(self, branches: Branches, relaxation: Relaxation) -> Tuning:
+        fresh = {number: envelope.blend[:, None] for number, envelope in relaxation.envelopes.items()}
+        sides = branches.of("side")
+        multipliers = {number: x for number, x in branches.of("multiplier").items() if sides[number].any()}
+        return Tuning(branches.of("blend") or fresh, multipliers)
+
+    def _tuned(
+        self,
+        relaxation: Relaxation,
+        branches: Branches,
+        tuning: Tuning,
+        weights: Array,
+        closed: Array,
+        rounds: int,
+    ) -> tuple[Bound, Array]:
+        """Raises the bound on a weighted sum of each case's margins. Marks in `closed` where it passes 0."""
+        problem, last, cases = self._problem, self._network.last, branches.cases
+        adam, sides = Adam(), branches.of("side")
+        scales: dict[int, Array] = {}
+        for turn in range(rounds + 1):
+            bound = relaxation.bound(last, problem.weighted(cases, weights)[:, None], tuning)
+            closed |= bound.lower[:, 0] > 0
+            if turn == rounds or closed.all() or self._budget.left <= 0:
+                break
+            values, by_blend = relaxation.derivatives(last, bound, tuning)
+            rate = 0.05 ** (turn / rounds)
+            for number, gradient in by_blend.items():
+                tuning.blends[number] = blended(
+                    tuning.blends[number] + 0.4 * rate * adam.step(number, gradient)
+                )
+            if not turn:
+                for number, layer in self._network.relaxed.items():
+                    scales[layer.operands[0]] = np.abs(bound.met[number]).mean(2, keepdims=True)
+            for number, multipliers in tuning.multipliers.items():
+                side, (lo, hi) = sides[number], relaxation.boxes[number]
+                gradient = (np.where(side > 0, lo[:, None], hi[:, None]) - values[number]) * side
+                step = 0.5 * rate * scales[number] * adam.step(("multiplier", number), gradient)
+                tuning.multipliers[number] = np.fmax(multipliers * side + step, 0) * side
+            if weights.shape[1] > 1:
+                margins = problem.margins_at({last: values[last][:, 0]}, cases)
+                gradient = margins - (margins * weights).sum(1, keepdims=True)
+                weights = np.fmax(weights + 0.2 * rate * adam.step("weights", gradient), 1e-30)
+                weights /= weights.sum(1, keepdims=True)
+        return bound, weights
+
+    def _choice(
+        self, relaxation: Relaxation, bound: Bound, tuning: Tuning, weights: Array, source: Interval
+    ) -> tuple[Array, Array]:
+        """For each branch, the layer and the element whose split is likely to gain most."""
+        network, width = self._network, source.hi - source.lo
+        losses = dict.fromkeys(self._operands, np.zeros(()))  # what each element's relaxation costs the bound
+        for number, layer in network.relaxed.items():
+            met, gap = bound.met[number][:, 0], relaxation.envelopes[number].gap
+            loss = np.nan_to_num(gap * (np.maximum(-met, 0.3 * met) if layer.breaks_at_zero else np.abs(met)))
+            (operand,) = layer.operands
+            is_loose = layer.looseness(relaxation.boxes[operand]) > 0
+            losses[operand] = losses[operand] + np.tile(loss, layer.arity) * is_loose
+        scores = {SOURCE: np.abs(bound.slopes[:, 0]) * width * (0.1 if self.splits_inputs else 1e-9)}
+        if self.splits_inputs:
+            for number, (elements, shares) in relaxation.influences.items():
+                loss = np.take_along_axis(losses[number], elements, 1)
+                scores[SOURCE] += (loss[:, None] @ shares)[:, 0] * (width > 0)
+        else:
+            scores |= losses
+        starts = np.cumsum([0, *(score.shape[1] for score in scores.values())])
+        best = np.concatenate(list(scores.values()), 1).argmax(1)
+        place = np.searchsorted(starts, best, "right") - 1
+        return np.array(list(scores))[place], best - starts[place]
+
+    def _split(self, parents: Branches, layers: Array, elements: Array) -> tuple[Branches, bool]:
+        children, is_stuck = parents[np.repeat(np.arange(len(parents)), 2)], False
+        kinked = {x.operands[0] for x in self._network.relaxed.values() if x.breaks_at_zero}
+        for number in np.unique(layers).tolist():
+            below, element = 2 * np.flatnonzero(layers == number), elements[layers == number]
+            los, his = children.arrays["lo", number], children.arrays["hi", number]
+            lo, hi = los[below, element], his[below, element]
+            cut = np.where((number in kinked) & (lo < 0) & (hi > 0), 0.0, (lo + hi) / 2)
+            is_stuck |= not ((lo < cut) & (cut < hi) & (hi - lo > 1e-8 * np.abs(cut))).all()
+            his[below, element], los[below + 1, element] = cut, cut
+            for rows, side in ((below, -1), (below + 1, 1)) if ("side", number) in children.arrays else ():
+                children.arrays["side", number][rows, 0, element] = side
+                children.arrays["multiplier", number][rows, 0, element] = 0.0
+        return children, is_stuck
+
+
+def _clipped(box: Interval, bounded: Interval, bound: Bound) -> Interval:
+    """The part of `box` in which each row of `bound`, which was found over `bounded`, can be at most 0."""
+    room = np.maximum(-bound.lower, 0)[..., None] / np.abs(bound.slopes) * (1 + OWN_ERROR) + 1e-300
+    hi = np.fmin.reduce(np.where(bound.slopes > 0, bounded.lo[:, None] + room, np.inf), 1)
+    lo = np.fmax.reduce(np.where(bound.slopes < 0, bounded.hi[:, None] - room, -np.inf), 1)
+    return Interval(np.fmax(box.lo, np.nextafter(lo, -np.inf)), np.fmin(box.hi, np.nextafter(hi, np.inf)))

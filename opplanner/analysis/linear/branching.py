@@ -1,0 +1,152 @@
+"""Branch and bound: shows that no case of a problem can occur, or finds where one seems to."""
+
+import math
+import os
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opplanner.analysis.linear.attack import Attack
+from opplanner.analysis.linear.bounds import Relaxation, whole_ranges
+from opplanner.analysis.linear.branches import Brancher, Branches, Round
+from opplanner.analysis.linear.budget import SECOND, Budget
+from opplanner.analysis.linear.layers import SOURCE
+from opplanner.analysis.linear.network import Problem
+from opplanner.ir import Array
+from opplanner.numerics.intervals import Interval
+
+_ATTACK_SHARE = 0.12
+_ROUNDS = 12  # of tuning for the ends of each element
+_MAX_THREADS = 4
+_MAX_BYTES = 1 << 30  # of open branches
+
+
+class Outcome(NamedTuple):
+    proved: bool
+    suspects: Array  # points of the source at which a case holds or nearly does, the likeliest first
+    clearance: float  # the least margin that was seen
+    boxes: Mapping[int, Interval]  # ends of layers over the whole source, whatever the case
+    is_cut_short: bool  # more steps might decide it
+
+
+def decide(problem: Problem, budget: Budget, announce: Callable[[str], None] = lambda _: None) -> Outcome:
+    if not problem.margins.size:
+        return Outcome(True, problem.boxes.lo[:0], math.inf, {}, False)
+    return _Search(problem, budget, announce).run()
+
+
+class _Search:
+    def __init__(self, problem: Problem, budget: Budget, announce: Callable[[str], None]) -> None:
+        self._problem, self._budget, self._announce = problem, budget, announce
+        self._attack_budget = budget.at_most(math.inf)
+        self._attack = Attack(problem, self._attack_budget)
+        self._cases = np.arange(len(problem.margins))  # those that may still be open
+        self._boxes: Mapping[int, Interval] = {}
+        self._judged = math.inf  # the depth of the last point that was found not to block a proof
+
+    def run(self) -> Outcome:
+        attack, budget = self._attack, self._budget
+        attack.explore(self._cases, 256, 0, 0)
+        proved = not self._is_blocked() and self._prove()
+        is_cut_short = not proved and budget.left <= 0
+        if not proved and not is_cut_short:
+            for _ in range(30 if budget.is_timed else 1):
+                if not attack.has_hit and budget.left > 0:
+                    attack.explore(self._cases, 1024, 32, 12)
+            attack.polish(8)
+        suspects = attack.points[: 0 if proved else 4]
+        return Outcome(proved, suspects, float(attack.depths[0]), self._boxes, is_cut_short)
+
+    def _prove(self) -> bool:
+        """Cheap bounds come first. With many inputs, the layers' ends are worth tuning before a split."""
+        network, budget = self._problem.network, self._budget
+        brancher, results = Brancher(self._problem, budget), network.layers[network.last].operands
+        self._boxes = whole_ranges(network, budget.share(0.5), wanted=results)
+        if not brancher.splits_inputs:
+            rounds = [
+                brancher.advance(x) for x in brancher.roots(self._boxes, self._cases) if budget.left > 0
+            ]
+            if budget.left <= 0:
+                return False
+            self._cases = np.unique(np.concatenate([result.cases for result in rounds]))
+            if not self._cases.size:
+                return True
+            for result in rounds:
+                self._attack.offer(result.points, result.cases, result.depths)
+            self._attack.explore(self._cases, 64, 32, 40)
+            self._attack.polish(20)
+            if self._is_blocked():
+                return False
+            self._announce("Tuning the slopes of the layers")
+            self._boxes = whole_ranges(network, budget.share(0.5), _ROUNDS, known=self._boxes)
+        return self._branch(brancher)
+
+    def _branch(self, brancher: Brancher) -> bool:
+        budget, roots = self._budget, brancher.roots(self._boxes, self._cases)
+        stack, done = list[Branches](), 0
+        with ExitStack() as resources:
+            each: Any = map
+            threads = 1
+            while batches := [x for _ in range(threads) if (x := _next(stack, roots, brancher.batch))]:
+                if budget.left <= 0 or sum(branches.nbytes for branches in stack) > _MAX_BYTES:
+                    return False
+                rounds: list[Round] = list(each(brancher.advance, batches))
+                for result in reversed(rounds):
+                    self._attack.offer(result.points, result.cases, result.depths)
+                    stack += [result.children] * bool(result.children)
+                done += sum(map(len, batches))
+                if any(result.is_stuck for result in rounds) or (stack and self._attacks(stack)):
+                    return False
+                self._announce(f"Splitting: {done:,} branches bounded, {sum(map(len, stack)):,} open")
+                if threads == 1 and budget.is_timed and budget.spent > SECOND // 2:
+                    threads = min(_cores(), _MAX_THREADS)
+                    each = _pool(resources, threads).map if threads > 1 else map
+        return True
+
+    def _attacks(self, stack: list[Branches]) -> bool:
+        """Gives the attack its share of the steps. Returns whether a proof is then out of reach."""
+        if self._attack_budget.spent < _ATTACK_SHARE * self._budget.spent:
+            among = np.unique(np.concatenate([branches.cases for branches in stack]))
+            self._attack.explore(among, 4096, 64, 25)
+            self._attack.polish(15)
+            return self._is_blocked()
+        return self._attack.has_hit and self._is_blocked()
+
+    def _is_blocked(self) -> bool:
+        """Whether even the bounds at the attack's best point alone leave its case open."""
+        attack = self._attack
+        if attack.depths[0] >= self._judged:
+            return False
+        point = Interval.point(attack.points[:1])
+        relaxation = Relaxation(self._problem.network, {SOURCE: point}, self._budget, rounds=None)
+        lower = relaxation.bound(self._problem.network.last, self._problem.each(attack.cases[:1])).lower
+        self._judged = attack.depths[0]
+        return not (relaxation.is_empty[0] or (lower > 0).any())
+
+
+def _next(stack: list[Branches], roots: Iterator[Branches], count: int) -> Branches | None:
+    """All cases are bounded once before any is split. Then the newest branches come first, to save memory."""
+    if fresh := next(roots, None):
+        return fresh
+    parts = []
+    while stack and count > 0:
+        top = stack.pop()
+        if len(top) > count:
+            stack.append(top[:-count])
+        parts.append(top[-count:])
+        count -= len(top)
+    return Branches.joined(parts) if parts else None
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _pool(resources: ExitStack, threads: int) -> ThreadPoolExecutor:
+    from threadpoolctl import threadpool_limits  # type: ignore[import-untyped, unused-ignore]
+
+    resources.enter_context(threadpool_limits(1, "blas"))  # its own threads would compete with these
+    return resources.enter_context(ThreadPoolExecutor(threads))
