@@ -94,15 +94,10 @@ def check_graph(
         notes = tuple(summary.notes_of(graph, spec, assessment, errors))
         outputs = summary.outputs_of(graph, assessment, errors)
         nodes = summary.nodes_of(graph, assessment, errors)
-<<<<<<< Updated upstream
-        report = Report(graph.name, spec, obligations, outputs, nodes, domain, kept, notes)
-    return with_unread(report, graph) if graph.unread else report
-=======
         result = stated.result(obligations, assessment, effort.is_overdue) if stated else None
-        return Report(
-            graph.name, spec, obligations, outputs, nodes, domain, kept, notes, vnnlib_result=result
-        )
->>>>>>> Stashed changes
+        report = Report(graph.name, spec, obligations, outputs, nodes, domain, kept, notes)
+    report = replace(report, vnnlib_result=result)
+    return with_unread(report, graph) if graph.unread else report
 
 
 def _refuted(obligation: Obligation, witness: Witness, assessment: Assessment) -> Obligation:
