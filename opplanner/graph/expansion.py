@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 from string import Template
 from typing import Any
 
@@ -9,6 +10,7 @@ from opplanner.claims.contracts import Approximate, Provision
 from opplanner.claims.evaluation import condition_of
 from opplanner.claims.properties import PropertyClaim, property_claim
 from opplanner.claims.syntax import parse
+from opplanner.graph.bodies import expand_body
 from opplanner.graph.nodes import Constant, Input, Node
 from opplanner.graph.operator import Operator
 from opplanner.ir import (
@@ -56,15 +58,27 @@ class Expansion:
     def add_node(self, node: Node) -> None:
         if all(name in self.values for name in node.inputs if name):
             try:
-                with self.builder.at(node.name):
-                    self._expand(node)
+                self.expand(node)
                 return
             except NeedsValue as need:
                 self.deferred[node.name] = str(need)
-            except Error as error:
-                error.place = error.place or node.place
-                raise
         self.escapes += [var_of(self.values[name]) for name in node.inputs if name in self.values]
+
+    def expand(self, node: Node) -> None:
+        """Of a node whose inputs have values. It may be one in the body of the node in hand."""
+        builder = self.builder
+        outer, builder.expander = (builder.expander, self._calls), partial(expand_body, self, node)
+        try:
+            with builder.at(node.name):
+                if node.name in self.traces or not self.values.keys().isdisjoint(node.outputs):
+                    message = "This node or its result has the name of one in a branch or a loop."
+                    raise Error("duplicate-name", message, "Rename one of them.")
+                self._expand(node)
+        except Error as error:
+            error.place = error.place or node.place
+            raise
+        finally:
+            builder.expander, self._calls = outer
 
     def add_property(self, claim: PropertyClaim, text: str, name: str, x: Tensor | None = None) -> None:
         x = self.values[name] if x is None else x
@@ -186,7 +200,10 @@ def _tensors(value: Tensor | Sequence[Tensor | None] | None) -> list[Tensor]:
 
 
 def _typed(operator: Operator, inputs: Sequence[Tensor | None]) -> Tensor:
-    return _tensors(operator.by_name(inputs)[operator.contract.typed_by or operator.inputs[0].name])[0]
+    named = operator.by_name(inputs)[operator.contract.typed_by or operator.inputs[0].name]
+    if not (present := _tensors(named) or _tensors(inputs)):
+        raise Error("bad-inputs", f"{operator.name} has no input.", "Give it at least one.")
+    return present[0]
 
 
 def _scope(

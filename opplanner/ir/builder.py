@@ -12,7 +12,7 @@ import numpy as np
 from opplanner.ir.dtypes import Array, DType
 from opplanner.ir.folding import MAX_FOLDED, fold, is_small, sizes_in
 from opplanner.ir.hazards import holds_nan, possible_faults, possible_hazards
-from opplanner.ir.primitives import Hazard, Prim, Var
+from opplanner.ir.primitives import CONTROL, Block, Hazard, Prim, Var
 from opplanner.ir.program import Check, Role
 from opplanner.shapes import (
     MAX_ELEMENTS,
@@ -25,10 +25,12 @@ from opplanner.shapes import (
     Sym,
     element_count,
     show_shape,
+    symbol,
 )
 from opplanner.support.errors import Error
 
 MAX_RANK = 32
+_VARYING = CONTROL | {Prim.INPUT, Prim.SIZES}
 
 Resolver: TypeAlias = Callable[[Var], Array | None]
 """Computes a value that decides a shape, or gives None where only a run can."""
@@ -48,6 +50,11 @@ class Builder:
         self.shape_operands: list[tuple[str, Var]] = []
         self.node = ""
         self.inliner: Callable[..., Any] | None = None  # takes the operators that a user's definition calls
+        self.expander: Callable[..., Any] | None = None  # takes the nodes of a body that a definition runs
+        self.blocks: list[Block] = []  # those being built, outermost first
+        self.undo: list[Callable[[], None]] = []  # how others take back what `tentatively` drops
+        self.data_sizes: dict[str, Var] = {}
+        self._members: list[Var] = []  # of the innermost block
         self._resolver = resolver
         self._excused: frozenset[str] = frozenset()
         self._folds = True
@@ -93,6 +100,36 @@ class Builder:
             yield
         finally:
             self.inliner = outer
+
+    @contextmanager
+    def inside(self, block: Block) -> Iterator[None]:
+        """Vars belong to `block`. None is shared across its border: what holds inside need not outside."""
+        outer, self._shared, self._members = (self._shared, self._members), {}, []
+        self.blocks.append(block)
+        try:
+            yield
+            block.vars = tuple(self._members)
+        finally:
+            self.blocks.pop()
+            self._shared, self._members = outer
+
+    @contextmanager
+    def tentatively(self) -> Iterator[None]:
+        """After an exception, nothing is left of what was built and required."""
+        kept = self.bounds.narrowed({}), dict(self._shared), set(self._shapes), set(self._essential)
+        data_sizes = dict(self.data_sizes)
+        lists: list[list[Any]] = [self.checks, self.shape_operands, self._members, self.undo]
+        lengths = list(map(len, lists))
+        try:
+            yield
+        except (Error, NeedsValue):
+            for take_back in reversed(self.undo[lengths[-1] :]):
+                take_back()
+            for items, length in zip(lists, lengths, strict=True):
+                del items[length:]
+            self.bounds, self._shared, self._shapes, self._essential = kept
+            self.data_sizes = data_sizes
+            raise
 
     @property
     def last_index(self) -> int:
@@ -172,10 +209,23 @@ class Builder:
             self.note_shape_operand(var)
         if (values := sizes_in(self._as_source(var))) is not None:
             return values
-        array = var.data if var.data is not None else self._resolver(var) if self._resolver else None
+        # What a block computes has a value only while that block runs.
+        resolver = self._resolver if var.is_constant or not var.within else None
+        array = var.data if var.data is not None else resolver(var) if resolver else None
         if array is None:
             raise NeedsValue(purpose)
         return array if var.dtype.is_float else array.astype(object)
+
+    def data_size(self, var: Var, most: int) -> Sym:
+        """A named size for an i64 scalar from 0 to `most`, which each run computes before it goes on."""
+        name = next((name for name, known in self.data_sizes.items() if known is var), None)
+        if name is None:
+            name = f"count({self.node})"
+            while name in self.data_sizes:
+                name += "'"
+            self.data_sizes[name] = var
+            self.bounds.ranges.setdefault(name, (0, min(most, MAX_ELEMENTS)))
+        return symbol(name)
 
     def require(
         self, condition: SizeCondition, code: str, message: str, fix: str, *, essential: bool = True
@@ -211,12 +261,16 @@ class Builder:
     def _new(self, prim: Prim, operands: tuple[Var, ...], dtype: DType, shape: Shape, **fields: Any) -> Var:
         if shape not in self._shapes:
             self._admit(shape)
-        varies = prim in (Prim.INPUT, Prim.SIZES) or any(
-            isinstance(s, Sym) for s in (*shape, fields.get("start"))
-        )
+        if prim is not Prim.REGION and any(x.within and x.within not in self.blocks for x in operands):
+            message = "A value is used outside the branch or the loop that computes it."
+            raise Error("dangling-value", message, "Make it a result of that node.")
+        varies = prim in _VARYING or any(isinstance(s, Sym) for s in (*shape, fields.get("start")))
         is_constant = not varies and all(operand.is_constant for operand in operands)
         self._count += 1
-        return Var(self._count, prim, operands, dtype, shape, self.node, is_constant, **fields)
+        within = self.blocks[-1] if self.blocks else None
+        var = Var(self._count, prim, operands, dtype, shape, self.node, is_constant, within=within, **fields)
+        self._members += [var] if within else []
+        return var
 
     def _admit(self, shape: Shape) -> None:
         if len(shape) > MAX_RANK:

@@ -8,14 +8,17 @@ from functools import lru_cache
 import numpy as np
 
 from opplanner.backends.native.codegen.target import Target, host_target
+from opplanner.backends.native.control import Control
 from opplanner.backends.native.executable import Executable
 from opplanner.backends.native.execution import jit
 from opplanner.backends.native.execution.pool import Table
 from opplanner.backends.native.kernels import KERNEL_NAME, kernels_of, launches_of, module_of
 from opplanner.backends.native.launch import Kernel, Machine
+from opplanner.backends.native.linking import Linked
 from opplanner.ir import Array, Prim, Program, Var
 from opplanner.ir.mapped import mapping_of, release_library, release_pages
 from opplanner.schedule import Guards, Schedule, schedule_of
+from opplanner.schedule.parts import parts_of, pieces_in
 from opplanner.schedule.views import View
 from opplanner.shapes import Sym, evaluate, evaluate_shape
 
@@ -23,11 +26,24 @@ from opplanner.shapes import Sym, evaluate, evaluate_shape
 def compile_program(program: Program, guards: Guards, threads: int = 1, cpu: str | None = None) -> Executable:
     inputs = list(program.inputs.values())
     executable = compile_schedule(schedule_of(program, guards), inputs, host_target(cpu), threads)
+    _release_llvm(program)
+    return executable
+
+
+def compile_parts(program: Program, guards: Guards, threads: int = 1, cpu: str | None = None) -> Linked:
+    """For a program with regions or with sizes from data."""
+    parts, target = parts_of(program, guards), host_target(cpu)
+    executables = {x: compile_schedule(x.schedule, x.inputs, target, threads) for x in pieces_in(parts)}
+    libraries = {kernel: _library(kernel, target) for kernel in Control}
+    _release_llvm(program)
+    return Linked(program, parts, executables, libraries, threads)
+
+
+def _release_llvm(program: Program) -> None:
     # A large model runs without LLVM's 70 MiB resident. A small one would only lose time by that.
     if any(var.prim is Prim.CONSTANT and mapping_of(var.array) for var in program.vars):
         Table((), 1)  # which compiles the pool, the last thing that a run would need LLVM for
         release_library("libllvmlite")
-    return executable
 
 
 def compile_schedule(schedule: Schedule, inputs: Sequence[Var], target: Target, threads: int) -> Executable:

@@ -1,7 +1,7 @@
 """The graph that an ONNX model is being turned into."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -21,6 +21,8 @@ class Assembly:
     def __init__(self, graph: NodeGraph, tensors: Tensors, values: Names, nodes: Names) -> None:
         self.graph, self.tensors, self.values, self.nodes = graph, tensors, values, nodes
         self.narrow: dict[str, int] = {}  # ONNX's element type of each value that a wider dtype holds
+        # Adds the calls of a subgraph to another assembly. The reader sets it.
+        self.translate: Callable[[Assembly, list[Call]], None] | None = None
         self._untyped = deque[Input | Constant | Node]()
         self._typed = Expansion(Builder(resolver=constant_value))
 

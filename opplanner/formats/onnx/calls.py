@@ -1,9 +1,9 @@
 """ONNX nodes with their names settled, and the order in which to take them."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
-from onnx import AttributeProto, NodeProto, OperatorSetIdProto
+from onnx import AttributeProto, GraphProto, NodeProto, OperatorSetIdProto
 
 from opplanner.graph.dataflow import Dataflow
 from opplanner.graph.nodes import Node
@@ -24,6 +24,13 @@ class Call:
     outputs: tuple[str, ...]
     attributes: Mapping[str, AttributeProto]
     within: str = ""  # the ONNX operator, in the user's file, whose definition this is a part of
+    # What its subgraphs read from outside, by their own names; and the attributes that they may refer to.
+    captured: Mapping[str, str] = field(default_factory=dict)
+    referable: Mapping[str, AttributeProto] = field(default_factory=dict)
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        return (*self.inputs, *self.captured.values())
 
     @property
     def opset(self) -> int:
@@ -39,12 +46,51 @@ class Call:
 
     def nested(self) -> Iterator[NodeProto]:
         """The nodes of its subgraphs, at any depth."""
-        pending = list(self.attributes.values())
-        while pending:
-            if (attribute := pending.pop()).type == AttributeProto.GRAPH:
-                for node in attribute.g.node:
-                    pending += node.attribute
-                    yield node
+        return nodes_within(self.attributes.values())
+
+
+def nodes_within(attributes: Iterable[AttributeProto]) -> Iterator[NodeProto]:
+    pending = list(attributes)
+    while pending:
+        if (attribute := pending.pop()).type == AttributeProto.GRAPH:
+            for node in attribute.g.node:
+                pending += node.attribute
+                yield node
+
+
+def own_names(graph: GraphProto) -> list[str]:
+    """Of the values that a subgraph defines."""
+    given = [
+        x.name for x in (*graph.input, *graph.initializer, *(x.values for x in graph.sparse_initializer))
+    ]
+    return [*dict.fromkeys(given), *(name for node in graph.node for name in node.output if name)]
+
+
+def _captured(attributes: Iterable[AttributeProto]) -> Iterator[str]:
+    for graph in (x.g for x in attributes if x.type == AttributeProto.GRAPH):
+        read = [x for node in graph.node for x in (*node.input, *_captured(node.attribute))]
+        own = {"", *own_names(graph)}
+        yield from (name for name in (*read, *(x.name for x in graph.output)) if name not in own)
+
+
+def rebound(call: Call, names: Mapping[str, str], given: Mapping[str, AttributeProto], within: str) -> Call:
+    """A call in a function or a subgraph, with that one's `names` for values and its attributes."""
+    attributes = {
+        name: given[attribute.ref_attr_name] if attribute.ref_attr_name else attribute
+        for name, attribute in call.attributes.items()
+        if not attribute.ref_attr_name or attribute.ref_attr_name in given
+    }
+    inputs, outputs = (tuple(names[name] for name in side) for side in (call.inputs, call.outputs))
+    captured = {name: names[name] for name in call.captured}
+    return replace(
+        call,
+        inputs=inputs,
+        outputs=outputs,
+        attributes=attributes,
+        within=within,
+        captured=captured,
+        referable=given,
+    )
 
 
 def require_text(names: Iterable[object]) -> None:
@@ -70,24 +116,15 @@ def call_of(node: NodeProto, name: str, opsets: Mapping[str, int]) -> Call:
     attributes = {attribute.name: attribute for attribute in node.attribute}
     require_text([*node.input, *node.output, *attributes, node.op_type, node.domain])
     domain = domain_of(node.domain)
-    return Call(
-        name, node.op_type, domain, node.overload, opsets, tuple(node.input), tuple(node.output), attributes
-    )
+    require_text(captured := {name: name for name in _captured(attributes.values())})
+    ends = tuple(node.input), tuple(node.output)
+    return Call(name, node.op_type, domain, node.overload, opsets, *ends, attributes, captured=captured)
 
 
 def live(calls: Sequence[Call], sources: Collection[str], wanted: Collection[str]) -> list[Call]:
     """The calls that the `wanted` values need, in order, and without the outputs that nothing reads."""
-    made = {name for call in calls for name in call.outputs}
     identity = find_operator("identity")
-    stand_ins = [
-        Node(
-            call.name,
-            identity,
-            (*call.inputs, *(name for node in call.nested() for name in node.input if name in made)),
-            call.outputs,
-        )
-        for call in calls
-    ]
+    stand_ins = [Node(call.name, identity, call.reads, call.outputs) for call in calls]
     needed = Dataflow(stand_ins, sources).needed_for(wanted)
     read = {*wanted, *(name for node in needed for name in node.inputs)}
     by_name = {call.name: call for call in calls}

@@ -18,7 +18,9 @@ from opplanner.formats.onnx.calls import (
     domain_of,
     live,
     name_of,
+    nodes_within,
     opsets_of,
+    rebound,
     require_text,
 )
 from opplanner.formats.onnx.table import NEWEST_OPSET
@@ -53,7 +55,11 @@ def local_functions(
         (domain_of(function.domain), function.name, function.overload): function for function in functions
     }
     callees = {
-        key: [(domain_of(node.domain), node.op_type, node.overload) for node in function.node]
+        key: [
+            (domain_of(node.domain), node.op_type, node.overload)
+            for outer in function.node
+            for node in (outer, *nodes_within(outer.attribute))
+        ]
         for key, function in found.items()
     }
     try:
@@ -69,7 +75,8 @@ def local_functions(
         if depths[key] > MAX_NESTING:
             message = f"Functions nest more than {MAX_NESTING} deep."
             raise Error("limit-exceeded", message, "Inline some of them.")
-    check_node_count(sum(sizes.get(call.function_key, 1) for call in calls))
+    nested = [(domain_of(x.domain), x.op_type, x.overload) for call in calls for x in call.nested()]
+    check_node_count(sum(sizes.get(key, 1) for key in (*(call.function_key for call in calls), *nested)))
     return found
 
 
@@ -166,17 +173,9 @@ def body(
             name = out.nodes.fresh(f"{call.name}/{formal}")
             calls.append(Call(name, "Identity", "", "", _OWN_OPSETS, (names[formal],), (actual,), {}))
     for node in function.node:
-        for formal in (*node.input, *node.output):
+        inner = call_of(node, out.nodes.fresh(f"{call.name}/{name_of(node)}"), opsets)
+        for formal in (*inner.reads, *inner.outputs):
             if formal not in names:
                 names[formal] = out.values.fresh(f"{call.name}/{formal}")
-        inner = call_of(node, out.nodes.fresh(f"{call.name}/{name_of(node)}"), opsets)
-        attributes = {
-            name: given[attribute.ref_attr_name] if attribute.ref_attr_name else attribute
-            for name, attribute in inner.attributes.items()
-            if not attribute.ref_attr_name or attribute.ref_attr_name in given
-        }
-        inputs, outputs = (tuple(names[name] for name in side) for side in (inner.inputs, inner.outputs))
-        calls.append(
-            replace(inner, inputs=inputs, outputs=outputs, attributes=attributes, within=call.within)
-        )
+        calls.append(rebound(inner, names, given, call.within))
     return live(calls, call.inputs, call.outputs)

@@ -6,7 +6,10 @@
 ; holds nobody up. A step cannot end while a task is held: whoever has taken one may read the team's fields.
 
 %Step = type { ptr, i64, i64 }                  ; kernel, first argument, tasks: count low, first high
-%Table = type { ptr, i64, ptr, ptr, i64, i64 }  ; steps, their count, offsets, slots, their count, threads
+%Table = type {
+  ptr, i64, ptr, ptr, i64, i64,                 ; steps, their count, offsets, slots, their count, threads
+  i64, i64                                      ; the step to start at, and the jumps back before a pause
+}
 %Lane = type {
   i64,                                          ; tasks: next in the low half, end in the high half
   i64,                                          ; asleep
@@ -277,7 +280,8 @@ done:
   ret void
 }
 
-; Takes a tuple of arrays: the team, the table and the buffers. Returns whether any task raised the flag.
+; Takes a tuple of arrays: the team, the table and the buffers. The lowest bit of the result says whether any
+; task raised the flag. After a pause, the others hold the number of the next step, counted from 1.
 define i32 @run(ptr %arrays) {
 entry:
   %team = call ptr @data(ptr %arrays, i64 0)
@@ -294,13 +298,16 @@ entry:
   %steps = extractvalue %Table %fields, 0
   %count = extractvalue %Table %fields, 1
   %wanted = extractvalue %Table %fields, 5
+  %resumed = extractvalue %Table %fields, 6
+  %allowed = extractvalue %Table %fields, 7
   %present.at = getelementptr %Team, ptr %team, i32 0, i32 9
   %present = load i64, ptr %present.at
   %threads = call i64 @llvm.umin.i64(i64 %present, i64 %wanted)
   br label %next
 next:
-  %index = phi i64 [0, %entry], [%following, %alone], [%following, %together]
-  %flag = phi i32 [0, %entry], [%raised, %alone], [%flag, %together]
+  %index = phi i64 [%resumed, %entry], [%target, %alone], [%target, %back], [%following, %together]
+  %flag = phi i32 [0, %entry], [%raised, %alone], [%raised, %back], [%flag, %together]
+  %laps = phi i64 [%allowed, %entry], [%laps, %alone], [%left, %back], [%laps, %together]
   %more = icmp ult i64 %index, %count
   br i1 %more, label %start, label %done
 start:
@@ -318,15 +325,36 @@ start:
   br i1 %shared, label %together, label %alone
 alone:
   %result = call i32 @run_alone(ptr %kernel, ptr %arguments, i64 %from, i64 %tasks, ptr %scratch)
-  %raised = or i32 %flag, %result
-  br label %next
+  %own = and i32 %result, 1
+  %raised = or i32 %flag, %own
+  %skipped = ashr i32 %result, 1
+  %distance = sext i32 %skipped to i64
+  %target = add i64 %following, %distance
+  %backwards = icmp slt i32 %skipped, 0
+  br i1 %backwards, label %lap, label %next
+lap:                                            ; a flagged run computes nonsense, and might never end
+  %elsewhere = load atomic i64, ptr %flag.at monotonic, align 8
+  %here = zext i32 %raised to i64
+  %anywhere = or i64 %elsewhere, %here
+  %flagged = icmp ne i64 %anywhere, 0
+  br i1 %flagged, label %done, label %back
+back:
+  %left = sub i64 %laps, 1
+  %pauses = icmp eq i64 %left, 0
+  br i1 %pauses, label %pause, label %next
+pause:
+  %from.one = add i64 %target, 1
+  %shifted = shl i64 %from.one, 1
+  %place = trunc i64 %shifted to i32
+  br label %done
 together:
   call void @share(ptr %team, ptr %kernel, ptr %arguments, i64 %from, i64 %tasks, i64 %lanes)
   br label %next
 done:
+  %state = phi i32 [%flag, %next], [%raised, %lap], [%place, %pause]
   call void @leave_float_mode(i64 %mode)
   %theirs = load atomic i64, ptr %flag.at monotonic, align 8
   %narrow = trunc i64 %theirs to i32
-  %either = or i32 %flag, %narrow
+  %either = or i32 %state, %narrow
   ret i32 %either
 }

@@ -1,7 +1,8 @@
 """Persistent workers that run a table of kernels with one call from Python. The hand-off is in `pool.ll`.
 
 A kernel is `i32 kernel(ptr arguments, i64 task, ptr scratch)`. Its arguments are i64, its scratch memory is
-aligned to 64 bytes and its own for the length of the task, and a result other than 0 raises the run's flag.
+aligned to 64 bytes and its own for the length of the task, and a result of 1 raises the run's flag.
+A step of one task may jump: a result of 2·n skips n steps, or goes back where n is negative.
 """
 
 from __future__ import annotations
@@ -25,6 +26,7 @@ MAX_THREADS = 256
 _ALIGNMENT = 128  # a cache line on Apple's CPUs, and the pair that x86 fetches together
 _PAGE = 4096
 _STRETCH_INSTRUCTIONS = 1 << 30  # for each thread, before Python gets to handle a signal such as Ctrl-C
+_STEP_INSTRUCTIONS = 64  # to start a step, however small
 
 _X86_SUPPORT = """
 define i64 @enter_float_mode() {
@@ -96,7 +98,7 @@ class Call(NamedTuple):
 class Table:
     """Steps, ready to run from any number of threads at once. The caller keeps the kernels' code alive."""
 
-    def __init__(self, calls: Sequence[Call], threads: int) -> None:
+    def __init__(self, calls: Sequence[Call], threads: int, *, has_jumps: bool = False) -> None:
         steps: list[int] = []
         offsets: list[int] = []
         slots: list[int] = []
@@ -111,10 +113,13 @@ class Table:
         self._argument_bytes = _aligned(8 * len(offsets))
         self._arrays = [np.array(words, np.int64) for words in (steps, offsets, slots)]
         at = [array.ctypes.data for array in self._arrays]
-        self._header = np.array([at[0], len(calls), at[1], at[2], len(offsets), self._threads], np.int64)
         self._run = _runtime().run
         self._costs = [call.cost for call in calls]
-        self._is_long = sum(self._costs) > _STRETCH_INSTRUCTIONS * self._threads
+        self._is_long = has_jumps or sum(self._costs) > _STRETCH_INSTRUCTIONS * self._threads
+        self._has_jumps = has_jumps
+        laps = 1 + _STRETCH_INSTRUCTIONS // (sum(self._costs) + _STEP_INSTRUCTIONS * len(calls) + 1)
+        header = [at[0], len(calls), at[1], at[2], len(offsets), self._threads, 0, laps]
+        self._header = np.array(header, np.int64)
 
     def run(self, *buffers: Array) -> bool:
         """Run every step, with the GIL released, and return the flag."""
@@ -130,12 +135,19 @@ class Table:
             ):
                 team.grow(self._threads, self._scratch_bytes, self._argument_bytes)
             if self._is_long:
-                return self._run_in_stretches(team, buffers)
+                return (self._run_with_pauses if self._has_jumps else self._run_in_stretches)(team, buffers)
             flag: int = self._run((team.fields, self._header) + buffers)  # noqa: RUF005 (quicker than *)
             return flag != 0
         finally:
             # The team that has workers is the next to be taken.
             _idle.insert(len(_idle) if team.threads > 1 else 0, team)
+
+    def _run_with_pauses(self, team: _Team, buffers: Sequence[Array]) -> bool:
+        """A loop comes back to Python now and then, so that Ctrl-C can end it."""
+        header = self._header.copy()
+        while (state := self._run((team.fields, header, *buffers))) > 1:
+            header[6] = (state >> 1) - 1
+        return bool(state)
 
     def _run_in_stretches(self, team: _Team, buffers: Sequence[Array]) -> bool:
         """Between two stretches no thread holds a task, so an exception there leaves the team ready."""

@@ -1,0 +1,51 @@
+"""Sizes that depend on data. Each is a named size with bounds, which a run computes before it goes on."""
+
+from collections.abc import Iterator, Mapping
+
+from opplanner.ir.builder import NeedsValue
+from opplanner.ir.dtypes import DType
+from opplanner.ir.emission import builder_of, var_of
+from opplanner.ir.primitives import Var
+from opplanner.ir.program import Check, Program, Role
+from opplanner.ir.tensor import Tensor
+from opplanner.shapes import MAX_ELEMENTS, Size, evaluate, symbols_of
+
+
+def size_from(x: Tensor, purpose: str, most: Size = MAX_ELEMENTS) -> Size:
+    """The integer `x` as a size, or 0 where it is negative. It must be no more than `most`."""
+    builder = builder_of(x)
+    bounds, count = builder.bounds, x.reshape(()).cast(DType.I64)
+    try:
+        return bounds.maximum(builder.needed(var_of(count), purpose).item(), 0)
+    except NeedsValue:
+        if builder.blocks:  # it would change from one iteration to the next
+            raise
+    size = builder.data_size(var_of(count.maximum(0)), bounds.interval(most)[1])
+    return bounds.minimum(size, most)
+
+
+def testable(program: Program, sizes: Mapping[str, int]) -> Iterator[Check]:
+    """The checks on sizes that need no size from data but those in `sizes`."""
+    waiting = program.data_sizes.keys() - sizes.keys()
+    for check in program.checks:
+        if isinstance(check.condition, Var) or check.role is Role.FACT:
+            continue
+        if not waiting or waiting.isdisjoint(check.condition.symbols()):
+            yield check
+
+
+def oversized(program: Program, sizes: Mapping[str, int]) -> Size | None:
+    """The element count of a tensor that is too large, as far as `sizes` can tell."""
+    waiting = program.data_sizes.keys() - sizes.keys()
+    counts = (x for x in program.bounds.element_counts if not waiting or waiting.isdisjoint(symbols_of(x)))
+    return next((count for count in counts if evaluate(count, sizes) > MAX_ELEMENTS), None)
+
+
+def admits(program: Program, sizes: Mapping[str, int]) -> bool:
+    """Whether compiled code may go on with the sizes from data that are in `sizes`."""
+    for name in program.data_sizes.keys() & sizes.keys():
+        lo, hi = program.bounds.range_of(name)
+        if not lo <= sizes[name] <= hi:
+            return False
+    conditions = (check.condition for check in testable(program, sizes))
+    return all(isinstance(x, Var) or x.holds(sizes) for x in conditions) and not oversized(program, sizes)
