@@ -1,8 +1,11 @@
 """Holds the prover against real runs of random graphs: python tests/fuzz_ranges.py --graphs 100000"""
 
 import argparse
+import tempfile
 import time
+from pathlib import Path
 
+from testkit.peer_soundness import fuzz_on_peer
 from testkit.soundness import fuzz
 
 
@@ -12,11 +15,17 @@ def main():
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--runs", type=int, default=3, help="inputs for each graph")
     parser.add_argument("--native", action="store_true", help="also compile each graph, and test its guards")
+    parser.add_argument("--runtime", default="own", help="portable: replay with random freedoms taken")
+    parser.add_argument("--against", help="onnxruntime or openvino: run portable proofs there")
     options = parser.parse_args()
     start, runs, proved, wrong = time.process_time(), 0, 0, 0
     for seed in range(options.first_seed, options.first_seed + options.graphs):
         try:
-            outcome = fuzz(seed, options.runs, options.native)
+            if options.against:
+                with tempfile.TemporaryDirectory() as folder:
+                    outcome = fuzz_on_peer(seed, Path(folder), options.against, options.runs)
+            else:
+                outcome = fuzz(seed, options.runs, options.native, options.runtime)
         except Exception as error:
             error.add_note(f"at seed {seed}")
             raise

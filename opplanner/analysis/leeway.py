@@ -189,13 +189,11 @@ def variable_operand(var: Var) -> Var | None:
 
 
 def chain_to(var: Var) -> list[Var]:
-    """The run of such steps, one a node, that ends with `var`. It is cut one step past `LONGEST_CHAIN`."""
+    """The run of such steps that ends with `var`. It is cut one step past `LONGEST_CHAIN`."""
     steps: list[Var] = []
     while len(steps) <= LONGEST_CHAIN and (before := variable_operand(var)):
         steps.insert(0, var)
         while before.prim is Prim.CAST and before.operands[0].dtype.is_float:
             before = before.operands[0]
-        if before.node == var.node:
-            break
         var = before
     return steps

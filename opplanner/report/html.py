@@ -14,7 +14,7 @@ from opplanner.claims.input_ranges import hull
 from opplanner.ops.differentiation import gradient
 from opplanner.planner.verdicts import STATUSES
 from opplanner.report.codes import explanations
-from opplanner.report.digest import SCOPE, Digest
+from opplanner.report.digest import Digest
 from opplanner.report.drawing import Box, Diagram
 from opplanner.report.model import Report
 from opplanner.report.range_plot import range_plot
@@ -54,7 +54,7 @@ def report_context(report: Report) -> dict[str, Any]:
     return {
         "report": report,
         "digest": digest,
-        "scope": SCOPE,
+        "scope": digest.scope,
         "explanations": explanations(),
         "obligations": [obligation for group in digest.by_status.values() for obligation in group],
         "box_of": box_of,

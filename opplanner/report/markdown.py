@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 
 from opplanner.planner.verdicts import Obligation
-from opplanner.report.digest import SCOPE, Digest
+from opplanner.report.digest import Digest
 from opplanner.report.model import Report
 from opplanner.report.wording import capped, counted, visible
 
@@ -58,7 +58,7 @@ def _blocks(digest: Digest) -> Iterator[str]:
         yield f"### Everything is proved with {counted(len(digest.kept), 'node')} left in f32"
         yield _fenced(digest.keep_flags)
         yield digest.how_to_convert
-    yield f"_{SCOPE}_"
+    yield f"_{digest.scope}_"
 
 
 def _finding(finding: Obligation) -> str:

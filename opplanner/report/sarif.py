@@ -11,7 +11,7 @@ from urllib.parse import quote
 from opplanner.planner.verdicts import Obligation
 from opplanner.report.codes import explanations
 from opplanner.report.data import strict_json
-from opplanner.report.digest import SCOPE, Digest
+from opplanner.report.digest import Digest
 from opplanner.report.model import Report
 from opplanner.report.wording import visible
 
@@ -47,7 +47,7 @@ def _properties(report: Report) -> dict[str, Any]:
     digest = Digest(report)
     return {
         "verdict": report.verdict,
-        "scope": SCOPE,
+        "scope": digest.scope,
         "domain": digest.domain,
         "obligations": {status: len(group) for status, group in digest.by_status.items()},
         # As results, GitHub would show these as open alerts: it does not read `suppressions`.

@@ -23,6 +23,12 @@ ASSUMPTIONS = ["sum(mask, axis=1) >= 1", "x > 0", "abs(x) >= 0.1", "norm(x, axis
 
 def random_graph(seed):
     """The program of a random graph, and the ranges of its named sizes."""
+    graph, keys, dims = random_graph_as_written(seed)
+    return program_of(graph, **keys), dims
+
+
+def random_graph_as_written(seed):
+    """The graph, its spec's keys, and the ranges of its named sizes."""
     rng = random.Random(seed)
     dims = {"n": (rng.choice([0, 1, 1, 1]), rng.choice([3, 40, 2**30]))}
     dtype = rng.choice([DType.F32] * 6 + [DType.I64, DType.I64, DType.F16, DType.BF16, DType.I32])
@@ -52,7 +58,7 @@ def random_graph(seed):
         precision = rng.choice([None] * 4 + ["f16", "bf16"])
         kept = [name for name in contents(graph).nodes if precision and rng.random() < 0.3]
         keys = {"assume": assume, "require": require, "precision": precision, "keep_f32": kept}
-        return program_of(graph, dims=dims if "n" in x.shape else {}, **keys), dims
+        return graph, keys | {"dims": dims if "n" in x.shape else {}}, dims
 
 
 def _step(rng, graph, values, mask):
@@ -73,6 +79,7 @@ def _step(rng, graph, values, mask):
         lambda: called(ALONG_AXIS, a, axis=axis),
         lambda: called(REDUCTIONS, a, axes=rng.choice([[axis], [1, 2]]), keepdims=rng.random() < 0.7),
         lambda: called(WHOLE, a),
+        lambda: called(BINARY[:4], called(BINARY[:4], *rng.sample([a, constant(3)], 2)), constant()),
         lambda: ops.masked_mean_pool(a, mask),
         lambda: ops.layer_norm(a, constant(3), constant(3)) @ constant(3, 3),
         lambda: ops.softmax(a @ ops.transpose(b, perm=[0, 2, 1])) @ b,

@@ -1,6 +1,7 @@
 """Holds what the range analysis says against real runs of the reference interpreter."""
 
 import random
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,10 +14,13 @@ from opplanner.analysis.ranges.facts.channels import Channels
 from opplanner.analysis.ranges.facts.flags import NAN, NAN_TAINT, NEG_INF, POS_INF, TAINT
 from opplanner.analysis.ranges.facts.size_ends import SizeEnds
 from opplanner.backends import reference
+from opplanner.backends.reference.interpreter import unadjusted
 from opplanner.backends.reference.replay import size_failures
+from opplanner.claims.runtimes import arithmetic_of
 from opplanner.ir import Role, Var, faults_of
 from opplanner.planner.obligations import Assessment
 from opplanner.runtime.execution import Execution, Options
+from opplanner.search.departures import Departure
 from opplanner.shapes import evaluate
 from opplanner.support.errors import GuardError
 
@@ -27,10 +31,10 @@ class Outcome(NamedTuple):
     proved: int
 
 
-def fuzz(seed, runs=3, native=False):
-    """One graph in eight is of operators, and the others are of primitives."""
-    program, dims = (random_program if seed % 8 else random_graph)(seed)
-    return sampled(program, dims, seed, runs, native)
+def fuzz(seed, runs=3, native=False, runtime="own"):
+    """One graph in eight is of operators, or one in two on another runtime. The others are of primitives."""
+    program, dims = (random_program if seed % (8 if runtime == "own" else 2) else random_graph)(seed)
+    return sampled(replace(program, arithmetic=arithmetic_of(runtime)), dims, seed, runs, native)
 
 
 def sampled(program, dims, seed, runs, native=False):
@@ -40,11 +44,18 @@ def sampled(program, dims, seed, runs, native=False):
     for _ in range(runs):
         sizes = corner_sizes(rng, dims)
         inputs = corner_inputs(rng, program, sizes)
-        if (wrong := violations(assessment, inputs, sizes)) is not None:
+        if (wrong := violations(assessment, inputs, sizes, _some_departure(rng, program))) is not None:
             inside += 1
             wrong += _misguarded(compiled, inputs, sizes) if compiled else []
             found += [f"{text}, for {sizes} and {inputs}" for text in wrong[:1]]
     return Outcome(found, inside, sum(finding.proved for finding in assessment.ranges.findings))
+
+
+def _some_departure(rng, program):
+    if not program.arithmetic.freedoms:
+        return unadjusted
+    taken = [freedom for freedom in sorted(program.arithmetic.freedoms) if rng.random() < 0.7]
+    return Departure(program, taken, rng.choice([-1, 1]))
 
 
 def _misguarded(execution, inputs, sizes):
@@ -56,12 +67,12 @@ def _misguarded(execution, inputs, sizes):
     return [f"a native run returns, despite {failure.kind}" for failure in failures]
 
 
-def violations(assessment: Assessment, inputs, sizes):
+def violations(assessment: Assessment, inputs, sizes, adjust=unadjusted):
     """None, where the inputs are outside the domain."""
     program = assessment.program
     if failures := size_failures(program, sizes):
         return [f"{f.about.condition} was proved, and fails" for f in failures[:1] if f.about.settled] or None
-    run = reference.trace(program.vars, inputs, sizes)
+    run = reference.trace(program.vars, inputs, sizes, adjust=adjust)
     checks = [check for check in program.checks if isinstance(check.condition, Var)]
     if not all(np.all(run.values.get(c.condition, False)) for c in checks if c.role is Role.ASSUMPTION):
         return None
@@ -72,7 +83,7 @@ def violations(assessment: Assessment, inputs, sizes):
     if fault := run.fault:
         echo = any(run.tainted(operand).any() for operand in fault.var.operands[1:])
         failed += [] if echo else [(fault.var, fault.hazard)]
-    wrong = list(_unguarded(assessment, inputs, sizes)) if failed else []
+    wrong = list(_unguarded(assessment, inputs, sizes)) if failed and adjust is unadjusted else []
     # After a requirement that fails, the run raises, and nothing is promised of it.
     requirements = (check for check in reached if check.role is Role.REQUIREMENT)
     if any(check in broken or run.tainted(check.condition).any() for check in requirements) or (

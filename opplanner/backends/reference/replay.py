@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from opplanner.backends.reference.failures import Failure, failure_of, failure_of_sizes, failure_of_values
-from opplanner.backends.reference.interpreter import Trace, trace
+from opplanner.backends.reference.interpreter import Adjust, Trace, trace, unadjusted
 from opplanner.backends.reference.values import Matmul, canonical
 from opplanner.ir import Array, Check, Prim, Program, Role, Var
 
@@ -26,6 +26,7 @@ def replay(
     also: Iterable[Var] = (),
     matmul: Matmul | None = None,
     memo: dict[Var, Array] | None = None,
+    adjust: Adjust = unadjusted,
 ) -> Replay:
     """By default all hazards taint and all checks are tested. The inputs' ranges are the caller's to test."""
     failures = size_failures(program, sizes)
@@ -36,7 +37,7 @@ def replay(
     ]
     sinks = program.sinks() if watch is None or watch else []
     roots = [*program.outputs.values(), *sinks, *_vars_of(tested), *also]
-    outcome = trace(roots, inputs, sizes, watch=watch, matmul=matmul, memo=memo)
+    outcome = trace(roots, inputs, sizes, watch=watch, matmul=matmul, memo=memo, adjust=adjust)
     broken = _broken(tested, outcome)
     if outcome.fault:
         broken[Role.ASSUMPTION] = assumption_failures(tested, inputs, sizes, matmul)

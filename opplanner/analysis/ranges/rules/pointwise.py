@@ -80,7 +80,9 @@ def _by_reciprocal(transfer: Transfer, a: ValueSet, b: ValueSet) -> ValueSet:
     inner = Transfer(transfer.var, transfer.bounds, leeway=transfer.leeway)
     inverse = inner.held(_finite(inner, [point(1.0), b]))
     if inverse.largest > transfer.dtype.highest:
-        transfer.hazard(Hazard.FLOAT_OVERFLOW, only(INFINITE | NAN * a.zero))
+        transfer.hazard(Hazard.FLOAT_OVERFLOW, only(INFINITE))
+        if a.zero:
+            transfer.hazard(Hazard.INVALID_OPERATION, only(NAN))
         inverse = meet(inverse, full(transfer.dtype))
     if not inverse.has_finite:
         return NOTHING

@@ -96,8 +96,10 @@ class Transfer:
         """`result` is rounded or exact, and may reach past the dtype: there it overflows."""
         dtype = self.dtype
         if self.leeway.freedoms:
-            result = self.held(result)
-            dtype = dtype if self.var.excused else self.leeway.narrowest(dtype)
+            wide, result = result, self.held(result)
+            dtype = self.leeway.narrowest(dtype)
+            if wide.has_finite and wide.largest > dtype.highest and dtype is not self.dtype:
+                self.include(meet(wide.interval(), full(self.dtype)))  # where it is held in f64 after all
         if result.lo <= result.hi and (result.lo < dtype.lowest or result.hi > dtype.highest):
             self._overflow(result)
             result = meet(result, full(dtype)._replace(flags=result.flags))
