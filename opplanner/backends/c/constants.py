@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -55,6 +55,11 @@ class Constants:
         """Computes its setup. A fault there would stop every run, and is raised now."""
         results = [var for var in schedule.setup.results if var not in self._folded] if schedule.setup else []
         self._folded.update(zip(results, reference.evaluate(results, {}, {}, self._matmul), strict=True))
+
+    def go_wrong(self, watched: Collection[Var]) -> bool:
+        """Whether constants alone meet a hazard, which no kernel then sees."""
+        constant = [var for var in watched if var.is_constant]
+        return bool(reference.trace(constant, {}, {}, watch=watched, matmul=self._matmul).taints)
 
     def elements(self, var: Var) -> Array | None:
         array = var.array if var.prim is Prim.CONSTANT else self._folded.get(var)

@@ -6,13 +6,13 @@ primitives that compute one number.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import reduce
 from operator import or_
 
 from opplanner.backends.c.hazards import is_outside
 from opplanner.backends.c.routine import unsupported
-from opplanner.backends.c.taint import FIRST, MARK, Taint
+from opplanner.backends.c.taint import FIRST, MARK, Handed, Taint
 from opplanner.backends.c.tensors import Tensors
 from opplanner.ir import Check, DType, Hazard, Prim, PrimKind, Program, Range, Role, Var, faults_of
 from opplanner.ir.program import needed_for
@@ -64,8 +64,15 @@ def is_limited(limits: Range, dtype: DType) -> bool:
     return limits.lo > dtype.lowest or limits.hi < dtype.highest or (dtype.is_float and limits.finite)
 
 
-def first_error(program: Program, guards: Guards, open_faults: Collection[Var], errors: Errors) -> Var:
-    """A scalar: the number of the error that `Plan.run` would raise, or 0."""
+def first_error(
+    program: Program,
+    guards: Guards,
+    open_faults: Collection[Var],
+    errors: Errors,
+    arriving: Mapping[Var, Handed] | None = None,
+    leaving: Sequence[Var] = (),
+) -> tuple[Var, list[Handed]]:
+    """A scalar: the number of the error that `Plan.run` would raise, or 0. Then the taint of `leaving`."""
     tensors = Tensors(max((var.index for var in (*program.vars, *program.inputs.values())), default=0))
     checks = [(check, check.condition) for check in program.checks if isinstance(check.condition, Var)]
     required, assumed, claimed = (
@@ -77,9 +84,12 @@ def first_error(program: Program, guards: Guards, open_faults: Collection[Var], 
         for role in (Role.REQUIREMENT, Role.ASSUMPTION, Role.CLAIM)
     )
     sinks = list(dict.fromkeys(program.sinks()))
-    taint = Taint(tensors, sinks, guards.hazards, errors.of_hazard)
+    taint = Taint(tensors, sinks, guards.hazards, errors.of_hazard, arriving or {}, leaving)
     within = {check: [x for x in needed_for([var]) if faults_of(x)] for check, var in assumed}
-    possible = {*open_faults, *(var for found in within.values() for var in found)}
+    possible = {
+        *(var for var in program.vars if var in open_faults),
+        *(var for found in within.values() for var in found),
+    }
     faults = {var: _faulted(tensors, var) for var in sorted(possible, key=lambda var: var.index)}
     nothing = tensors.number(0, MARK)
 
@@ -115,8 +125,7 @@ def first_error(program: Program, guards: Guards, open_faults: Collection[Var], 
         found.append(nothing.replaced(cause > 0, FIRST - cause))
     found += [nothing.replaced(x, errors.of_hazard(var, faults_of(var)[0])) for var, x in faults.items()]
     found += [broken(check, var) for check, var in claimed]
-    result: Var = _first(tensors, found).value
-    return result
+    return _first(tensors, found).value, list(map(taint.handed, leaving))
 
 
 def _first(tensors: Tensors, errors: list[Lanes]) -> Lanes:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from textwrap import indent, wrap
 
@@ -18,7 +18,7 @@ from opplanner.backends.c.sizes import Sizes
 from opplanner.backends.c.syntax import commented, names_in, type_of, wrapped
 from opplanner.backends.c.templates import Library
 from opplanner.ir import DType, Prim, Var
-from opplanner.ir.primitives import SCATTERS
+from opplanner.ir.primitives import CONTROL, SCATTERS
 from opplanner.schedule import Schedule
 from opplanner.schedule.steps import AttentionStep, Loop, MatmulStep, OrderingStep, Step
 from opplanner.schedule.views import STRIDED, count_of
@@ -27,7 +27,7 @@ from opplanner.support.errors import Error
 
 ALIGNMENT = 64
 SUPPORTED = frozenset(
-    {*EMITTED, *COMBINERS, *STRIDED, *SCATTERS, Prim.ARGSORT, Prim.MATMUL, Prim.CONCAT, Prim.GATHER}
+    {*EMITTED, *COMBINERS, *STRIDED, *SCATTERS, *CONTROL, Prim.ARGSORT, Prim.MATMUL, Prim.CONCAT, Prim.GATHER}
     | {Prim.INPUT, Prim.CONSTANT, Prim.SIZES, Prim.IOTA}
 )
 
@@ -58,27 +58,50 @@ class Unit:
         signature = wrapped(f"{head}(", [offered[name] for name in names] or ["void"], ") {")
         return f"{signature}\n{indent(code, '    ')}\n}}", names
 
+    def carved(self, blocks: Sequence[Block]) -> list[str]:
+        """Statements that place `blocks` in the workspace, and leave `next` after them."""
+        lines = [f"char *next = {self.library.use('aligned', ALIGNMENT)}(workspace);"] if blocks else []
+        for block in blocks:
+            kind = type_of(block.dtype)
+            lines.append(f"{kind} *{block.name} = ({kind} *)next; next += {self.sizes.text(block.bytes)};")
+        return lines
+
 
 @dataclass(eq=False)
-class _Block:
+class Block:
     """Workspace that buffers of one dtype take in turn."""
 
     name: str
     dtype: DType
     elements: Size
 
+    @property
+    def bytes(self) -> Size:
+        return (self.elements * (self.dtype.bits // 8) + (ALIGNMENT - 1)) // ALIGNMENT * ALIGNMENT
+
 
 class Routine:
     def __init__(
-        self, unit: Unit, name: str, schedule: Schedule, arguments: Mapping[Var, str], is_cold: bool = False
+        self,
+        unit: Unit,
+        name: str,
+        schedule: Schedule,
+        inputs: Mapping[Var, str],
+        outputs: Sequence[str],
+        *,
+        watched: Collection[Var] = (),
+        is_cold: bool = False,
     ) -> None:
-        """`arguments` names the inputs and the outputs."""
+        """`inputs` and `outputs` name its parameters. `watched` are the hazards that the schedule guards."""
         self.name, self.constants = name, dict[Constant, None]()
-        self._unit, self._schedule, self._arguments, self._is_cold = unit, schedule, arguments, is_cold
-        self._names: dict[Var | Constant | Scratch, str] = dict(arguments.items())
-        self._blocks: list[_Block] = []
-        self._free: list[_Block] = []
-        self._released: defaultdict[int, list[_Block]] = defaultdict(list)  # after each step
+        self._unit, self._schedule, self._is_cold = unit, schedule, is_cold
+        made = dict(zip(schedule.outputs, outputs, strict=True))
+        self._parameters = parameters_of(inputs, made)
+        self._names: dict[Var | Constant | Scratch, str] = dict([*inputs.items(), *made.items()])
+        self._starts_flagged = unit.constants.go_wrong(watched)
+        self._blocks: list[Block] = []
+        self._free: list[Block] = []
+        self._released: defaultdict[int, list[Block]] = defaultdict(list)  # after each step
         self._last = {buffer.var: buffer.last for buffer in schedule.buffers}
         self._lines: list[str] = []
         unit.constants.fold(schedule)
@@ -88,7 +111,7 @@ class Routine:
 
     def workspace(self) -> Size:
         """In bytes, from an aligned start."""
-        return sum(map(_bytes, self._blocks))
+        return sum(block.bytes for block in self._blocks)
 
     def definition(self, weights: WeightFile) -> tuple[str, list[str]]:
         """The function, and the names that a call passes."""
@@ -97,16 +120,12 @@ class Routine:
             kind, at = type_of(constant.dtype), weights.offsets[constant]
             pointer = f"(const {kind} *)((const char *)weights + {at})"
             lines.append(f"const {kind} *{constant.name} = {pointer}; /* {commented(constant.origin)} */")
-        if self._blocks:
-            lines.append(f"char *next = {unit.library.use('aligned', ALIGNMENT)}(workspace);")
-        for block in self._blocks:
-            kind = type_of(block.dtype)
-            advance = f" next += {unit.sizes.text(_bytes(block))};" * (block is not self._blocks[-1])
-            lines.append(f"{kind} *{block.name} = ({kind} *)next;{advance}")
-        lines += [f"int {FLAG} = 0;", *self._lines, f"return {FLAG};"]
-        parameters = {name: declared(var, name) for var, name in self._arguments.items()}
-        parameters |= {"workspace": "void *workspace", "weights": "const void *weights"}
-        return unit.function(f"{'COLD ' * self._is_cold}static int {self.name}", parameters, lines)
+        lines += unit.carved(self._blocks)
+        lines.append(
+            f"int {FLAG} = " + ("1; /* a constant has met a hazard */" if self._starts_flagged else "0;")
+        )
+        lines += [*self._lines, f"return {FLAG};"]
+        return unit.function(f"{'COLD ' * self._is_cold}static int {self.name}", self._parameters, lines)
 
     def _call(self, number: int, step: Step) -> None:
         unit = self._unit
@@ -176,18 +195,23 @@ class Routine:
             self._free.remove(block)
             block.elements = block.elements if at_most(elements, block.elements) else elements
         else:
-            self._blocks.append(block := _Block(f"t{len(self._blocks)}", dtype, elements))
+            self._blocks.append(block := Block(f"t{len(self._blocks)}", dtype, elements))
         self._released[last].append(block)
         return block.name
 
 
 def declared(var: Var, name: str) -> str:
-    """An input or an output as a parameter."""
-    return f"{'const ' * (var.prim is Prim.INPUT)}{type_of(var.dtype)} *{name}"
+    return f"{type_of(var.dtype)} *{name}"
 
 
-def _bytes(block: _Block) -> Size:
-    return (block.elements * (block.dtype.bits // 8) + (ALIGNMENT - 1)) // ALIGNMENT * ALIGNMENT
+def parameters_of(inputs: Mapping[Var, str], outputs: Mapping[Var, str]) -> dict[str, str]:
+    """All that a routine may take, each declared under its name."""
+    return {
+        **{name: f"const {declared(var, name)}" for var, name in inputs.items()},
+        **{name: declared(var, name) for var, name in outputs.items()},
+        "workspace": "void *workspace",
+        "weights": "const void *weights",
+    }
 
 
 def _comment(step: Step) -> str:

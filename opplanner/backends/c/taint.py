@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import reduce
 from typing import Any, NamedTuple, TypeAlias
 
@@ -31,6 +31,10 @@ _Pair: TypeAlias = tuple[_Marks | None, _Marks | None]
 """Of the hazards that last, and of those that IS_NAN clears."""
 
 
+Handed: TypeAlias = dict[bool, tuple[Var, frozenset[int]]]
+"""A var's marks and their possible values, by whether IS_NAN clears them, for another program to read."""
+
+
 class Taint:
     def __init__(
         self,
@@ -38,21 +42,27 @@ class Taint:
         roots: Sequence[Var],
         watched: Collection[Var],
         number: Callable[[Var, Hazard], int],
+        arriving: Mapping[Var, Handed],
+        leaving: Sequence[Var],
     ) -> None:
         """`number` gives each hazard's error a larger number than those before it."""
         self._tensors = tensors
         self._pairs: dict[Var, _Pair] = {}
-        order = needed_for(roots)
-        can_be_cleared = set(needed_for(var for var in order if var.prim is Prim.IS_NAN))
+        order = needed_for([*roots, *leaving])
+        can_be_cleared = set(needed_for([*leaving, *(var for var in order if var.prim is Prim.IS_NAN)]))
         for var in order:
             tensors.node = var.node
             incoming = [self._pairs.get(x, (None, None)) for x in var.operands]
             if var not in can_be_cleared:
                 incoming = [(_either(*pair), None) for pair in incoming]
             pair = [self._carried(var, [marks[kind] for marks in incoming]) for kind in (0, 1)]
+            for kind, (marks, possible) in arriving.get(var, {}).items():
+                pair[kind] = _Marks(tensors.lanes(marks), possible)
             if var.prim is Prim.IS_NAN:
                 pair[1] = None
-            for hazard, occurs, is_nan_made in self._occurrences(var) if var in watched else ():
+            for hazard, occurs, is_nan_made in (
+                self._occurrences(var) if var in watched and hazards_of(var) else ()
+            ):
                 mark, kind = FIRST - number(var, hazard), is_nan_made and var in can_be_cleared
                 own = _Marks(tensors.number(0, MARK).replaced(occurs, mark), frozenset({mark}))
                 pair[kind] = _either(pair[kind], own)
@@ -62,6 +72,9 @@ class Taint:
         """None where it is always clean."""
         marks = _either(*self._pairs[var])
         return marks.tensor if marks else None
+
+    def handed(self, var: Var) -> Handed:
+        return {bool(kind): (x.tensor.value, x.possible) for kind, x in enumerate(self._pairs[var]) if x}
 
     def _carried(self, var: Var, marks: Sequence[_Marks | None]) -> _Marks | None:
         tensors = self._tensors

@@ -12,7 +12,7 @@ from opplanner import ops
 from opplanner.backends.c import files
 from opplanner.backends.c.hazards import INTEGER_TESTS
 from opplanner.ir import Prim
-from opplanner.ir.primitives import CONTROL, POINTWISE
+from opplanner.ir.primitives import POINTWISE
 
 
 def test_the_header_states_the_domain_and_what_is_guarded(tmp_path):
@@ -33,6 +33,12 @@ def test_an_integer_graph_names_no_float_and_gives_its_scales(tmp_path):
     assert not re.search(r"\b(float|double)\b", header + source)
     assert "x is i64[n, 4], scale 1000\n" in header
     assert "renamed is i64[n, 4], scale 1000000\n" in header
+
+
+def test_the_domain_is_tested_without_running_the_graph(tmp_path):
+    _, source = op.export(op.load(EXAMPLES / "classifier.yaml"), tmp_path)
+    entry = re.search(r"(?s)int leaves_domain\(.*?\n}", source.read_text())[0]
+    assert re.findall(r"/\* (.*) \*/", entry) == ["x"]
 
 
 def test_the_same_graph_gives_the_same_files(tmp_path):
@@ -72,6 +78,6 @@ def test_many_weights_go_to_a_file(tmp_path):
 
 
 def test_no_rule_is_missing():
-    assert set(Prim) - files.SUPPORTED <= CONTROL
+    assert set(Prim) == files.SUPPORTED
     can_wrap = {x for x in POINTWISE if x.risks.integer_hazards and any(t.is_integer for t in x.dtypes)}
     assert can_wrap == set(INTEGER_TESTS)
