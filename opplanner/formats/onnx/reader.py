@@ -20,6 +20,7 @@ from opplanner.graph.declared_shapes import is_placeholder, name_for_axis
 from opplanner.graph.names import Names
 from opplanner.graph.node_graph import NodeGraph, check_node_count
 from opplanner.graph.nodes import Constant, Input
+from opplanner.support.compression import inner_path
 from opplanner.support.errors import Error, did_you_mean
 from opplanner.support.file_errors import located
 
@@ -36,7 +37,7 @@ def read_onnx(
         path = Path(source)
         model = tensors.open_model(path)
         with located(str(path)):
-            graph = _graph_of(model, path.stem, tensors, only, allow_unsupported)
+            graph = _graph_of(model, inner_path(path).stem, tensors, only, allow_unsupported)
         if not only:
             graph.origin = Origin(model, graph.copy(), tensors.external)
         return graph

@@ -19,6 +19,7 @@ from opplanner.formats.tensors.snapshot import Snapshot
 from opplanner.formats.tensors.stored import Stored
 from opplanner.ir import Array, DType
 from opplanner.ir.builder import MAX_RANK
+from opplanner.support.compression import inner_path, is_compressed, unpacked
 from opplanner.support.errors import Error
 from opplanner.support.file_errors import file_errors
 
@@ -38,7 +39,7 @@ def dtype_of(code: int) -> DType:
 
 def _parsed(file: IO[bytes], path: Path) -> onnx.ModelProto:
     """Protobuf, unless the name's ending says that it is text."""
-    suffix = path.suffix.lower()
+    suffix = inner_path(path).suffix.lower()
     form = onnx.serialization.registry.get_format_from_file_extension(
         ".onnxtxt" if suffix == ".txt" else suffix
     )
@@ -88,7 +89,8 @@ class Tensors(Snapshot):
         self._path = path
         with file_errors(path):
             file = self.enter_context(path.open("rb"))
-            self._own_file = file if file.seekable() else io.BytesIO(file.read())
+            is_plain = file.seekable() and not is_compressed(path)
+            self._own_file = file if is_plain else io.BytesIO(unpacked(file, path, MAX_FILE_BYTES))
             return _parsed(self._own_file, path)
 
     def array(self, tensor: TensorProto | onnx.SparseTensorProto, name: str) -> Array:
