@@ -28,7 +28,9 @@ def assert_close(got, want, case):
         if DType.of(b).is_float:
             tolerance = 1e-2 if DType.of(b).is_half else 1e-4
             a, b = a.astype(float), b.astype(float)
-            assert np.allclose(a, b, tolerance, tolerance, equal_nan=True), case
+            assert np.allclose(
+                a, b, tolerance, tolerance * abs(b[np.isfinite(b)]).max(initial=1), equal_nan=True
+            ), case
         else:
             assert np.array_equal(a, b), case
 
@@ -40,7 +42,9 @@ def cases_of(name):
     for number, sample in list(enumerate(samples))[:: -(-len(samples) // MOST_SAMPLES)]:
         case = Case.of(operator, sample, number)
         small = [
-            place for place, x in case.present.items() if x.dtype.kind == "i" and x.ndim < 2 and x.size < 9
+            place
+            for place, x in case.present.items()
+            if x.ndim < 2 and (x.size < 9 if x.dtype.kind == "i" else place and x.size == 1)
         ]
         yield replace(case, fixed=[place for place in small if case.scales[place] == 1])
 

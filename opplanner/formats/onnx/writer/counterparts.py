@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import NodeProto, TypeProto, helper
+from onnx import NodeProto, TypeProto, helper, numpy_helper
 
 from opplanner.formats.onnx.assembly import Assembly
 from opplanner.formats.onnx.calls import call_of
@@ -20,11 +20,13 @@ from opplanner.formats.onnx.rules import Rule
 from opplanner.formats.onnx.storage import Tensors
 from opplanner.formats.onnx.table import RULES
 from opplanner.formats.onnx.writer.draft import Draft, NotInOpset, element_type, type_name
+from opplanner.formats.onnx.writer.peer_gaps import fails_on_onnx_runtime
 from opplanner.graph.names import Names
 from opplanner.graph.node_graph import NodeGraph
 from opplanner.graph.nodes import Constant, Input, Node
 from opplanner.graph.operator import find_operator
 from opplanner.ir import DType, Tensor
+from opplanner.ir.builder import MAX_RANK
 from opplanner.support.errors import Error
 
 Types = Mapping[str, Tensor]
@@ -40,7 +42,7 @@ def counterpart(draft: Draft, node: Node, types: Types) -> NodeProto | None:
     moves_data = node.operator.floats == "stored" and node.operator.scaled != "own"
     if not moves_data and any(x.scale != 1 for x in inputs):
         return None
-    if inputs and _fails_elsewhere(draft, node, inputs):
+    if inputs and fails_on_onnx_runtime(draft, node, inputs):
         return None
     if (plain := _in_onnx_terms(draft, node, types)) is None:
         return None
@@ -56,38 +58,12 @@ def counterpart(draft: Draft, node: Node, types: Types) -> NodeProto | None:
     return None
 
 
-def _fails_elsewhere(draft: Draft, node: Node, inputs: list[Tensor]) -> bool:
-    """Where ONNX Runtime refuses what the schema allows, or takes integers through floats."""
-    x = inputs[0]
-    match node.operator.name:
-        case (
-            "relu" | "power" | "reduce_sum" | "reduce_mean" | "reduce_l1" | "reduce_l2" | "reduce_sum_square"
-        ):
-            return x.dtype is DType.I64
-        case "remainder":
-            return x.dtype.is_float and not node.attributes["truncate"]
-        case "pad" if node.attributes["mode"] == "reflect" and node.inputs[1] in draft.constants:
-            return _reflects_twice(draft, node, x)
-        case "quantized_matmul" if any(node.inputs[2:3]) and inputs[2:]:
-            return any(size != 1 for size in inputs[2].shape)
-    return False
-
-
-def _reflects_twice(draft: Draft, node: Node, x: Tensor) -> bool:
-    widths = draft.constants[node.inputs[1]].reshape(2, -1).max(0, initial=0)
-    axes = draft.constants.get(node.inputs[3] if node.inputs[3:] else "", range(x.rank))
-    sizes = (x.shape[axis] for axis in axes)
-    return any(
-        isinstance(size, int) and 0 < size <= width for size, width in zip(sizes, widths, strict=False)
-    )
-
-
 def _in_onnx_terms(draft: Draft, node: Node, types: Types) -> Node | None:
     """For the few operators that allow more than their counterparts, in ways that no schema tells."""
     x = types.get(node.inputs[0]) if node.inputs else None
     rest = [name for name in node.inputs[1:] if name]
     match node.operator.name:
-        case "variable":
+        case "variable" | "stop_gradient":
             return replace(node, operator=find_operator("identity"))
         case "clip" if x is not None and any(types[name].rank for name in rest if name in types):
             return None
@@ -163,6 +139,8 @@ def _is_valid(draft: Draft, proto: NodeProto, types: Types) -> bool:
         for name, x in known.items()
     }
     schema = schema_of(proto.op_type, draft.opset)
+    arrays = {name: draft.constants[name] for name in known if name in draft.constants}
+    small = {name: numpy_helper.from_array(x) for name, x in arrays.items() if x.size <= MAX_RANK}
     context = onnx.checker.C.CheckerContext()
     context.ir_version, context.opset_imports = onnx.IR_VERSION, {"": draft.opset}
     try:
@@ -170,7 +148,7 @@ def _is_valid(draft: Draft, proto: NodeProto, types: Types) -> bool:
         if schema and all(known.values()):
             imports = [helper.make_opsetid("", draft.opset)]
             found = onnx.shape_inference.infer_node_outputs(
-                schema, proto, given | {"": TypeProto()}, None, None, imports
+                schema, proto, given | {"": TypeProto()}, small, None, imports
             )
             results = [(x.tensor_type.elem_type, types[name]) for name, x in found.items() if name in types]
             return all(code in (0, element_type(x.dtype)) for code, x in results)

@@ -8,6 +8,8 @@ import numpy as np
 from opplanner.formats.onnx.writer.draft import Draft
 from opplanner.ir import DType, Prim, Var
 
+_INTEGER_MAX = 12  # the opset from which Min and Max take integers
+
 
 def _remainder(out: Draft, _: Var, a: str, b: str) -> str:
     return out.step("Sub", a, out.step("Mul", out.step("Div", a, b), b))
@@ -46,11 +48,19 @@ def _shift(out: Draft, var: Var, x: str, amount: str) -> str:
 
 
 def _minimum(out: Draft, _: Var, a: str, b: str) -> str:
-    return out.step("Where", out.step("Less", a, b), a, b)
+    return (
+        out.step("Min", a, b)
+        if out.opset >= _INTEGER_MAX
+        else out.step("Where", out.step("Less", a, b), a, b)
+    )
 
 
 def _maximum(out: Draft, _: Var, a: str, b: str) -> str:
-    return out.step("Where", out.step("Less", a, b), b, a)
+    return (
+        out.step("Max", a, b)
+        if out.opset >= _INTEGER_MAX
+        else out.step("Where", out.step("Less", a, b), b, a)
+    )
 
 
 def _isqrt(out: Draft, var: Var, x: str) -> str:

@@ -117,6 +117,7 @@ class Translation:
                 raise NotInOpset("counterpart to it, and only a run can tell its shape")
             if self.origin and draft.opset < BF16_OPSET and self._reads_bf16(node):
                 raise NotInOpset("bf16 form of it")
+            primitives.needs_f64 = any(self.types[name].dtype is DType.F64 for name in wanted)
             results = [primitives.name_of(var_of(self.types[name])) for name in wanted]
         except NotInOpset as lack:
             message = f"{node.operator.name} cannot be written: ONNX's opset {draft.opset} has no {lack}."

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from opplanner.formats.onnx.writer import integers
 from opplanner.formats.onnx.writer.counterparts import takes
 from opplanner.formats.onnx.writer.draft import Draft, NotInOpset
+from opplanner.formats.onnx.writer.peer_gaps import NO_WHERE
 from opplanner.formats.onnx.writer.sizes import Sizes
 from opplanner.ir import DType, Prim, Var
 from opplanner.ir.primitives import POINTWISE, SCATTERS
@@ -20,7 +21,6 @@ _SAME = {
     Prim.LT: "Less",
     Prim.LE: "LessOrEqual",
     Prim.IS_NAN: "IsNaN",
-    Prim.SELECT: "Where",
     Prim.MATMUL: "MatMul",
 }
 """Besides these, a pointwise primitive is the ONNX operator of its own name."""
@@ -39,6 +39,7 @@ class Primitives:
 
     def __init__(self, draft: Draft, bounds: Bounds) -> None:
         self.draft, self.sizes = draft, Sizes(draft, bounds)
+        self.needs_f64 = False  # whether the node in hand has such a result
         self._names: dict[Var, str] = {}
 
     def note(self, name: str, var: Var) -> None:
@@ -76,11 +77,6 @@ class Primitives:
             return integers.RULES[prim](out, var, *operands)
         if prim in _RULES:
             return _RULES[prim](self, var, *operands)
-        if prim is Prim.SELECT and var.dtype is DType.BOOL:  # which ONNX Runtime's Where does not take
-            condition, a, b = operands
-            return out.step(
-                "Or", out.step("And", condition, a), out.step("And", out.step("Not", condition), b)
-            )
         if prim not in (*POINTWISE, *_SAME, *_REDUCTIONS):
             raise NotInOpset(f"counterpart to its step {prim}")
         op_type = _SAME.get(prim) or _REDUCTIONS.get(prim) or prim.value.title()
@@ -143,15 +139,32 @@ def _squared_deviations(out: Primitives, var: Var, x: str) -> str:
     return step("ReduceSum", step("Mul", deviations, deviations), axes=[var.axis])
 
 
+def _select(out: Primitives, var: Var, condition: str, a: str, b: str) -> str:
+    step, cast = out.draft.step, out.draft.cast
+    if var.dtype not in NO_WHERE:
+        return step("Where", condition, a, b)
+    otherwise = step("Not", condition)
+    if var.dtype is DType.BOOL:
+        return step("Or", step("And", condition, a), step("And", otherwise, b))
+    return step("Add", step("Mul", cast(condition, var.dtype), a), step("Mul", cast(otherwise, var.dtype), b))
+
+
 def _beside_one(out: Primitives, var: Var, x: str) -> str:
-    """ONNX has neither expm1 nor log1p. In f64, the digits that the 1 takes away are none that f32 has."""
-    draft, is_single = out.draft, var.dtype is DType.F32
-    x, one = draft.cast(x, DType.F64) if is_single else x, draft.constant(1, DType.F64)
-    if var.prim is Prim.EXPM1:
-        y = draft.step("Sub", draft.step("Exp", x), one)
-    else:
-        y = draft.step("Log", draft.step("Add", x, one))
-    return draft.cast(y, DType.F32) if is_single else y
+    """expm1 or log1p, to f32's precision: the operand itself where it is tiny, and elsewhere through f64."""
+    draft, step, is_single = out.draft, out.draft.step, var.dtype is DType.F32
+    wide, one = draft.cast(x, DType.F64) if is_single else x, draft.constant(1, DType.F64)
+    y = step("Sub", step("Exp", wide), one) if var.prim is Prim.EXPM1 else step("Log", step("Add", wide, one))
+    is_tiny = step("Less", step("Abs", x), draft.constant(2.0**-26, var.dtype))
+    return step("Where", is_tiny, x, draft.cast(y, DType.F32) if is_single else y)
+
+
+def _atan(out: Primitives, var: Var, x: str) -> str:
+    """ONNX Runtime has it in f32 alone, which will do for a node that rounds its result to that."""
+    draft = out.draft
+    if var.dtype is DType.F32 or out.needs_f64:
+        return draft.step("Atan", x)
+    flat = draft.step("Clip", x, *(draft.constant(end, DType.F64) for end in (-1e30, 1e30)))
+    return draft.cast(draft.step("Atan", draft.cast(flat, DType.F32)), DType.F64)
 
 
 def _argsort(out: Primitives, var: Var, x: str) -> str:
@@ -196,6 +209,8 @@ _RULES: dict[Prim, Callable[..., str]] = {
     Prim.WINDOW: _window,
     Prim.CONCAT: lambda out, var, *parts: out.draft.step("Concat", *parts, axis=var.axis),
     Prim.GATHER: _gather,
+    Prim.SELECT: _select,
+    Prim.ATAN: _atan,
     Prim.EXPM1: _beside_one,
     Prim.LOG1P: _beside_one,
     Prim.ARGSORT: _argsort,
