@@ -66,7 +66,8 @@ def _sum(transfer: Transfer, a: ValueSet, least: int, most: int, members: Sequen
                 a.hi >= 0 and transfer.bounds.le(0, ceiling),
                 a.lo <= 0 and transfer.bounds.le(floor, 0),
             )
-            ends = floor * length if falling else None, ceiling * length if rising else None
+            is_whole_row = var.prim is Prim.REDUCE_SUM and a.lo > 0
+            ends = floor * length if falling or is_whole_row else None, ceiling * length if rising else None
             total = meet(total, between(*ends, transfer.bounds))
     else:
         error = sum_error(transfer.leeway, most) + (most * 2.0**-52 if var.prim is Prim.CUMSUM else 0)
