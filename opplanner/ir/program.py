@@ -125,6 +125,8 @@ class Program:
     escapes: tuple[Var, ...] = ()
     deferred_claims: tuple[DeferredClaim, ...] = ()
     shape_operands: tuple[tuple[str, Var], ...] = ()  # computed values that decided a node's shape
+    # The named sizes that no input has, each with the i64 scalar that gives it, in order. They are escapes.
+    data_sizes: Mapping[str, Var] = field(default_factory=dict)
     stated: tuple[str, ...] = ()  # the user's claims: each is a check, a property or deferred
     arithmetic: Arithmetic = OWN  # that of the runtime which the analyses answer for
 
@@ -134,14 +136,15 @@ class Program:
         return consumers_in(self.vars)
 
     def sinks(self) -> list[Var]:
-        """Where taint counts: outputs, indices, integer divisors, and the conditions that must hold."""
+        """Where taint counts: outputs, indices, integer divisors, required conditions, regions' borders."""
         conditions = [
             check.condition
             for check in self.checks
             if check.role in (Role.REQUIREMENT, Role.CLAIM) and isinstance(check.condition, Var)
         ]
         operands = [operand for var in self.vars if faults_of(var) for operand in var.operands[1:]]
-        return [*self.outputs.values(), *self.escapes, *conditions, *operands]
+        borders = [x for var in self.vars for block in var.blocks for x in (*block.entry, *block.exit)]
+        return [*self.outputs.values(), *self.escapes, *conditions, *operands, *borders]
 
 
 def consumers_in(variables: Iterable[Var]) -> dict[Var, list[Var]]:
@@ -155,11 +158,14 @@ def consumers_in(variables: Iterable[Var]) -> dict[Var, list[Var]]:
 
 
 def needed_for(roots: Iterable[Var]) -> tuple[Var, ...]:
-    """`roots` and all that they are computed from, in program order."""
+    """`roots` and all that they are computed from, in program order. A var in a region needs all of that."""
     stack = list(roots)
     seen = set(stack)
     while stack:
-        for operand in stack.pop().operands:
+        operands = (var := stack.pop()).operands
+        if var.within and var.within.region:
+            operands = (*operands, var.within.region)
+        for operand in operands:
             if operand not in seen:
                 seen.add(operand)
                 stack.append(operand)

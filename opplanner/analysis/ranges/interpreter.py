@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from opplanner.analysis.element_bounds import stated_bounds
 from opplanner.analysis.leeway import Leeway, leeways
-from opplanner.analysis.ranges import conditions
+from opplanner.analysis.ranges import conditions, regions
 from opplanner.analysis.ranges.facts.flags import TAINTS
 from opplanner.analysis.ranges.facts.loosening import flushed
 from opplanner.analysis.ranges.facts.value_set import ANYTHING, NOTHING, ValueSet, constrained, meet
@@ -20,7 +20,7 @@ from opplanner.analysis.ranges.rules.departures import depart
 from opplanner.analysis.ranges.rules.transfer import Result, Transfer
 from opplanner.ir import Check, Prim, Program, Role, Var, faults_of
 from opplanner.ir.freedoms import Freedom
-from opplanner.ir.primitives import POINTWISE
+from opplanner.ir.primitives import POINTWISE, Block
 from opplanner.ir.program import needed_for
 
 _FACT_BUDGET = 1 << 23  # of `Fact.size` for one program: past it, later values keep no positional facts
@@ -70,7 +70,7 @@ class Interpreter:
         self.proved: set[Check] = set()
         self.contradicted: list[Check] = []  # assumptions that no input can meet
         self._lemmas = _by_primitive(tuple(lemmas))
-        self._fact_sizes = 0
+        self.fact_sizes = 0
         self._checks: dict[Var, list[Check]] = {}
         self._requirements: dict[str, list[Check]] = {}  # by node
         self._judged: set[Check] = set()
@@ -80,8 +80,14 @@ class Interpreter:
                 if check.role is Role.REQUIREMENT:
                     self._requirements.setdefault(check.node, []).append(check)
 
-    def run(self, variables: Iterable[Var]) -> None:
+    def run(self, variables: Iterable[Var], block: Block | None = None) -> None:
+        """Those of `variables` that are directly in `block`. The others are run with their REGION."""
+        variables = list(variables)
         for var in variables:
+            if var.within is not block:
+                continue
+            if var.blocks:
+                regions.analyse(self, var, variables)
             self._evaluate(var)
             for check in self._checks.get(var, ()):
                 self.state.subject = check
@@ -141,8 +147,8 @@ class Interpreter:
     def _within_budget(self, value: ValueSet, operands: Sequence[ValueSet]) -> ValueSet:
         shared = operands[0].facts if operands else {}
         added = sum(fact.size for kind, fact in value.facts.items() if fact is not shared.get(kind))
-        self._fact_sizes += added
-        return value.plain() if added and self._fact_sizes > _FACT_BUDGET else value
+        self.fact_sizes += added
+        return value.plain() if added and self.fact_sizes > _FACT_BUDGET else value
 
     def _subdivide(self, var: Var) -> None:
         state = self.state

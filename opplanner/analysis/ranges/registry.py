@@ -31,7 +31,8 @@ from opplanner.analysis.ranges.rules import (
 from opplanner.analysis.ranges.rules.transfer import Result, Transfer
 from opplanner.ir import Prim, Role
 from opplanner.ir.freedoms import Freedom
-from opplanner.ir.primitives import COMPARISONS, POINTWISE, REDUCTIONS, SCATTERS
+from opplanner.ir.primitives import COMPARISONS, CONTROL, POINTWISE, REDUCTIONS, SCATTERS
+from opplanner.shapes import evaluate
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,6 +92,13 @@ def _reduction(transfer: Transfer, a: ValueSet) -> Result:
     return reductions.apply(transfer, a, transfer.members)
 
 
+def _of_region(state: AbstractState, transfer: Transfer) -> Result:
+    var = transfer.var
+    if var.prim is Prim.RESULT:
+        return Result(state.given[var.operands[0]][evaluate(var.start, {}) + 1], {})
+    return Result(state.given[var][0], {})
+
+
 _SOURCE = Rule(
     "source",
     "Sources",
@@ -114,6 +122,7 @@ RULES: dict[Prim, Rule] = {
     **_any_runtime("view", "Data movement", data_movement.view, *_VIEWS),
     **_any_runtime("concatenation", "Data movement", data_movement.concat, Prim.CONCAT),
     **_any_runtime("gather", "Data movement", data_movement.gather, Prim.GATHER),
+    **dict.fromkeys(CONTROL, Rule("region", "Regions", _of_region, tolerates=ARGUED)),
 }
 
 _BEFORE, _AFTER, _STORED = Stage

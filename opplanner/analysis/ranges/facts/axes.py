@@ -3,7 +3,7 @@
 from functools import lru_cache
 
 from opplanner.ir import Prim, Var
-from opplanner.ir.primitives import ORDERING, POINTWISE, REDUCTIONS
+from opplanner.ir.primitives import CONTROL, ORDERING, POINTWISE, REDUCTIONS
 from opplanner.shapes import Shape, Size
 
 Group = tuple[tuple[int, ...], tuple[int, ...]]
@@ -57,6 +57,8 @@ def shared_axes(var: Var, position: int = 0) -> dict[int, int]:
             if position:
                 return {axis: axis for axis in range(indexed)}
             return {axis: axis - indexed + count for axis in range(indexed, rank)}
+        case prim if prim in CONTROL:
+            return {}
         case prim if prim in POINTWISE:
             return {axis: axis for axis in range(rank)}
         case prim if prim in REDUCTIONS | ORDERING or prim in (

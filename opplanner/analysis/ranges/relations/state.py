@@ -1,6 +1,6 @@
 """The abstract state: all that the analysis has learnt so far, and what each thing was learnt from."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from opplanner.analysis.leeway import STRICT, Leeway
@@ -28,6 +28,7 @@ class AbstractState:
     branch_flags: dict[Var, list[int]] = field(default_factory=dict)  # of a SELECT's branches, where taken
     # Of a reduction that may take in nothing: its length, and its value where that is not 0.
     unless_empty: dict[Var, tuple[Size, ValueSet]] = field(default_factory=dict)
+    given: dict[Var, Sequence[ValueSet]] = field(default_factory=dict)  # by `regions`, to control primitives
     # By term number. These come from checks, and so describe elements whether they are tainted or not.
     constraints: dict[int, ValueSet] = field(default_factory=dict)
     orders: dict[tuple[Key, ...], int] = field(default_factory=dict)

@@ -17,7 +17,7 @@ from opplanner.analysis.ranges.rules.constants import fields_of
 from opplanner.analysis.ranges.rules.reductions import is_exact_sum
 from opplanner.ir import DType, Prim, Var
 from opplanner.ir.freedoms import Freedom
-from opplanner.ir.primitives import POINTWISE, REDUCTIONS, VIEWS
+from opplanner.ir.primitives import CONTROL, POINTWISE, REDUCTIONS, VIEWS
 from opplanner.shapes import Bounds, Shape, Size
 
 Labels: TypeAlias = tuple[int | None, ...]
@@ -95,7 +95,7 @@ def _tells_equals_apart(var: Var, operands: Sequence[ValueSet]) -> bool:
         case Prim.CAST:  # a float saturates where an integer wraps
             return bool(var.excused) and var.dtype.is_integer and var.operands[0].dtype.is_float
         case _:
-            return var.prim in POINTWISE and var.prim not in _CONGRUENT
+            return var.prim in CONTROL or (var.prim in POINTWISE and var.prim not in _CONGRUENT)
 
 
 class ValueNumbering:
