@@ -2,9 +2,10 @@
 
 import math
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 
 from opplanner.backends import reference
+from opplanner.backends.reference.interpreter import Adjust, unadjusted
 from opplanner.claims.spec import Spec
 from opplanner.graph.node_graph import NodeGraph
 from opplanner.ir import Array, Check, Property, Role, Var
@@ -26,6 +27,7 @@ class Trials:
         self, graph: NodeGraph, spec: Spec, assessment: Assessment, deadline: float | None = None
     ) -> None:
         self.program, self._specialiser = assessment.program, Specialiser(graph, spec, Options())
+        self.adjust: Adjust = unadjusted  # set it to replay in another arithmetic
         self.candidates = Candidates(self.program)
         unknown = {o.id for o in assessment.obligations if o.status == "unknown"}
         self.targets = {
@@ -50,6 +52,12 @@ class Trials:
         if deadline is not None:
             self.budget = max(self.budget, int((deadline - time.monotonic()) * SECOND / 2))
 
+    def narrow_to(self, names: Container[str]) -> None:
+        """Leave the other obligations to another search."""
+        self.targets = {name: group for name, group in self.targets.items() if name in names}
+        self._deferred = [name for name in self._deferred if name in names]
+        self._ids = {key: name for key, name in self._ids.items() if name in names}
+
     def should_continue(self, share: float = 1) -> bool:
         """Whether anything is left to refute, within this share of the budget."""
         if self.spent > self._granted and time.monotonic() > self._deadline:
@@ -70,7 +78,14 @@ class Trials:
         """What these inputs refute, by obligation id, and the values of `also`. Nothing is recorded."""
         cost = self.candidates.sizes.cost(sizes) + _PER_WATCHED * len(self._watch)
         replay = reference.replay(
-            self.program, inputs, sizes, watch=self._watch, also=also, matmul=quick_matmul, memo=self._memo
+            self.program,
+            inputs,
+            sizes,
+            watch=self._watch,
+            also=also,
+            matmul=quick_matmul,
+            memo=self._memo,
+            adjust=self.adjust,
         )
         self.spent += _PER_TRIAL + (cost if replay.outputs is not None else cost // 8)
         if any(map(_is_outside, replay.failures)) or (
