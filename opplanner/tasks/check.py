@@ -17,6 +17,7 @@ from opplanner.report.model import Report
 from opplanner.runtime.interpreting import ieee_mode
 from opplanner.search.advice import with_advice
 from opplanner.search.domain import suggest_domain
+from opplanner.search.freedoms import Blame, blame, refute_with_freedoms, with_blame
 from opplanner.search.keep_f32 import nodes_to_keep
 from opplanner.search.witnesses.candidates import Witness
 from opplanner.search.witnesses.claims import refute_assumed_contracts, refute_claims
@@ -64,14 +65,18 @@ def check_graph(
             raise Error("bad-spec", message, "Correct the assumption, or widen the ranges.")
 
         witnesses: dict[str, Witness] = {}
+        blamed: Blame = {}
         domain, kept = None, list(spec.keep_f32) if spec.precision else None
         if not assessment.is_settled:
             announce("Searching for failing inputs")
             trials = Trials(graph, spec, assessment, timeout and start + timeout)
+            if blamed := blame(assessment):
+                trials.narrow_to({o.id for o in assessment.obligations} - blamed.keys())
             replay_suspects(trials, assessment.sharpened.suspects)
             witnesses = (
                 find_witnesses(trials) if trials.should_continue() else trials.witnesses
             ) | refute_claims(assessment)
+            witnesses |= refute_with_freedoms(graph, spec, assessment, blamed)
             if stated:
                 witnesses = stated.confined(witnesses, trials)
             elif not effort.is_overdue:
@@ -83,7 +88,7 @@ def check_graph(
         witnesses |= refute_assumed_contracts(assessment)
         obligations = tuple(
             _refuted(o, witnesses[o.id], assessment) if o.id in witnesses else o
-            for o in assessment.obligations
+            for o in (with_blame(x, blamed, program.arithmetic.name) for x in assessment.obligations)
         )
         if not assessment.is_settled:
             announce("Trying rewrites")
