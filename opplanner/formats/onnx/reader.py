@@ -74,7 +74,7 @@ def _graph_of(
     sizes = Names([*values, *(dim.dim_param for value in inputs for dim in value.type.tensor_type.shape.dim)])
     stand_ins = StandIns(model, out, lambda value: _input(out, value, sizes)) if allow_unsupported else None
     translation = _Translation(out, functions.local_functions(model.functions, calls), stand_ins)
-    read = {*wanted, *(name for call in calls for name in call.inputs)}
+    read = {*wanted, *(name for call in calls for name in call.reads)}
     for value in inputs:
         with translation.at(value.name, is_needed=not only or value.name in read):
             out.add(_input(out, value, sizes))
@@ -136,6 +136,7 @@ class _Translation:
         self._out, self._local, self._stand_ins = out, local, stand_ins
         self._unsupported = Counter[str]()
         self._first_error: Error | None = None
+        out.translate = self._add_to
 
     @contextmanager
     def at(self, node: str, call: Call | None = None, is_needed: bool = True) -> Iterator[None]:
@@ -148,12 +149,16 @@ class _Translation:
             elif call and self._stand_ins:
                 self._stand_ins.add(call, error.message)
 
-    def run(self, calls: list[Call]) -> None:
-        pending = calls[::-1]
+    def _add_to(self, out: Assembly, calls: list[Call]) -> None:
+        pending, outer, self._out = calls[::-1], self._out, out
         while pending:
             call = pending.pop()
             with self.at(call.name, call):
                 pending += reversed(self._translate(call))
+        self._out = outer
+
+    def run(self, calls: list[Call]) -> None:
+        self._add_to(self._out, calls)
         if self._unsupported:
             listed = ", ".join(f"{label} ({count})" for label, count in sorted(self._unsupported.items()))
             fix = (
