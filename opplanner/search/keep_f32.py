@@ -4,7 +4,7 @@ A value that half precision cannot hold keeps the node that makes it, and those 
 choice is not trusted: it is proved, and grows around whatever stays open.
 """
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Container, Iterable, Iterator
 from enum import Enum
 from functools import cached_property
 from itertools import chain, islice
@@ -104,7 +104,8 @@ class Choice:
 
     def _keep_before(self, nodes: Iterable[str], reach: int) -> None:
         graph = self.single.dataflow.digraph.subgraph(self.float_nodes).reverse(copy=False)
-        layers = nx.bfs_layers(graph, [name for name in dict.fromkeys(nodes) if name in graph])
+        holders = (holder_of(name, self.program.nodes) for name in nodes)
+        layers = nx.bfs_layers(graph, [name for name in dict.fromkeys(holders) if name in graph])
         for name in chain.from_iterable(islice(layers, reach + 1)):
             self.kept.setdefault(name, Reason.PROOF)
 
@@ -138,6 +139,13 @@ class Choice:
         return var.prim in _POLES and var.dtype.is_float
 
 
+def holder_of(name: str, nodes: Container[str]) -> str:
+    """The steps of a gradient, a branch or a loop are named under their node. Empty if `nodes` has none."""
+    while name and name not in nodes:
+        name = name.rpartition("/")[0]
+    return name
+
+
 def in_f32(spec: Spec) -> Spec:
     return spec.model_copy(update={"precision": None, "keep_f32": ()})
 
@@ -153,7 +161,8 @@ def nodes_to_keep(graph: NodeGraph, spec: Spec) -> list[str] | None:
         return None
     choice = Choice(single, DType(spec.precision), spec.keep_f32)
     while True:
-        kept = [name for name in graph.nodes if name in choice.kept]
+        holders = {holder_of(name, graph.nodes) for name in choice.kept}
+        kept = [name for name in graph.nodes if name in holders]
         trial = Assessment(program_for(graph, spec.model_copy(update={"keep_f32": tuple(kept)})), spec.waive)
         if trial.is_settled:
             return kept

@@ -14,7 +14,7 @@ from opplanner.graph.node_graph import NodeGraph
 from opplanner.graph.nodes import Node
 from opplanner.ir import DType, Prim, Program
 from opplanner.report.wording import counted
-from opplanner.search.keep_f32 import Choice, Reason, in_f32
+from opplanner.search.keep_f32 import Choice, Reason, holder_of, in_f32
 from opplanner.shapes import element_count, evaluate, symbols_of
 from opplanner.support.errors import Error, did_you_mean
 from opplanner.tasks.convert.proof import Announce, Conversion, NotProved, proved, write_proved
@@ -36,7 +36,7 @@ def to_half(original: NodeGraph, path: Path, announce: Announce) -> Conversion:
     dtypes = {name: var.dtype for name, var in choice.program.values.items()}
     graph = without_idle_casts(original, dtypes)
     sizes = _example_sizes(graph, choice.program)
-    flops = _product_flops(choice.program, sizes)
+    flops = _product_flops(graph, choice.program, sizes)
     _keep_digits(choice, original)
     opset = opset_for_half(graph, dtypes, dtype, flops) if path.suffix.lower() == ".onnx" else None
     for node in _float_nodes(graph, choice):
@@ -95,7 +95,7 @@ def _keep_digits(choice: Choice, graph: NodeGraph) -> None:
     program = choice.program
     layers = {x.node for x in program.vars if x.prim is Prim.MATMUL and x.operands[0].shape[-1] != 1}
     counting = {name for name, x in graph.constants.items() if x.array.size <= _WEIGHT}
-    for node in (graph.nodes[name] for name in choice.float_nodes):
+    for node in (graph.nodes[name] for name in choice.float_nodes if name in graph.nodes):
         if node.name not in layers and choice.floats.intersection(node.inputs) <= counting:
             counting.update(node.outputs)
             choice.kept.setdefault(node.name, Reason.DIGITS)
@@ -161,9 +161,7 @@ def _half_nodes(graph: NodeGraph, choice: Choice, weights: set[str], flops: Coll
 
 
 def _blamed(name: str, mixed: MixedGraph, choice: Choice) -> list[str]:
-    """The original nodes behind a node of the file. What is added to a node is named under it."""
-    while name and name not in choice.program.nodes and name not in mixed.cast_of:
-        name = name.rpartition("/")[0]
+    """The original nodes behind a node of the file."""
     if (value := mixed.cast_of.get(name)) is None:
         return [name]
     return [choice.single.dataflow.producers.get(value, ""), *choice.readers[value]]
@@ -182,11 +180,13 @@ def _example_sizes(graph: NodeGraph, program: Program) -> dict[str, int]:
     return {name: graph.spec.dims.get(name, (1, 1))[1] for name in sorted(names)}
 
 
-def _product_flops(program: Program, sizes: Mapping[str, int]) -> Counter[str]:
+def _product_flops(graph: NodeGraph, program: Program, sizes: Mapping[str, int]) -> Counter[str]:
     flops = Counter[str]()
     for var in program.vars:
         if var.prim is Prim.MATMUL and var.dtype.is_float:
-            flops[var.node] += 2 * evaluate(element_count((*var.shape, var.operands[0].shape[-1])), sizes)
+            flops[holder_of(var.node, graph.nodes)] += 2 * evaluate(
+                element_count((*var.shape, var.operands[0].shape[-1])), sizes
+            )
     return flops
 
 

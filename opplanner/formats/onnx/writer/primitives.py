@@ -1,15 +1,18 @@
 """Writes a node that has no ONNX counterpart from the primitives that define it."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+
+from onnx import GraphProto, ValueInfoProto, helper
 
 from opplanner.formats.onnx.writer import integers
 from opplanner.formats.onnx.writer.counterparts import takes
-from opplanner.formats.onnx.writer.draft import Draft, NotInOpset
+from opplanner.formats.onnx.writer.draft import Draft, NotInOpset, element_type
 from opplanner.formats.onnx.writer.peer_gaps import NO_WHERE
 from opplanner.formats.onnx.writer.sizes import Sizes
 from opplanner.ir import DType, Prim, Var
 from opplanner.ir.primitives import POINTWISE, SCATTERS
+from opplanner.ir.program import needed_for
 from opplanner.shapes import Bounds, Shape, Size
 
 _SAME = {
@@ -40,6 +43,7 @@ class Primitives:
     def __init__(self, draft: Draft, bounds: Bounds) -> None:
         self.draft, self.sizes = draft, Sizes(draft, bounds)
         self.needs_f64 = False  # whether the node in hand has such a result
+        self.results: dict[Var, list[str]] = {}  # of each region
         self._names: dict[Var, str] = {}
 
     def note(self, name: str, var: Var) -> None:
@@ -66,6 +70,8 @@ class Primitives:
 
     def _operands(self, var: Var) -> list[Var]:
         """ONNX broadcasts by itself, so long as one operand has the whole shape."""
+        if var.prim is Prim.REGION:
+            return _read_from_outside(var)
         if var.prim not in POINTWISE or len(var.operands) < 2:
             return list(var.operands)
         bare = [_unbroadcast(x) for x in var.operands]
@@ -83,6 +89,20 @@ class Primitives:
         if not takes(op_type, out.opset, [x.dtype for x in var.operands]):
             raise NotInOpset(f"{op_type} of {var.operands[-1].dtype}")
         return out.step(op_type, *operands, **({"axes": [var.axis]} if prim in _REDUCTIONS else {}))
+
+    def subgraph(self, inputs: Sequence[Var | None], outputs: Sequence[Var | None]) -> GraphProto:
+        """None stands for a loop's condition where nothing reads it, or nothing changes it."""
+        draft, outer = self.draft, (self.draft.nodes, self._names, self.sizes)
+        draft.nodes, self._names, self.sizes = [], dict(self._names), self.sizes.copy()
+        formals = [draft.names.fresh(f"{draft.stem}/input") for _ in inputs]
+        self._names |= {var: name for var, name in zip(inputs, formals, strict=True) if var}
+        results = [draft.step("Identity", self.name_of(var) if var else formals[1]) for var in outputs]
+        taken, given = list(map(_declared, formals, inputs)), list(map(_declared, results, outputs))
+        graph: GraphProto = helper.make_graph(
+            draft.nodes, draft.names.fresh(f"{draft.stem}/body"), taken, given
+        )
+        draft.nodes, self._names, self.sizes = outer
+        return graph
 
     def reshaped(self, x: str, shape: Shape) -> str:
         literal_zero = {"allowzero": 1} if self.draft.opset >= 14 or 0 in shape else {}
@@ -194,6 +214,35 @@ def _scatter(out: Primitives, var: Var, updates: str, positions: str) -> str:
     return step("Slice", whole, constant([0]), constant([-1]), constant([var.axis]))
 
 
+def _read_from_outside(region: Var) -> list[Var]:
+    """These come before the region, or a loop would compute them in each iteration."""
+    around, block = [region.within], region.within
+    while block and block.region:
+        around.append(block := block.region.within)
+    inside = [x for x in needed_for(region.operands) if x.within not in around]
+    return [x for var in (region, *inside) for x in var.operands if x.within in around]
+
+
+def _declared(name: str, var: Var | None) -> ValueInfoProto:
+    shape = [size if isinstance(size, int) else None for size in var.shape] if var else []
+    return helper.make_tensor_value_info(name, element_type(var.dtype if var else DType.BOOL), shape)
+
+
+def _region(out: Primitives, var: Var, *_: str) -> str:
+    draft, first = out.draft, var.blocks[0]
+    if first.count is None:
+        op_type, inputs = "If", [first.guard]
+        then, otherwise = (out.subgraph([], block.results) for block in var.blocks)
+        graphs = {"then_branch": then, "else_branch": otherwise}
+    else:
+        op_type, inputs = "Loop", [first.count, first.guard, *(state.operands[0] for state in first.states)]
+        graphs = {"body": out.subgraph([first.counter, None, *first.states], [first.proceed, *first.results])}
+    names = list(map(out.name_of, inputs))
+    out.results[var] = [draft.names.fresh(f"{draft.stem}/{op_type}") for _ in first.results]
+    draft.nodes.append(draft.node(op_type, out.results[var][0], names, out.results[var], graphs))
+    return ""
+
+
 _RULES: dict[Prim, Callable[..., str]] = {
     Prim.CONSTANT: lambda out, var: out.draft.constant(var.array, None),
     Prim.SIZES: _sizes,
@@ -209,6 +258,8 @@ _RULES: dict[Prim, Callable[..., str]] = {
     Prim.WINDOW: _window,
     Prim.CONCAT: lambda out, var, *parts: out.draft.step("Concat", *parts, axis=var.axis),
     Prim.GATHER: _gather,
+    Prim.REGION: _region,
+    Prim.RESULT: lambda out, var, _: out.reshaped(out.results[var.operands[0]][var.start], var.shape),
     Prim.SELECT: _select,
     Prim.ATAN: _atan,
     Prim.EXPM1: _beside_one,

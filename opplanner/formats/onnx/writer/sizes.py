@@ -17,6 +17,12 @@ class Sizes:
         self._written: dict[Size, str] = {}
         self._lists: dict[Shape, str] = {}
 
+    def copy(self) -> "Sizes":
+        """For a subgraph, whose values nothing outside may read."""
+        copy = Sizes(self._draft, self._bounds)
+        copy._axes, copy._written, copy._lists = self._axes, dict(self._written), dict(self._lists)
+        return copy
+
     def note(self, value: str, shape: Shape) -> None:
         for axis, size in enumerate(shape):
             self._axes.setdefault(size, (value, axis))
