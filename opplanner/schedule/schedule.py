@@ -37,11 +37,11 @@ class Schedule:
 def schedule_of(program: Program, guards: Guards) -> Schedule:
     ranges = {program.inputs[name]: limits for name, limits in guards.ranges.items()}
     if guards.ranges:  # a checked run
-        guards = replace(guards, hazards=guards.hazards | _faults_beside_outputs(program))
+        guards = replace(guards, hazards=guards.hazards | faults_beside_outputs(program))
     return _schedule(program.outputs.values(), guards, ranges, program.bounds, fold=True)
 
 
-def _faults_beside_outputs(program: Program) -> set[Var]:
+def faults_beside_outputs(program: Program) -> set[Var]:
     """A fault stops a checked run even where it feeds only a check that is proved, and so is not run."""
     checks = [check for check in program.checks if check.role is not Role.FACT]
     checked = [var for check in checks for var in (check.condition, check.subject) if isinstance(var, Var)]

@@ -22,6 +22,7 @@ from opplanner.numerics.intervals import Interval
 from opplanner.numerics.rounding import DUST, SLACK, STEP_ERROR
 from opplanner.numerics.scatters import scatter
 from opplanner.shapes import evaluate_shape
+from opplanner.support.errors import Error
 
 JITTER = 2.0**-44
 _ORACLE_ERROR = 2.0**-44  # what an oracle's own f64 arithmetic is allowed
@@ -65,6 +66,10 @@ class RealEvaluator:
         self._semantics = RealSemantics(program)
         self._by_equation = {**self._semantics.assumed, **self._semantics.approximations} if oracles else {}
         self.steps = needed_for([*roots, *(x for var in needed_for(roots) for x in self._uses(var))])
+        for var in self.steps:
+            if var.blocks:
+                message = "Branches and loops are not evaluated in real arithmetic."
+                raise Error("unsupported-operator", message, "Compare the part before this node.", var.node)
         self._last_use = {x: var for var in self.steps for x in self._uses(var)}
 
     def run(

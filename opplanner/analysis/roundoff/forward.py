@@ -31,7 +31,7 @@ from opplanner.analysis.roundoff.state import (
 )
 from opplanner.ir import Prim, PrimKind, Program, Var
 from opplanner.ir.freedoms import Freedom
-from opplanner.ir.primitives import POINTWISE, SCATTERS, VIEWS, ResultKind, only_widens
+from opplanner.ir.primitives import CONTROL, POINTWISE, SCATTERS, VIEWS, ResultKind, only_widens
 from opplanner.ir.program import needed_for
 from opplanner.numerics.rounding import DUST, SLACK, half_ulp, spacing
 
@@ -102,6 +102,8 @@ class ErrorAnalysis:
         if not operands:
             unsure = spacing(out.size, var.dtype) / 2 if var in self.semantics.rounded_constants else 0.0
             return Propagation(Rounding(unsure, unsure), lambda: EXACT)
+        if var.prim in CONTROL:  # a rounding may have decided which way the run went, or how often
+            return Propagation(Rounding(math.inf, math.inf), lambda *_: UNBOUNDED)
         if var.prim in sums.REDUCTIONS:
             fewest, most = self._bounds.interval(var.operands[0].shape[var.axis])
             return sums.REDUCTIONS[var.prim](out, operands[0], max(fewest, 0), max(most, 0))

@@ -7,11 +7,13 @@ from typing import TypeAlias
 import numpy as np
 
 from opplanner.backends.reference.hazards import fault_in, hazards_in, spread
+from opplanner.backends.reference.regions import run_region
 from opplanner.backends.reference.values import Matmul, compute, fma_chains
 from opplanner.ir import Array, Hazard, Prim, Var, faults_of
+from opplanner.ir.primitives import Block
 from opplanner.ir.program import needed_for
 from opplanner.ir.views import MOVES, move
-from opplanner.shapes import evaluate_shape
+from opplanner.shapes import evaluate, evaluate_shape
 
 Taint: TypeAlias = tuple[Array | None, Array | None]
 """Marks of the hazards that last, and of those that IS_NAN clears. 0 is clean, and None is all clean.
@@ -44,6 +46,8 @@ class Trace:
     values: dict[Var, Array] = field(default_factory=dict)  # of the roots; after a fault, of those before it
     taints: dict[Var, Taint] = field(default_factory=dict)
     fault: Event | None = None
+    # The sinks at which a region ended the run: tainted, or requirements that are false.
+    stops: list[Var] = field(default_factory=list)
     _hazards: list[Event] = field(default_factory=list)
 
     def tainted(self, var: Var) -> Array:
@@ -102,35 +106,78 @@ def trace(
     `watch` limits whose hazards taint, `matmul` is a quicker equal of the primitive, and `memo` keeps clean
     constants from one call to the next.
     """
-    kept = set(roots)
-    steps = needed_for(kept)
-    last_use = {operand: var for var in steps for operand in var.operands}
-    outcome = Trace()
-    values = outcome.values
+    run = Interpreter(set(roots), inputs, sizes, watch, matmul or fma_chains, memo, adjust)
     with np.errstate(all="ignore"):
+        run.run(None)
+    return run.outcome
+
+
+class Interpreter:
+    """A root inside a region keeps the value that it had last, and has none if its block never ran."""
+
+    def __init__(
+        self,
+        roots: set[Var],
+        inputs: Mapping[str, Array],
+        sizes: Mapping[str, int],
+        watch: Collection[Var] | None,
+        matmul: Matmul,
+        memo: dict[Var, Array] | None,
+        adjust: Adjust,
+    ) -> None:
+        self.roots, self.sizes, self.outcome = roots, sizes, Trace()
+        self.values, self.taints, self.stops = self.outcome.values, self.outcome.taints, self.outcome.stops
+        self._adjust = adjust
+        self._inputs, self._watch, self._matmul, self._memo = inputs, watch, matmul, memo
+        self._results: dict[Var, list[Array]] = {}  # of each REGION
+        steps = needed_for(roots)
+        self._steps: dict[Block | None, list[Var]] = {}
         for var in steps:
-            operands = [values[operand] for operand in var.operands]
-            if (faults := faults_of(var)) and (fault := fault_in(var, operands)):
-                outcome.fault = Event(var, faults[0], operands, operands[fault[0]], int(fault[1].argmax()))
-                break
-            if var.prim is Prim.INPUT:
-                values[var] = adjust(var, operands, np.asarray(inputs[var.name]))
-            elif memo is not None and var in memo:
-                values[var] = memo[var]
-            else:
-                values[var] = adjust(
-                    var, operands, np.asarray(compute(var, operands, sizes, matmul or fma_chains))
-                )
-                watched = watch is None or var in watch
-                if watched or outcome.taints:
-                    outcome._follow(var, operands, sizes, watched)
-                if memo is not None and var.is_constant and var not in outcome.taints:
-                    memo[var] = values[var]
+            self._steps.setdefault(var.within if var.within and var.within.region else None, []).append(var)
+        # What a block reads from outside, it may read again.
+        last_use = {operand: var for var in steps for operand in var.operands}
+        self._last_use = {x: var for x, var in last_use.items() if x.within is var.within and x not in roots}
+
+    def run(self, block: Block | None) -> bool:
+        """The vars of `block`, or else those outside all blocks. False once the run has ended."""
+        values, taints = self.values, self.taints
+        for var in self._steps.get(block, ()):
+            if var.prim is Prim.REGION:
+                if (results := run_region(self, var)) is None:
+                    return False
+                self._results[var], values[var] = results, np.array(False)
+            elif var.prim is Prim.RESULT:
+                values[var] = self._results[var.operands[0]][evaluate(var.start, {})]
+            elif var.prim not in (Prim.STATE, Prim.COUNTER) and not self._compute(var):
+                return False
             for operand in var.operands:
-                if last_use[operand] is var and operand not in kept:
+                if self._last_use.get(operand) is var:
                     values.pop(operand, None)
-                    outcome.taints.pop(operand, None)
-    return outcome
+                    taints.pop(operand, None)
+        return True
+
+    def _compute(self, var: Var) -> bool:
+        outcome, memo = self.outcome, self._memo
+        values = outcome.values
+        operands = [values[operand] for operand in var.operands]
+        if (faults := faults_of(var)) and (fault := fault_in(var, operands)):
+            outcome.fault = Event(var, faults[0], operands, operands[fault[0]], int(fault[1].argmax()))
+            return False
+        if var.prim is Prim.INPUT:
+            values[var] = self._adjust(var, operands, np.asarray(self._inputs[var.name]))
+        elif memo is not None and var in memo:
+            values[var] = memo[var]
+        else:
+            values[var] = self._adjust(
+                var, operands, np.asarray(compute(var, operands, self.sizes, self._matmul))
+            )
+            watched = self._watch is None or var in self._watch
+            if watched or outcome.taints:
+                outcome.taints.pop(var, None)
+                outcome._follow(var, operands, self.sizes, watched)
+            if memo is not None and var.is_constant and var not in outcome.taints:
+                memo[var] = values[var]
+        return True
 
 
 def _carried(

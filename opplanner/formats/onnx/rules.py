@@ -37,12 +37,14 @@ class Rule:
     def apply(self, out: Assembly, call: Call) -> None:
         inputs, attributes = list(call.inputs), dict(self.defaults)
         for name, attribute in call.attributes.items():
+            if name in self.ignored:
+                continue
             value = _value(out, call, name, attribute)
             if name in self.as_inputs:
                 place = self.as_inputs[name]
                 inputs += [""] * (place + 1 - len(inputs))
                 inputs[place] = inputs[place] or out.constant(call, name, _array(attribute, value))
-            elif name not in self.ignored:
+            else:
                 attributes[self.renamed.get(name, name)] = value
         self.build(out, call, self.operator, inputs, attributes)
 

@@ -98,6 +98,9 @@ def _backward(result: Tensor, seed: Tensor, leaves: set[Var]) -> dict[Var, Tenso
         is_flat = var.prim in FLAT or var.name == _STOPPED
         if var.dtype.is_float and not is_flat and not active.isdisjoint(var.operands):
             active.add(var)
+        if var.blocks and not active.isdisjoint(var.operands):
+            message = "No gradient is taken through a branch or a loop."
+            raise Error("unsupported-operator", message, "Take it with respect to a later value.", var.node)
     pending = defaultdict(list, {var_of(result): [Cotangent(seed)]})
     found = {}
     for var in reversed(program):
