@@ -29,29 +29,55 @@ functions:
 
 # How far a fused operator may be from what its definition gives with the freedoms above.
 operators:
+  acos: {}
+  acosh: {}
+  asin: {}
+  asinh: {}
+  atan2: {}
+  atanh: {}
   average_pool: {}
   batch_norm: {}
+  bit_cast: {}
   conv: {}
+  conv_transpose: {}
+  cosh: {}
+  cumprod: {}
   dequantize: {}
+  einsum: {}
   gelu: {relative: 1.0e-6, absolute: 4.0e-6, min: -0.171, overflow: 1.7e+38}
   gemm: {}
   global_average_pool: {}
+  global_lp_pool: {}
   group_norm: {}
   l2_normalize: {}
   layer_norm: {}
   layer_statistics: {}
+  local_response_norm: {}
   log_softmax: {}
+  lp_normalize: {}
+  lp_pool: {}
   masked_mean_pool: {}
   matmul: {}
   mean_all: {}
+  narrow_float: {}
   power: {}
+  power_of_two: {}
   quantize: {}
+  quantize_by_range: {}
+  quantize_float: {}
   reduce_l2: {}
   reduce_log_sum: {}
   reduce_log_sum_exp: {}
   reduce_mean: {}
   reduce_sum_square: {}
   reduce_variance: {}
+  resize: {}
   rms_norm: {}
+  rsqrt: {}
+  scatter_elements: {}
+  scatter_nd: {}
+  silu: {}
+  sinh: {}
   softmax: {}
   softplus: {relative: 1.0e-6, absolute: 2.0e-5}  # OpenVINO adds 1 before the logarithm, and can go below 0
+  tan: {}

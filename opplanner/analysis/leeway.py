@@ -134,12 +134,14 @@ class _Steps:
     def _internal_doubles(self) -> set[Var]:
         """The f64 steps of nodes that neither take nor give f64."""
         named = set(self.program.values.values())
-        narrow = {name for name, node in self.program.nodes.items() if DType.F64 not in self._dtypes(node)}
-        found: set[Var] = set()
-        for var in reversed(self.steps):
-            if var.dtype is DType.F64 and (var not in named or not var.operands):
-                found.update([var] * any(x.node in narrow for x in (var, *self.consumers[var])))
-        return found
+        wide = {name for name, node in self.program.nodes.items() if DType.F64 in self._dtypes(node)}
+        doubles = (var for var in self.steps if var.dtype is DType.F64 and var.prim is not Prim.INPUT)
+        return {
+            var
+            for var in doubles
+            if (var.operands and var not in named and var.node not in wide)
+            or (not (var.operands and var in named) and any(x.node not in wide for x in self.consumers[var]))
+        }
 
     def _dtypes(self, node: NodeTrace) -> set[DType]:
         values = self.program.values

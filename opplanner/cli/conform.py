@@ -11,7 +11,7 @@ from opplanner.support.errors import Error
 
 if TYPE_CHECKING:
     from opplanner.graph.operator import Operator
-    from opplanner.tasks.conform.operators import Outcome
+    from opplanner.tasks.conform.outcome import Outcome
 
 
 def conform(

@@ -3,7 +3,7 @@
 import platform
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -20,16 +20,10 @@ from opplanner.support.errors import Error, GuardError
 from opplanner.tasks.conform import claims, sweep
 from opplanner.tasks.conform.cases import Case
 from opplanner.tasks.conform.gradients import gradient_errors, is_differentiable
+from opplanner.tasks.conform.outcome import Outcome
 
 RUNS, SHAPES, BACKENDS, GRADIENT = "good samples run", "shapes", "backends agree", "gradient"
 AXES = "pointwise axes"
-
-
-@dataclass
-class Outcome:
-    claim: str
-    trials: int = 0
-    failure: str | None = None  # the first that was found
 
 
 def conform(operator: Operator, seed: int = 0) -> list[Outcome]:

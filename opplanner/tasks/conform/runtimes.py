@@ -29,12 +29,12 @@ from opplanner.planner.programs import program_for
 from opplanner.shapes import Bounds
 from opplanner.support.errors import Error
 from opplanner.tasks.conform.cases import Case
-from opplanner.tasks.conform.operators import Outcome
+from opplanner.tasks.conform.outcome import Outcome
 from opplanner.tasks.conform.runtime_cases import EXPONENTS, FORMS, FUNCTIONS, swept_floats
 from opplanner.tasks.peers import PEERS, Session
 
 _SAMPLES = 3  # of each operator
-_PIECES, _PIECE = 96, 1024  # of the sweep of an operator: each piece is narrow, and so takes one branch
+_PIECES, _PIECE = 48, 2048  # of the sweep of an operator: each piece is narrow, and so takes one branch
 
 
 def escape(ranges: Ranges, var: Var, result: Array) -> str | None:
