@@ -24,7 +24,7 @@ from opplanner.shapes import Bounds, evaluate_shape
 T = TypeVar("T")
 
 _SCANNED = 1 << 17  # elements up to which a constant is also searched for its gap
-_MAX_CONE = 24
+_MAX_CONE = 48  # steps: enough to unpack and dequantise 4-bit weights and their zero points
 _EXTREMES = {Prim.REDUCE_MIN: np.minimum, Prim.REDUCE_MAX: np.maximum}
 _COMPUTABLE = (POINTWISE - ELEMENTARY) | VIEWS | {Prim.CONCAT, Prim.CONSTANT, *_EXTREMES}
 
