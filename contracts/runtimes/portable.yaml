@@ -27,7 +27,8 @@ functions:
   expm1: {relative: 1.0e-6, absolute: 1.0e-6, overflow: 2.3e+38}  # ONNX has only exp(x) - 1
   log1p: {relative: 1.0e-6, absolute: 4.0e-7}  # and log(1 + x)
 
-# How far a fused operator may be from what its definition gives with the freedoms above.
+# How far a fused operator may be from what its definition gives with the freedoms above. One that is not
+# listed may give anything, as local_response_norm does: ONNX Runtime slides its window by subtracting.
 operators:
   acos: {}
   acosh: {}
@@ -48,11 +49,10 @@ operators:
   gemm: {}
   global_average_pool: {}
   global_lp_pool: {}
-  group_norm: {}
+  group_norm: {without: [groups]}  # ONNX Runtime's GroupNormalization takes mean(x²) − mean(x)²
   l2_normalize: {}
   layer_norm: {}
   layer_statistics: {}
-  local_response_norm: {}
   log_softmax: {}
   lp_normalize: {}
   lp_pool: {}

@@ -156,7 +156,9 @@ class _Steps:
         for name, trace in self.program.nodes.items():
             for call in trace.calls:
                 terms = self.arithmetic.operators.get(operator := call.operator.name)
-                if not call.operator.is_shipped or terms == Tolerance():
+                if terms and any(call.attributes.get(key) is not None for key in terms.without):
+                    terms = None
+                if not call.operator.is_shipped or (terms and terms == Tolerance(without=terms.without)):
                     continue
                 if terms or (call is trace.calls[-1] and _is_fused_operator(operator, by_node.get(name, []))):
                     for var in {unviewed(x)[0] for x in call.results} - {

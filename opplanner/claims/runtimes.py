@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cache
 from importlib import resources
 from pathlib import Path
@@ -35,6 +36,15 @@ class Terms(Model):
         return Tolerance(self.relative, self.absolute, self.min, self.max, self.overflow)
 
 
+class OperatorTerms(Terms):
+    without: tuple[str, ...] = Field(
+        (), description="The terms hold only where these attributes are not set."
+    )
+
+    def tolerance(self) -> Tolerance:
+        return replace(super().tolerance(), without=self.without)
+
+
 def _function_name(name: str) -> str:
     if name.lower() not in ELEMENTARY:
         raise ValueError(did_you_mean(name, sorted(map(str, ELEMENTARY))))
@@ -49,7 +59,7 @@ class RuntimeFile(Model):
     extends: Literal["portable"] | None = Field(None, description="Start from this shipped contract.")
     freedoms: tuple[Freedom, ...] | None = None
     functions: dict[Annotated[str, AfterValidator(_function_name)], Terms] = Field(default_factory=dict)
-    operators: dict[Annotated[str, AfterValidator(str.lower)], Terms] = Field(default_factory=dict)
+    operators: dict[Annotated[str, AfterValidator(str.lower)], OperatorTerms] = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _says_something(self) -> Self:
