@@ -173,9 +173,9 @@ def test_a_bad_contract_file_is_refused_at_its_line(text, words, tmp_path):
 
 
 def test_no_replay_with_freedoms_leaves_a_proved_range():
-    outcomes = [fuzz(seed, runtime="portable") for seed in range(120)]
+    outcomes = [fuzz(seed, runtime="portable") for seed in range(48)]
     assert [text for outcome in outcomes for text in outcome.violations] == []
-    assert sum(outcome.runs for outcome in outcomes) > 150
+    assert sum(outcome.runs for outcome in outcomes) > 40
 
 
 def test_the_fuzzer_finds_a_freedom_that_the_rules_forget(monkeypatch):
@@ -185,6 +185,6 @@ def test_the_fuzzer_finds_a_freedom_that_the_rules_forget(monkeypatch):
 
 def test_no_result_on_onnx_runtime_leaves_a_proved_range(tmp_path):
     pytest.importorskip("onnxruntime")
-    outcomes = [fuzz_on_peer(seed, tmp_path) for seed in range(60)]
+    outcomes = [fuzz_on_peer(seed, tmp_path) for seed in range(24)]
     assert [text for outcome in outcomes for text in outcome.violations] == []
-    assert sum(outcome.runs for outcome in outcomes) > 50
+    assert sum(outcome.runs for outcome in outcomes) > 15

@@ -34,7 +34,9 @@ class Learnt(NamedTuple):
     premises: tuple[Hashable, ...]
 
 
-def interpret(program: Program, lemmas: Sequence[Lemma], learnt: Mapping[Var, Learnt]) -> "Interpreter":
+def interpret(
+    program: Program, lemmas: Sequence[Lemma], learnt: Mapping[Var, Learnt], subdivides: bool
+) -> "Interpreter":
     """Assumptions come first, and twice: the second time, what they say is known from the inputs on."""
     assumed = needed_for(
         check.condition
@@ -45,6 +47,8 @@ def interpret(program: Program, lemmas: Sequence[Lemma], learnt: Mapping[Var, Le
     first_pass = Interpreter(program, lemmas, (Role.ASSUMPTION,))
     first_pass.run(assumed)
     interpreter = Interpreter(program, lemmas, tuple(_ON_CHECK))
+    if not subdivides:
+        interpreter.subdivision = Subdivision(interpreter.state, is_used=False)
     interpreter.assumed, interpreter.contradicted = first_pass.assumed, first_pass.contradicted
     interpreter.state.citations, interpreter.learnt = first_pass.state.citations, learnt
     interpreter.run(dict.fromkeys((*assumed, *program.vars)))

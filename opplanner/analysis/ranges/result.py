@@ -28,11 +28,15 @@ class Ranges:
     """Facts about untainted elements, in every run in the domain that meets the operators' requirements."""
 
     def __init__(
-        self, program: Program, lemmas: Sequence[Lemma] = LEMMAS, learnt: Mapping[Var, Learnt] | None = None
+        self,
+        program: Program,
+        lemmas: Sequence[Lemma] = LEMMAS,
+        learnt: Mapping[Var, Learnt] | None = None,
+        subdivides: bool = True,
     ) -> None:
         self._program = program
         with np.errstate(all="ignore"):
-            self._interpreter = interpret(program, lemmas, learnt or {})
+            self._interpreter = interpret(program, lemmas, learnt or {}, subdivides)
         self._state = self._interpreter.state
         self._taint_sources: dict[Var, Finding] = {}  # the open hazard behind a value's range
 

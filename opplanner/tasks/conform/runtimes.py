@@ -146,7 +146,9 @@ class RuntimeTest:
             results = []
             with suppress(Exception):  # as in `_session`
                 results = session(inputs)
-            ranges = Ranges(program, learnt={program.inputs[x]: self._just(inputs[x]) for x in inputs})
+            ranges = Ranges(
+                program, learnt={program.inputs[x]: self._just(inputs[x]) for x in inputs}, subdivides=False
+            )
             for var, y in zip(program.outputs.values(), results, strict=False):
                 outcome.trials += 0 if ranges.may_be_tainted(var) else y.size
                 if not outcome.failure and (text := escape(ranges, var, y)):

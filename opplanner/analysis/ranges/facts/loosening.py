@@ -3,7 +3,7 @@
 import numpy as np
 
 from opplanner.analysis.ranges.facts.channels import Channels, box_of
-from opplanner.analysis.ranges.facts.rounding import INF, Ends, rounded
+from opplanner.analysis.ranges.facts.rounding import INF, Ends, neighbour, rounded
 from opplanner.analysis.ranges.facts.value_set import ValueSet, span
 from opplanner.ir import DType
 from opplanner.ir.freedoms import Tolerance
@@ -15,13 +15,12 @@ def flushed(a: ValueSet, least_normal: float) -> ValueSet:
     """`a`, where each subnormal element may also be 0. Its ball, if it has one, must allow for that."""
     if not a.has_finite or a.whole or a.gap >= least_normal:
         return a
-    lo, hi = box_of(a)
-    lo, hi = (
-        np.where(lo < least_normal, np.minimum(lo, 0.0), lo),
-        np.where(hi > -least_normal, np.maximum(hi, 0.0), hi),
-    )
     zeroed = a._replace(lo=min(a.lo, 0.0), hi=max(a.hi, 0.0), zero=True)
-    return zeroed.with_fact(Channels(lo, hi)) if Channels.of(a) else zeroed
+    if not (channels := Channels.of(a)):
+        return zeroed
+    lo = np.where(channels.lo < least_normal, np.minimum(channels.lo, 0.0), channels.lo)
+    hi = np.where(channels.hi > -least_normal, np.maximum(channels.hi, 0.0), channels.hi)
+    return zeroed.with_fact(Channels(lo, hi))
 
 
 def outward_ends(lo: Ends, hi: Ends, dtype: DType) -> tuple[Ends, Ends]:
@@ -30,6 +29,8 @@ def outward_ends(lo: Ends, hi: Ends, dtype: DType) -> tuple[Ends, Ends]:
 
 
 def _upward(x: Ends, dtype: DType) -> Ends:
+    if isinstance(x, float):  # subdivision asks this very often
+        return x if rounded(x, dtype) == x else neighbour(x, 1, dtype)
     near = np.asarray(x, np.float64).astype(dtype.numpy)
     above = np.nextafter(near, dtype.numpy.type(INF))
     return np.where(near.astype(np.float64) < x, above, near).astype(np.float64)
@@ -45,7 +46,7 @@ def rounded_either_way(a: ValueSet, dtype: DType) -> ValueSet:
     """Holds the elements of `a`, whether they are rounded to `dtype` or not."""
     if not a.has_finite:
         return a
-    gap = float(outward_ends(a.gap, a.gap, dtype)[0])
+    gap = 0.0 - float(_upward(-float(a.gap), dtype))
     lo, hi = outward_ends(a.lo, a.hi, dtype)
     value = span(float(lo), float(hi), a.zero or not gap, gap, a.whole, a.flags)
     return value.with_fact(Channels(*outward_ends(*box_of(a), dtype))) if Channels.of(a) else value
