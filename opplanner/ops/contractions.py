@@ -156,10 +156,14 @@ def _running_products(x: Array, axis: Array, exclusive: bool, reverse: bool) -> 
         good(reals(5, 2), 0, exclusive=True, reverse=True),
         good(np.array([3, -2, 0, 2**30, 2**30], np.int32), -1),
         bad("integer-overflow", [2**32, 2**32], 0),
+        bad("scale-mismatch", [1, 2], 0, scales=[10]),
     ),
+    scaled=("x",),
 )
 def cumprod(x: Tensor, axis: Tensor, exclusive: bool = False, reverse: bool = False) -> Tensor:
     """Each element takes in the product 1, 2, 4, ... places back. Further steps multiply by 1."""
+    if x.scale != 1:
+        raise Error("scale-mismatch", f"cumprod takes x at scale 1, not {x.scale}.", "Cast it to a float.")
     along, bounds = x.axis(as_ints(axis.reshape(()), "the axis")[0]), bounds_of(x)
     size = x.shape[along]
 

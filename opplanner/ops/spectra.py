@@ -98,6 +98,7 @@ def _spectrum(x: Array, length: Array | None, axis: Any, inverse: bool, onesided
         bad("shape-mismatch", reals(2, 4, 3)),
         bad("axis-out-of-range", reals(2, 4, 1), None, -1),
     ),
+    scaled=("x",),
 )
 def dft(
     x: Tensor,
@@ -139,6 +140,7 @@ def _short_spectra(signal: Array, step: Array, window: Array | None, length: Any
         good(reals(1, 20, 2), 3, None, 8, onesided=False),
         bad("shape-mismatch", reals(1, 7, 1), 4, None, 8),
     ),
+    scaled=("signal",),
 )
 def stft(
     signal: Tensor,

@@ -58,3 +58,15 @@ def test_another_reader_of_a_masked_score_answers_for_it():
     graph = graph_of(lambda x, m: ops.softmax(s := x + m) + ops.tanh(s), "f16", x=(-99, 99), m=(-65504, 0))
     with pytest.raises(op.GuardError):
         op.plan(graph, backend="reference").run({"x": [-50, 1, 1], "m": [-65504, 0, 0]})
+
+
+@pytest.mark.parametrize(
+    ("formula", "kinds"),
+    [
+        (lambda a, b: ops.atan((a + 1) / b), set()),
+        (lambda a, b: ops.atan(a / b), {"division-by-zero"}),
+        (lambda a, b: ops.atan(q := (a + 1) / b) + ops.tanh(q), {"division-by-zero", "float-overflow"}),
+    ],
+)
+def test_atan_takes_a_quotient_in_the_limit(formula, kinds):
+    assert open_kinds(graph_of(formula, a=(0, 1), b=(0, 9))) == kinds

@@ -18,6 +18,7 @@ from opplanner.ops.resampling.resizing import Filter
 from opplanner.ops.resampling.taps import (
     Mode,
     Padding,
+    averaged_as,
     interpolated,
     require_image,
     taps_at,
@@ -112,10 +113,16 @@ def resize(
             outside = outside | missed.unsqueeze(range(1, x.rank - done))
     if crops:
         y = where(outside, fill, y)
-    if y.dtype is not x.dtype:
-        highest = math.nextafter(x.dtype.highest, 0) if x.dtype.bits == 64 else x.dtype.highest
-        y = pointwise(Prim.ROUND, y).maximum(x.dtype.lowest).minimum(highest).cast(x.dtype)
-    return y.transpose(map(order.index, range(x.rank)))
+    y = y.transpose(map(order.index, range(x.rank)))
+    if x.dtype.is_float:
+        is_average = mode == "linear" and not (crops or exclude_outside)
+        return averaged_as(y, x.dtype) if is_average else y.cast(x.dtype)
+    return y if y.dtype is x.dtype else _saturated(y, x.dtype)
+
+
+def _saturated(y: Tensor, dtype: DType) -> Tensor:
+    highest = math.nextafter(dtype.highest, 0) if dtype.bits == 64 else dtype.highest
+    return pointwise(Prim.ROUND, y).maximum(dtype.lowest).minimum(highest).cast(dtype)
 
 
 _GRID = reals(2, 3, 2, 2, lo=-1.7, hi=1.7)
@@ -144,7 +151,8 @@ def grid_sample(
         share = (grid[..., rank - 1 - axis] + 1) * 0.5
         coordinate = share * (size - 1) if align_corners else share * size - 0.5
         axes.append(taps_at(coordinate, size, mode, padding, align_corners))
-    return interpolated(channels_last(x), [x.iota(grid.shape[:-1])], axes).cast(x.dtype).move_axis(-1, 1)
+    y = interpolated(channels_last(x), [x.iota(grid.shape[:-1])], axes).move_axis(-1, 1)
+    return y.cast(x.dtype) if mode == "cubic" else averaged_as(y, x.dtype)
 
 
 _BOXES = [[0.3, -0.6, 3.1, 4.2], [1.2, 2.1, 6.7, 2.6]]
@@ -199,7 +207,7 @@ def roi_align(
         # A box with fewer samples than the others repeats its first, or has none and gives 0.
         taken = is_taken.unsqueeze(-1)
         y = where(taken, values, where(taken, values, 0)[:, :, :, :1, :1]).max([3, 4])
-    return y.cast(x.dtype).squeeze([3, 4]).move_axis(-1, 1)
+    return averaged_as(y.squeeze([3, 4]).move_axis(-1, 1), x.dtype)
 
 
 @operator(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import reduce
 from operator import add
 
-from opplanner.ir import DType, Hazard, Tensor, builder_of, concat, gathered, where
+from opplanner.ir import DType, Tensor, concat, gathered, where
 from opplanner.ops.resampling.coordinates import Rounding, Source, Stretch
 from opplanner.ops.resampling.taps import Mode, weights_at
 
@@ -23,7 +23,7 @@ class Filter:
     antialias: bool
 
     def applied(self, x: Tensor, axis: Stretch, source: Source) -> Tensor:
-        """Floats keep their dtype. Interpolated integers come as f64."""
+        """What is interpolated comes as f64."""
         if self.mode == "nearest":
             rounding = self.rounding
             if rounding == "by_direction":
@@ -36,12 +36,8 @@ class Filter:
         weights = weights.unsqueeze(others)
         if isinstance(count, int) and count <= _MOST_UNROLLED:
             terms = (gathered(x, indices[tap]).cast(DType.F64) * weights[tap] for tap in range(count))
-            y = reduce(add, terms)
-        else:
-            y = (gathered(x, indices).cast(DType.F64) * weights).sum(0).squeeze(0)
-        # An average of finite numbers is finite, which their ranges alone do not show.
-        with builder_of(x).excusing(*[Hazard.FLOAT_OVERFLOW] * (self.mode == "linear")):
-            return y.cast(x.dtype) if x.dtype.is_float else y
+            return reduce(add, terms)
+        return (gathered(x, indices).cast(DType.F64) * weights).sum(0).squeeze(0)
 
     def _weights(self, axis: Stretch, base: Tensor, t: Tensor) -> tuple[int, Tensor]:
         """The offset of the first tap, and the weights as [taps, elements]."""

@@ -6,7 +6,7 @@ from itertools import product
 from operator import add, and_, mul
 from typing import Literal, NamedTuple, TypeAlias
 
-from opplanner.ir import DType, Prim, Tensor, accumulator, builder_of, gathered, pointwise, where
+from opplanner.ir import DType, Hazard, Prim, Tensor, accumulator, builder_of, gathered, pointwise, where
 from opplanner.shapes import MAX_ELEMENTS, Compare, Size, show_shape
 from opplanner.support.errors import Error
 
@@ -48,7 +48,8 @@ def taps_at(coordinate: Tensor, size: Size, mode: Mode, padding: Padding, corner
         base, weights = pointwise(Prim.ROUND, coordinate), {0: coordinate.constant(1)}
     else:
         base = pointwise(Prim.FLOOR, coordinate)
-        weights = weights_at((coordinate - base).maximum(-1).minimum(1), mode)
+        # The clip changes nothing. In this order, a fraction of exactly 0 keeps its gradient.
+        weights = weights_at(base.constant(0).maximum((coordinate - base).minimum(1)), mode)
     taps = []
     for offset, weight in weights.items():
         index = whole(base) + offset
@@ -73,6 +74,12 @@ def weighted_corners(x: Tensor, leading: Sequence[Tensor], axes: Sequence[Sequen
 
 def interpolated(x: Tensor, leading: Sequence[Tensor], axes: Sequence[Sequence[Tap]]) -> Tensor:
     return reduce(add, weighted_corners(x, leading, axes))
+
+
+def averaged_as(y: Tensor, dtype: DType) -> Tensor:
+    """A weighted mean of finite numbers does not overflow, which their ranges alone do not show."""
+    with builder_of(y).excusing(Hazard.FLOAT_OVERFLOW):
+        return y.cast(dtype)
 
 
 def require_image(x: Tensor, rank: int) -> None:
