@@ -77,6 +77,18 @@ class Assembly:
                 edges.append((Edge(*self.variable(x)), flat))
         return self.add(Sum(edges, bias, rounding), shape)
 
+    def unscaled(self, x: Ref) -> tuple[Ref, Any, Rounding]:
+        """What `x` is a rounded multiple of, the factor, and the rounding."""
+        layer = self._layers.get(x.layer)
+        if not isinstance(layer, Sum) or len(layer.edges) > 1 or layer.bias.any():
+            return x, 1.0, EXACT
+        (edge,), (scale,) = layer.edges, layer.scales
+        return (
+            Ref(edge.layer, edge.index[x.array]),
+            np.broadcast_to(scale, layer.size)[x.array],
+            layer.rounding,
+        )
+
     def gathered(self, parts: Sequence[Ref], which: Array, array: Array) -> Ref:
         """Each element is from the part that `which` names, and `array` has its place there or its number."""
         layers = np.array([part.layer for part in parts])[which]

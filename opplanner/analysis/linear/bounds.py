@@ -14,7 +14,7 @@ from opplanner.ir import Array
 from opplanner.numerics.intervals import Interval
 
 _UNDERFLOW = 1e-100  # covers coefficients that underflow, as no layer is larger than 1e200
-_AT_ONCE = 1 << 21  # coefficients in one pass
+_AT_ONCE = 1 << 20  # coefficients in one pass
 
 
 @dataclass

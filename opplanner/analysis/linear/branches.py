@@ -14,11 +14,10 @@ from opplanner.analysis.linear.network import Problem
 from opplanner.ir import Array
 from opplanner.numerics.intervals import Interval
 
-_FEW_INPUTS = 12  # up to here the source is split, and beyond it the operands of relaxed layers
+FEW_INPUTS = 12  # up to here the source is split, and beyond it the operands of relaxed layers
 _MAX_BATCH, _BATCH_ELEMENTS = 192, 1 << 18
 _SINGLE_MARGINS = 8
 _ROOT_ROUNDS, _INPUT_ROUNDS, _NEURON_ROUNDS = 40, 5, 10
-_CANDIDATES = 4
 
 
 class Branches:
@@ -65,7 +64,7 @@ class Brancher:
     def __init__(self, problem: Problem, budget: Budget) -> None:
         self._problem, self._network, self._budget = problem, problem.network, budget
         self._operands = dict.fromkeys(layer.operands[0] for layer in self._network.relaxed.values())
-        self.splits_inputs = self._inputs_that_count() <= _FEW_INPUTS
+        self.splits_inputs = self._inputs_that_count() <= FEW_INPUTS
         self.batch = int(np.clip(_BATCH_ELEMENTS // self._network.size, 2, _MAX_BATCH))
 
     def roots(self, known: Mapping[int, Interval], among: Array) -> Iterator[Branches]:
@@ -116,8 +115,10 @@ class Brancher:
         left = np.flatnonzero(~closed)[np.argsort(-bound.lower[~closed, 0])]
         if not left.size:
             return Round(Branches(arrays)[left], False, source.lo[left], left, np.zeros(0))
-        choice = self._choice(relaxation, bound, tuning, weights, source)
-        children, is_stuck = self._split(Branches(arrays)[left], *(x[left] for x in choice))
+        scores = self._scores(relaxation, bound, source)
+        children, is_stuck = self._split(
+            Branches(arrays)[left], {n: score[left] for n, score in scores.items()}
+        )
         points = np.where(bound.slopes[left, 0] > 0, source.lo[left], source.hi[left])
         self._budget.charge(network.cost(len(left)))
         depths = problem.margins_at(network.values(points), cases[left]).max(1)
@@ -177,10 +178,8 @@ class Brancher:
                 weights /= weights.sum(1, keepdims=True)
         return bound, weights
 
-    def _choice(
-        self, relaxation: Relaxation, bound: Bound, tuning: Tuning, weights: Array, source: Interval
-    ) -> tuple[Array, Array]:
-        """For each branch, the layer and the element whose split is likely to gain most."""
+    def _scores(self, relaxation: Relaxation, bound: Bound, source: Interval) -> dict[int, Array]:
+        """By layer, how much a split of each element is likely to gain."""
         network, width = self._network, source.hi - source.lo
         losses = dict.fromkeys(self._operands, np.zeros(()))  # what each element's relaxation costs the bound
         for number, layer in network.relaxed.items():
@@ -196,12 +195,23 @@ class Brancher:
                 scores[SOURCE] += (loss[:, None] @ shares)[:, 0] * (width > 0)
         else:
             scores |= losses
-        starts = np.cumsum([0, *(score.shape[1] for score in scores.values())])
-        best = np.concatenate(list(scores.values()), 1).argmax(1)
-        place = np.searchsorted(starts, best, "right") - 1
-        return np.array(list(scores))[place], best - starts[place]
+        return scores
 
-    def _split(self, parents: Branches, layers: Array, elements: Array) -> tuple[Branches, bool]:
+    def _split(self, parents: Branches, scores: dict[int, Array]) -> tuple[Branches, bool]:
+        """Few branches cost about as much as one, so those are split several times over."""
+        numbers, starts = np.array(list(scores)), np.cumsum([0, *(x.shape[1] for x in scores.values())])
+        flat, is_stuck = np.concatenate(list(scores.values()), 1), False
+        for depth in range(4):
+            best = flat.argmax(1)
+            place = np.searchsorted(starts, best, "right") - 1
+            halves, is_stuck = self._halved(parents, numbers[place], best - starts[place])
+            if is_stuck or len(halves) > self.batch // 12:
+                return (parents, False) if is_stuck and depth else (halves, is_stuck)
+            flat[np.arange(len(flat)), best] *= 0.4 * (place == 0)
+            parents, flat = halves, flat.repeat(2, 0)
+        return parents, False
+
+    def _halved(self, parents: Branches, layers: Array, elements: Array) -> tuple[Branches, bool]:
         children, is_stuck = parents[np.repeat(np.arange(len(parents)), 2)], False
         kinked = {x.operands[0] for x in self._network.relaxed.values() if x.breaks_at_zero}
         for number in np.unique(layers).tolist():

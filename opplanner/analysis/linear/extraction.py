@@ -44,8 +44,14 @@ class Extraction:
         self.program, self.ranges, self.out = program, ranges, Assembly()
         self.roundings = Roundings(program)
         self.refs: dict[Part, Ref] = {}
+        self._has_dropped = False  # something that a label stood in the way of
         self._inputs, self.budget = inputs, budget
         self._room = min(budget.left / _PASSES, _MOST_STEPS)
+
+    @property
+    def is_lossy(self) -> bool:
+        """Whether fewer labels might give a network that knows more."""
+        return self._has_dropped or len(self.refs) > len({var for var, _ in self.refs})
 
     def fixed(self, size: Size) -> int | None:
         lo, hi = (size, size) if isinstance(size, int) else self.program.bounds.interval(size)
@@ -65,6 +71,7 @@ class Extraction:
             if axis in shared:
                 passed[shared[axis]] = label
             elif label is not None and not may_drop:
+                self._has_dropped = True
                 return None
         return tuple(passed)
 
@@ -86,6 +93,7 @@ class Extraction:
         box: Any = np.full((2, *(self.shape_of(var, labels) or ())), np.inf)
         box[0] = -np.inf
         for lo, hi in ends:
+            self._has_dropped |= any(np.any(_over_labels(np.ptp, end, labels)) for end in (lo, hi))
             box[0] = np.maximum(box[0], _over_labels(np.min, lo, labels))
             box[1] = np.minimum(box[1], _over_labels(np.max, hi, labels))
         return Interval(box[0, ...], box[1, ...])
@@ -150,6 +158,7 @@ class Extraction:
             return Ref(CONSTANT, np.broadcast_to(float(self.ranges.value(var).lo), shape))
         if var.prim is Prim.CONSTANT and self.roundings.leeway(var).narrowest(var.dtype) is var.dtype:
             lo, hi = (_over_labels(end, var.array, labels).astype(float) for end in (np.min, np.max))
+            self._has_dropped |= not np.array_equal(lo, hi)
             return Ref(CONSTANT, lo) if np.array_equal(lo, hi) else self.out.leaf(Interval(lo, hi))
         ref, before = None, len(self.out)
         if operands:
@@ -201,6 +210,16 @@ class Extraction:
         else:
             may_flush = ref.layer == SOURCE or getattr(self.out[ref.layer], "selects", False)
         return self.out.sum([(ref, 1.0)], rounding=Rounding(0, flush)) if may_flush else ref
+
+
+def labellings(var: Var, program: Program) -> list[Labels]:
+    """One element, one row, and as much as has a known size."""
+    ends = list(enumerate(map(program.bounds.interval, var.shape)))
+    found = (
+        tuple(None if lo == hi and (axis >= whole_from or lo == 1) else axis for axis, (lo, hi) in ends)
+        for whole_from in (len(ends), len(ends) - 1, 0)
+    )
+    return list(dict.fromkeys(found))
 
 
 def _over_labels(extreme: Any, ends: Any, labels: Labels) -> Array:

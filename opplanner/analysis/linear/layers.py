@@ -109,7 +109,7 @@ class Sum(Affine):
         rounding: Rounding = EXACT,
         selects: bool = False,
     ) -> None:
-        self.edges, self._scales = [edge for edge, _ in terms], [scale for _, scale in terms]
+        self.edges, self.scales = [edge for edge, _ in terms], [scale for _, scale in terms]
         self.bias, self.size, self.rounding, self.selects = bias, bias.size, rounding, selects
         self.operands = tuple(edge.layer for edge in self.edges)
 
@@ -119,16 +119,16 @@ class Sum(Affine):
 
     def value(self, values: Mapping[int, Array]) -> Array:
         total = self.bias
-        for edge, scale in zip(self.edges, self._scales, strict=True):
+        for edge, scale in zip(self.edges, self.scales, strict=True):
             total = total + edge.take(values[edge.layer]) * scale
         return total
 
     def pull(self, coefficients: Array) -> list[Array]:
-        return [coefficients * scale for scale in self._scales]
+        return [coefficients * scale for scale in self.scales]
 
     def enclose(self, boxes: Mapping[int, Interval], known: Interval) -> tuple[Interval, Array]:
         lo, hi, size = self.bias, self.bias, np.abs(self.bias)
-        for edge, scale in zip(self.edges, self._scales, strict=True):
+        for edge, scale in zip(self.edges, self.scales, strict=True):
             a, b = (edge.take(end) * scale for end in boxes[edge.layer])
             least, most = np.minimum(a, b), np.maximum(a, b)
             lo, hi, size = lo + least, hi + most, size + np.maximum(-least, most)

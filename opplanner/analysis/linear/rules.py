@@ -19,6 +19,7 @@ from opplanner.numerics.functions import FUNCTIONS
 from opplanner.numerics.intervals import ONE, Interval
 
 _MAX_PRODUCTS = 1 << 14  # in a matrix product of two variables, or the weights of a running sum
+_MODEST = 1e4
 _TO_WHOLE = {Prim.FLOOR: -0.5, Prim.CEIL: 0.5, Prim.ROUND: 0.0}  # the middle of what each one adds
 
 
@@ -116,8 +117,29 @@ def _select(use: Use, condition: Ref, a: Ref, b: Ref) -> Ref:
     out = use.out
     if condition.is_constant:
         return out.gathered([b, a], condition.array.astype(int), np.where(condition.array, a.array, b.array))
+    if bent := _two_slopes(use, condition, a, b):
+        return bent
+    # A difference keeps what the branches have in common, but a huge one would drown the other.
+    if all(use.ranges.value(x).largest <= _MODEST for x in use.var.operands):
+        return out.sum([(b, 1.0), (out.product(condition, out.sum([(a, 1.0), (b, -1.0)])), 1.0)])
     otherwise = out.sum([(condition, -1.0)], 1.0)
     return out.sum([(out.product(condition, a), 1.0), (out.product(otherwise, b), 1.0)])
+
+
+def _two_slopes(use: Use, condition: Ref, a: Ref, b: Ref) -> Ref | None:
+    """where(k·x < 0, p·x, q·x), as a leaky ReLU is written, is q·x + (p − q)·x on one side of zero."""
+    out, step = use.out, use.out[condition.layer] if condition.layer > 0 else None
+    if not isinstance(step, Step):
+        return None
+    x, side, error = out.unscaled(Ref(step.operands[0], condition.array))
+    (y, p, first), (z, q, second) = ((w, 1.0, EXACT) if _same(w, x) else out.unscaled(w) for w in (a, b))
+    if error != EXACT or not (_same(x, y) and _same(x, z)) or not (np.all(side > 0) or np.all(side < 0)):
+        return None
+    below, above = (p, q) if np.all(side > 0) else (q, p)
+    positive = out.relu(x)
+    return out.sum(
+        [(x, below), (positive, -below), (positive, above)], rounding=Rounding(*map(max, first, second))
+    )
 
 
 def _cast(use: Use, x: Ref) -> Ref | None:

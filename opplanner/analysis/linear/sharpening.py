@@ -4,17 +4,18 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from itertools import count
+from typing import NamedTuple
 
 import numpy as np
 
 from opplanner.analysis.element_bounds import ElementBounds, input_bounds, stated_bounds
-from opplanner.analysis.linear.bounds import whole_ranges
 from opplanner.analysis.linear.branching import Outcome, decide
 from opplanner.analysis.linear.budget import PER_PRIMITIVE, SECOND, Budget, Effort, Sharpened
 from opplanner.analysis.linear.cases import CaseAnalysis, both
-from opplanner.analysis.linear.extraction import Extraction, Labels
+from opplanner.analysis.linear.element_ranges import layer_ranges
+from opplanner.analysis.linear.extraction import Extraction, Labels, labellings
 from opplanner.analysis.linear.layers import SOURCE
-from opplanner.analysis.linear.network import Network
+from opplanner.analysis.linear.network import Network, Problem
 from opplanner.analysis.linear.questions import Question, questions_for
 from opplanner.analysis.linear.roundings import ACCOUNTED_FOR
 from opplanner.analysis.ranges import Ranges
@@ -32,6 +33,13 @@ LINEAR = Justification("linear relations", "Linear relations")
 
 _FEWEST_STEPS = SECOND // 200
 _MAX_SUSPECTS = 16
+
+
+class _Posed(NamedTuple):
+    question: Question
+    extraction: Extraction
+    problem: Problem
+    assumptions: list[Check]  # that its cases take in
 
 
 def sharpen(program: Program, ranges: Ranges, effort: Effort) -> Sharpened:
@@ -86,46 +94,48 @@ class _Sharpening:
     def _ask(self, question: Question, budget: Budget) -> bool:
         """Tries one element, then one row, then the whole. Returns whether it learnt something of use."""
         self._settled.add(question)
-        attempts, gained = list(dict.fromkeys(_labellings(question.var, self._program))), False
+        attempts, gained = labellings(question.var, self._program), False
         for labels in attempts:
-            part = budget if labels == attempts[-1] else budget.share(0.4)
+            extraction = self._extraction(budget)
             if question.is_open_ended:
-                gained |= self._measure(question.var, labels, part.at_most(SECOND))
-            elif self._answer(question, labels, part):
-                return True
+                gained |= self._measure(question.var, labels, extraction, budget.share(0.5).at_most(SECOND))
+            elif posed := self._posed(question, labels, extraction):
+                may_retry = labels != attempts[-1] and (extraction.is_lossy or posed.assumptions)
+                outcome = self._decided(posed, budget.share(0.3) if may_retry else budget)
+                if outcome.proved:
+                    self._make_room(question, labels, outcome.clearance, budget)
+                    return True
+                self._note_suspects(extraction, outcome.suspects)
+            if not (extraction.is_lossy or self._assumptions) or budget.left < _FEWEST_STEPS:
+                break
         return gained
 
-    def _measure(self, var: Var, labels: Labels, budget: Budget) -> bool:
-        extraction = Extraction(self._program, self._result.ranges, self._inputs, budget)
+    def _extraction(self, budget: Budget) -> Extraction:
+        return Extraction(self._program, self._result.ranges, self._inputs, budget)
+
+    def _measure(self, var: Var, labels: Labels, extraction: Extraction, budget: Budget) -> bool:
         if (ref := extraction.ref(var, labels)) is None or ref.layer <= SOURCE:
             return False
-        if not (network := Network(extraction.out.layers(), [ref.layer])).is_modest:
+        network = Network(extraction.out.layers(), [ref.layer])
+        if not network.is_modest or ref.layer in network.shallow:
             return False
-        boxes = whole_ranges(network, budget, wanted=[ref.layer])
-        if not boxes[ref.layer].size[0, ref.array].max() < 0.9 * self._known(var).largest:
+        boxes = layer_ranges(network, budget.share(0.5), [ref.layer])
+        if not boxes[ref.layer].size[0, ref.array].max() < 0.7 * self._known(var).largest:
             return False
         self._learn_ranges(extraction, boxes)
         self._learn(var, _value_set(var, boxes[ref.layer], ref.array))
         return True
 
-    def _answer(self, question: Question, labels: Labels, budget: Budget) -> bool:
-        outcome = self._decided(question, labels, budget)
-        if outcome is None or not outcome.proved:
-            return False
-        if question.wants_room and question.var.dtype.is_float and 0 < outcome.clearance < math.inf:
-            ends = Interval(
-                np.array(question.lo + outcome.clearance / 2), np.array(question.hi - outcome.clearance / 2)
-            )
-            lo, hi = _in_dtype(ends, question.var.dtype)
-            spare = budget.at_most(budget.spent + SECOND // 50)
-            self._decided(Question(question.var, float(lo), float(hi)), labels, spare, keeps_suspects=False)
-        return True
+    def _make_room(self, question: Question, labels: Labels, clearance: float, budget: Budget) -> None:
+        """Tries for half of the room that the attack saw, at about the cost of the proof so far."""
+        if question.wants_room and question.var.dtype.is_float and 0 < clearance < math.inf:
+            ends = Interval(np.array(question.lo + clearance / 2), np.array(question.hi - clearance / 2))
+            bolder = Question(question.var, *map(float, _in_dtype(ends, question.var.dtype)))  # type: ignore[arg-type]
+            if posed := self._posed(bolder, labels, self._extraction(budget)):
+                self._decided(posed, budget.at_most(budget.spent + SECOND // 50))
 
-    def _decided(
-        self, question: Question, labels: Labels, budget: Budget, keeps_suspects: bool = True
-    ) -> Outcome | None:
+    def _posed(self, question: Question, labels: Labels, extraction: Extraction) -> _Posed | None:
         var, lo, hi, _ = question
-        extraction = Extraction(self._program, self._result.ranges, self._inputs, budget)
         analysis = CaseAnalysis(extraction)
         cases = (
             analysis.failures(var, labels) if question.is_condition else analysis.outside(var, labels, lo, hi)
@@ -137,21 +147,24 @@ class _Sharpening:
             if () not in (given := analysis.assumed(condition, at)):
                 cases = both(cases, given)
                 used.append(check)
-        if (problem := analysis.problem(cases)) is None or not problem.network.is_modest:
-            return None
-        outcome = decide(problem, budget, self._effort.announce)
+        problem = analysis.problem(cases)
+        return _Posed(question, extraction, problem, used) if problem and problem.network.is_modest else None
+
+    def _decided(self, posed: _Posed, budget: Budget) -> Outcome:
+        question, outcome = posed.question, decide(posed.problem, budget, self._effort.announce)
         if outcome.is_cut_short:
             self._settled.discard(question)
         if outcome.proved:
-            self._learn_ranges(extraction, outcome.boxes)
-            self._learn(var, TRUE if question.is_condition else by_channel(lo, hi), used)
-        elif keeps_suspects and len(self._result.suspects) < _MAX_SUSPECTS:
-            sources = [(x.name, ref) for (x, _), ref in extraction.refs.items() if x.prim is Prim.INPUT]
-            for point in outcome.suspects if sources else ():
-                self._result.suspects.append(
-                    {x: point[ref.array] for x, ref in sources if ref.layer == SOURCE}
-                )
+            self._learn_ranges(posed.extraction, outcome.boxes)
+            value = TRUE if question.is_condition else by_channel(question.lo, question.hi)
+            self._learn(question.var, value, posed.assumptions)
         return outcome
+
+    def _note_suspects(self, extraction: Extraction, points: Array) -> None:
+        refs = extraction.refs.items()
+        places = {x.name: ref.array for (x, _), ref in refs if x.prim is Prim.INPUT and ref.layer == SOURCE}
+        if places and len(self._result.suspects) < _MAX_SUSPECTS:
+            self._result.suspects += [{name: point[at] for name, at in places.items()} for point in points]
 
     def _assumed_beside(
         self, var: Var, labels: Labels, extraction: Extraction
@@ -194,15 +207,6 @@ def _only_bounds_inputs(condition: Var) -> bool:
     for part in parts:
         parts += part.operands if part.prim is Prim.AND and len(parts) < 64 else ()
     return all(part.prim is Prim.AND or next(stated_bounds(part), None) for part in parts)
-
-
-def _labellings(var: Var, program: Program) -> Iterator[Labels]:
-    ends = [program.bounds.interval(size) for size in var.shape]
-    for whole_from in (len(ends), len(ends) - 1, 0):
-        yield tuple(
-            None if lo == hi and (axis >= whole_from or lo == 1) else axis
-            for axis, (lo, hi) in enumerate(ends)
-        )
 
 
 def _value_set(var: Var, box: Interval, places: Array) -> ValueSet:

@@ -1,0 +1,123 @@
+"""Near misses for the linear method: random formulas, with a claim that a real run just breaks."""
+
+import random
+from typing import NamedTuple
+from unittest import mock
+
+import numpy as np
+
+import opplanner as op
+from opplanner import ops
+from opplanner.analysis.linear import branching
+from opplanner.analysis.linear.budget import SECOND, Effort
+from opplanner.analysis.linear.element_ranges import element_ranges
+from opplanner.analysis.ranges import analyze
+from opplanner.backends import reference
+from opplanner.planner import program_of
+from opplanner.planner.obligations import Assessment
+
+SAMPLES = 20
+
+
+def _weights(rng, *shape):
+    return (rng.normal(size=shape) * (rng.random(shape) < 0.8)).astype(np.float32)
+
+
+def _dense(rng, x, _):
+    return x @ _weights(rng, x.shape[-1], x.shape[-1]) + _weights(rng, x.shape[-1])
+
+
+def _convolved(rng, x, _):
+    image = ops.conv(ops.reshape(x, [0, 1, -1]), _weights(rng, 2, 1, 3), _weights(rng, 2), pads=[1, 1])
+    pool = (ops.max_pool, ops.average_pool)[rng.integers(2)]
+    return ops.reduce_sum(pool(ops.relu(image), kernel=[3], pads=[1, 1]), axes=[1], keepdims=False)
+
+
+STEPS = [
+    *[_dense, lambda rng, x, _: ops.relu(_dense(rng, x, _))] * 3,
+    _convolved,
+    lambda _, x, y: x + y,
+    lambda _, x, y: x - y,
+    lambda _, x, y: (x + y) - y - x,
+    lambda _, x, y: x * y,
+    lambda _, x, y: x * x - y,
+    lambda _, x, y: x / (ops.abs(y) + 0.5),
+    lambda _, x, y: (x / 3) * 3 - x,
+    lambda _, x, y: (x + 1000) - 1000 - x,
+    lambda _, x, y: x * 1e-30 * 1e-15 * 1e30 * 1e15 - x,
+    lambda _, x, y: ops.maximum(x, y),
+    lambda _, x, y: ops.minimum(x, y) - y,
+    lambda _, x, y: ops.where(x < y, x, y * 2),
+    lambda _, x, y: ops.where(x < 0, x * 0.1, x),
+    lambda _, x, y: ops.where(x > 0, x * 3, -x),
+    lambda _, x, y: ops.tanh(x) - y,
+    lambda _, x, y: ops.sigmoid(x) + ops.sigmoid(-x),
+    lambda _, x, y: ops.log(ops.exp(ops.tanh(x))) - ops.tanh(x),
+    lambda _, x, y: ops.sqrt(ops.abs(x)) - x,
+    lambda _, x, y: ops.sin(x) - x,
+    lambda _, x, y: ops.softplus(x) - x,
+    lambda _, x, y: ops.floor(x) - x,
+    lambda _, x, y: ops.cast(ops.cast(ops.tanh(x) * 9, "i32"), "f32") - y,
+    lambda _, x, y: ops.cast(ops.cast(ops.tanh(x), "f16"), "f32") - ops.tanh(x),
+    lambda _, x, y: ops.reduce_max(x, axes=[1]) - y,
+    lambda _, x, y: x - ops.reduce_min(y, axes=[1]),
+    lambda _, x, y: x - ops.reduce_mean(y, axes=[1]),
+    lambda _, x, y: ops.cumsum(x, 1) - y,
+    lambda _, x, y: x[:, ::-1] - y,
+    lambda _, x, y: x - y[:1],
+    lambda _, x, y: ops.concat(x[:, 1:], y[:, :1] * 2, axis=1) - y,
+    lambda _, x, y: ops.reduce_sum(x * y, axes=[1]) - x,
+]
+
+
+class Outcome(NamedTuple):
+    faults: list[str]
+    gained: bool  # a claim with room was proved, and intervals leave it open
+
+
+def fuzz(seed, steps=SECOND // 12):
+    rng = np.random.default_rng(seed)
+    pick = random.Random(seed).choice
+    width, rows = pick([1, 2, 3, 16]), pick([2, "batch"])
+    middle = rng.normal(size=width) * pick([0, 1, 30])
+    radius = (np.abs(middle) + 1) * pick([1e-6, 1e-3, 0.1, 1])
+    lo, hi = (middle - radius).astype(np.float32), (middle + radius).astype(np.float32)
+    g = op.Graph()
+    values = [g.input("x", "f32", [rows, width], range=(lo, hi))]
+    for _ in range(pick([1, 2, 3, 5])):
+        values.append(pick(STEPS)(rng, values[-1], pick(values)))
+    g.output("y", values[-1])
+    keys = {"runtime": pick(["own", "own", "portable"]), "precision": pick([None, None, None, "bf16"])}
+
+    program = program_of(g, **keys)
+    shares = np.clip(rng.uniform(-0.3, 1.3, (SAMPLES, 2, width)), 0, 1)
+    samples = np.clip((lo + shares * (hi - lo)).astype(np.float32), lo, hi)
+    traces = [reference.trace(program.vars, {"x": x}, {"batch": 2}) for x in samples]
+    if any(trace.taints or trace.fault for trace in traces):
+        return Outcome([], False)
+    faults = []
+    for var, (least, most) in element_ranges(program, analyze(program), program.vars, steps).items():
+        seen = np.stack([trace.values[var] for trace in traces]).astype(float)
+        if ((seen < least) | (seen > most)).any():
+            faults.append(f"seed {seed}: {var} leaves its ends")
+
+    outputs = np.stack([trace.values[program.outputs["y"]] for trace in traces])
+    side, column = pick([1, -1]), pick(range(width))
+    text = ("-" if side < 0 else "") + pick(["y", f"y[:, {column}]"])
+    reached = side * (outputs if text.endswith("y") else outputs[..., column])
+    sample, row = np.unravel_index(reached.argmax(), reached.shape)[:2]
+    if pick([False, False, True]):  # an assumption that the extreme input just meets
+        keys["assume"] = [
+            f"x[:, 0] + x[:, -1] <= {float((samples[sample][:, 0] + samples[sample][:, -1]).max())!r}"
+        ]
+    top = reached.max()
+    with mock.patch.object(branching._Search, "_is_blocked", return_value=False):  # or it stops the proof
+        if _proves(g, f"{text} <= {float(np.nextafter(top, np.float32(-np.inf)))!r}", keys, steps):
+            faults.append(f"seed {seed}: {text} reaches {top!r} in row {row}, and less is proved")
+    roomy = f"{text} <= {float(top) + float(np.ptp(reached)) + 1e-3!r}"
+    return Outcome(faults, not _proves(g, roomy, keys, 0) and _proves(g, roomy, keys, steps))
+
+
+def _proves(g, claim, keys, steps):
+    assessment = Assessment(program_of(g, require=[claim], **keys), {}, Effort(steps))
+    return all(o.status == "proved" for o in assessment.obligations if o.kind == "value-claim")
