@@ -5,6 +5,8 @@ from functools import cache
 from itertools import product
 from typing import NamedTuple
 
+import numpy as np
+
 from opplanner.analysis.element_bounds import stated_bounds
 from opplanner.analysis.leeway import Leeway, leeways
 from opplanner.analysis.ranges import conditions, regions
@@ -221,6 +223,8 @@ class Interpreter:
         if not state.values[condition].zero or (state.freedoms and in_floats):
             return
         inputs = [values[name] for name in node.inputs if name]
+        # A constant that only decides a shape, as a resize's scales do, is no part of the program.
+        inputs = [x for x in inputs if x in state.values or x.prim is not Prim.CONSTANT or not _is_finite(x)]
         if any(var.dtype.is_float and state.values.get(var, ANYTHING).flags for var in inputs):
             return
         state.cite(*requirements, *(var for var in inputs if var in state.values))
@@ -237,6 +241,10 @@ class Interpreter:
                 if not state.values[var].is_within(untainted):
                     state.cite(check, subject=var)
                 state.values[var] = constrained(state.values[var], untainted, var.dtype)
+
+
+def _is_finite(constant: Var) -> bool:
+    return bool(np.isfinite(constant.array).all())
 
 
 @cache
