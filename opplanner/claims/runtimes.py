@@ -92,7 +92,7 @@ def checked_runtime(value: Any) -> Runtime | None:
         return _as_data(RuntimeFile.parse(dict(value), "bad-contract"))
     if value is not None and not _is_name(value):
         raise ValueError("Make it own, portable, or the keys of a runtime's contract file")
-    return value and value.lower()
+    return None if value is None else str(value).lower()
 
 
 def with_file_read(value: Any, folder: Path) -> Any:

@@ -28,7 +28,8 @@ def at_infinity(transfer: Transfer, operands: Sequence[ValueSet]) -> None:
             continue
         result = float(VALUES[prim](*numbers))
         if transfer.leeway.function and math.isfinite(result):
-            transfer.include(span(*map(float, computed_ends(transfer, result, result))))
+            lo, hi = computed_ends(transfer, result, result)
+            transfer.include(span(float(lo), float(hi)))
         elif not math.isnan(result):
             transfer.include(point(float(rounded(result, transfer.dtype))))  # atan gives π/2
         elif len(numbers) == 1:

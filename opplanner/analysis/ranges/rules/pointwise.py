@@ -10,7 +10,7 @@ from opplanner.analysis.ranges.facts.channels import Channels, box_of, by_channe
 from opplanner.analysis.ranges.facts.flags import INFINITE, NAN
 from opplanner.analysis.ranges.facts.loosening import rounded_either_way, with_ends
 from opplanner.analysis.ranges.facts.orderings import EQUAL, GREATER
-from opplanner.analysis.ranges.facts.rounding import Ends, rounded
+from opplanner.analysis.ranges.facts.rounding import Ends, rounded, unit
 from opplanner.analysis.ranges.facts.size_ends import between, is_symbolic, pointwise_ends
 from opplanner.analysis.ranges.facts.value_set import NOTHING, ValueSet, full, join, meet, only, point, span
 from opplanner.analysis.ranges.rules import arithmetic, elementary, logic
@@ -24,6 +24,7 @@ from opplanner.numerics.rounding import STEP_ERROR
 
 FINITE_RULES = arithmetic.RULES | elementary.RULES
 
+_REGROUPED_ROUNDINGS = 4
 # Monotone in each operand, so the ends are at corners.
 _AT_CORNERS = (Prim.ADD, Prim.SUB, Prim.MUL, Prim.DIV, Prim.MIN, Prim.MAX)
 
@@ -79,6 +80,10 @@ def _by_reciprocal(transfer: Transfer, a: ValueSet, b: ValueSet) -> ValueSet:
     """a · (1 / b). For a ≤ b that is at most b · (1 / b), which never rounds to more than 1."""
     inner = Transfer(transfer.var, transfer.bounds, leeway=transfer.leeway)
     inverse = inner.held(_finite(inner, [point(1.0), b]))
+    if a.is_only(1) and inverse.has_finite:
+        # Conversely x · (1 / b) may be x / b, and its factors be taken in another order.
+        room = _REGROUPED_ROUNDINGS * unit(transfer.leeway.narrowest(transfer.dtype))
+        inverse = with_ends(inverse, *widened(*box_of(inverse), room), inverse.gap * (1 - room))
     if inverse.largest > transfer.dtype.highest:
         transfer.hazard(Hazard.FLOAT_OVERFLOW, only(INFINITE))
         if a.zero:
