@@ -53,6 +53,8 @@ def peer_can_run(case, results):
     """It drops NaN in max, has next to no bf16, and on some CPUs saturates products of u8 and i8."""
     dtypes = {DType.of(x) for x in (*case.present.values(), *results)}
     is_finite = all(np.isfinite(x).all() for x in case.present.values())
+    if case.operator.name == "nonzero" and not case.arrays[0].ndim:  # it takes a scalar for a vector
+        return False
     return is_finite and DType.BF16 not in dtypes and not dtypes >= {DType.U8, DType.I8, DType.I32}
 
 

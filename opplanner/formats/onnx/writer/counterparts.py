@@ -73,6 +73,13 @@ def _in_onnx_terms(draft: Draft, node: Node, types: Types) -> Node | None:
                 return None
             gain = draft.constant(np.ones(sizes), x.dtype)
             return replace(node, inputs=(node.inputs[0], gain, *node.inputs[2:]))
+        case "rnn" | "gru" | "lstm" if node.inputs[2] in types:  # ONNX Runtime needs what ONNX leaves open
+            size = types[node.inputs[2]].shape[-1]
+            return (
+                replace(node, attributes={**node.attributes, "hidden_size": size})
+                if isinstance(size, int)
+                else None
+            )
         case "transpose" if x is not None and node.attributes["perm"]:
             return replace(node, attributes={"perm": [axis % x.rank for axis in node.attributes["perm"]]})
     return node
@@ -80,6 +87,8 @@ def _in_onnx_terms(draft: Draft, node: Node, types: Types) -> Node | None:
 
 def _guesses(node: Node, rule: Rule, schema: Any) -> Iterator[dict[str, Any]]:
     """First with what has the schema's default left out. Attributes that ONNX lacks are left to the test."""
+    if any(slot.type.name == "GRAPH" for slot in schema.attributes.values()):
+        return  # a branch or a loop goes from its primitives
     theirs = {ours: name for name, ours in rule.renamed.items()}
     slots, parameters = {slot.name for slot in schema.inputs}, node.operator.signature.parameters
     spelled, unusual = {}, {}

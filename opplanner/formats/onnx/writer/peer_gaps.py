@@ -29,6 +29,8 @@ def fails_on_onnx_runtime(draft: Draft, node: Node, inputs: list[Tensor]) -> boo
             return x.rank == 1 and given["mode"] != "nearest"
         case "fold":
             return inputs[-1].shape == (1,)
+        case "rnn" | "gru" | "lstm":
+            return bool(given["batch_first"]) or x.dtype is DType.F64
         case "dft":
             return bool(given["inverse"] and given["onesided"])
     return False
