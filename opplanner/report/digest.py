@@ -18,6 +18,7 @@ SCOPE = (
     f"Verdicts are about opplanner's arithmetic (version {ARITHMETIC_VERSION}). "
     "For ONNX Runtime or OpenVINO, add --runtime portable."
 )
+NARROW = "That is only a small part of the domain that was checked."
 _SOURCES_SHOWN = 3
 
 
@@ -149,10 +150,10 @@ class Digest:
         return False
 
     @property
-    def domain_title(self) -> str:
-        if self.suggestion_is_narrow:
-            return "Only in a far narrower domain is everything proved"
-        return "Everything is proved in this domain"
+    def suggestions(self) -> list[str]:
+        """Which of "domain" and "kept" there are to show. A narrow domain is no advice, and comes last."""
+        present = [name for name, x in (("domain", self.suggested_flags), ("kept", self.kept)) if x]
+        return present[::-1] if self.suggestion_is_narrow else present
 
     @property
     def kept(self) -> list[str]:

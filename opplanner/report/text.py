@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from opplanner.planner.verdicts import Obligation
-from opplanner.report.digest import Digest
+from opplanner.report.digest import NARROW, Digest
 from opplanner.report.model import Report
 from opplanner.report.terminal import Screen
 from opplanner.report.wording import capped, counted
@@ -29,7 +29,8 @@ def render(report: Report) -> str:
     _outputs(screen, digest)
     _list(screen, "Waived", [f"{o.id}: {o.waiver} ({o.fingerprint})" for o in digest.by_status["waived"]])
     _list(screen, "Notes", report.notes)
-    _suggestions(screen, digest)
+    for name in digest.suggestions:
+        (_domain if name == "domain" else _kept)(screen, digest)
     screen.line()
     screen.line((digest.scope, "dim"))
     return str(screen)
@@ -85,25 +86,18 @@ def _rest(screen: Screen, items: Sequence[object]) -> None:
         screen.line((f"  ... and {len(items) - _SHOWN:,} more: --format json lists all.", "dim"))
 
 
-def _suggestions(screen: Screen, digest: Digest) -> None:
-    """A domain that leaves out most of what the user asked about is no advice, and comes last."""
-    parts = (_domain, _kept)
-    for part in reversed(parts) if digest.suggestion_is_narrow else parts:
-        part(screen, digest)
-
-
 def _domain(screen: Screen, digest: Digest) -> None:
-    if digest.suggested_flags:
-        screen.heading(f"{digest.domain_title} (--write-spec FILE saves it):")
-        screen.line(f"  {digest.suggested_flags}")
+    screen.heading("Everything is proved in this domain (--write-spec FILE saves it):")
+    screen.line(f"  {digest.suggested_flags}")
+    if digest.suggestion_is_narrow:
+        screen.line((NARROW, "dim"))
 
 
 def _kept(screen: Screen, digest: Digest) -> None:
-    if kept := digest.kept:
-        saved = "" if digest.suggested_flags else " (--write-spec FILE saves them)"
-        screen.heading(f"Everything is proved with {counted(len(kept), 'node')} left in f32{saved}:")
-        if len(kept) > _FLAGS_SHOWN:
-            screen.paragraph(f"{capped(kept, _SHOWN)}: --format markdown gives all, ready to paste.")
-            return
-        screen.line(f"  {digest.keep_flags}")
-        screen.line((digest.how_to_convert, "dim"))
+    kept, saved = digest.kept, "" if digest.suggested_flags else " (--write-spec FILE saves them)"
+    screen.heading(f"Everything is proved with {counted(len(kept), 'node')} left in f32{saved}:")
+    if len(kept) > _FLAGS_SHOWN:
+        screen.paragraph(f"{capped(kept, _SHOWN)}: --format markdown gives all, ready to paste.")
+        return
+    screen.line(f"  {digest.keep_flags}")
+    screen.line((digest.how_to_convert, "dim"))

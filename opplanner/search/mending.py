@@ -21,12 +21,11 @@ from opplanner.search.ordinary_results import keeps_ordinary_results
 from opplanner.support.errors import Error
 from opplanner.transforms.fixes.equal import EQUAL
 from opplanner.transforms.fixes.formulas import Edit, formula
-from opplanner.transforms.fixes.repairs import DIVISORS, ZERO_LOG_ZERO, Ladder, repairs
+from opplanner.transforms.fixes.repairs import DIVISORS, MENDABLE, ZERO_LOG_ZERO, Ladder, repairs
 from opplanner.transforms.fixes.widening import WIDER, can_widen, widening
 from opplanner.transforms.match import Facts, Match
 from opplanner.transforms.rewriting import Change, Rewrite, rewrite
 
-_HAZARDS = frozenset(Hazard)
 _OVERFLOWS = frozenset({Hazard.FLOAT_OVERFLOW, Hazard.INTEGER_OVERFLOW, Hazard.CAST_OUT_OF_RANGE})
 _DOWNSTREAM, _UPSTREAM = 6, 4  # how many nodes from a hazard a pattern may end
 _FOLLOW_UPS = 2  # how often the nodes that a rewrite adds may be mended in turn
@@ -57,7 +56,7 @@ class Version:
         for obligation in self.open:
             name = obligation.node
             name = name if name in self.graph.nodes else name.partition("/")[2]
-            if obligation.kind in _HAZARDS and name in self.graph.nodes:
+            if obligation.kind in MENDABLE and name in self.graph.nodes:
                 found[name].append(obligation)
         return {name: found[name] for name in self.graph.dataflow.order if name in found}
 

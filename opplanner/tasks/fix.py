@@ -8,6 +8,7 @@ import numpy as np
 
 from opplanner.analysis.ranges.messages import shown
 from opplanner.backends import reference
+from opplanner.claims.runtimes import Runtime
 from opplanner.formats.saving import staged, suffix_to_write
 from opplanner.graph.node_graph import NodeGraph
 from opplanner.ir import Array, DType
@@ -36,24 +37,31 @@ def fix_graph(
     """The mended graph, what was changed, and the report on it. It is written whatever the verdict."""
     graph.require_whole()
     if output is not None and suffix_to_write(output) == ".onnx" and graph.spec.runtime is None:
-        graph = graph.copy()
-        graph.spec = graph.spec.model_copy(update={"runtime": "portable"})
+        graph = _for_runtime(graph, "portable")
     with ieee_mode():
         announce("Trying rewrites")
         original = Version.of(graph)
+        if any(o.kind == "outside-contract" for o in original.open):
+            # Such a node may give anything there, and what follows it would be mended for no reason.
+            original = Version.of(_for_runtime(graph, None))
         budget = max(_SMALL_BUDGET, _WHOLE_ANALYSES * len(original.assessment.program.vars))
         steps = Mender(budget, unsafe).mend(original)
         announce("Replaying the inputs that failed")
         edits = tuple(_edits(steps))
-    mended = steps[-1].after.graph if steps else graph
+    mended = _for_runtime(steps[-1].after.graph if steps else graph, graph.spec.runtime)
     if output is None:
         return mended, edits, check_graph(mended, announce)
     with staged(mended, output) as (written, publish):
-        written.spec = written.spec.model_copy(update={"runtime": graph.spec.runtime})
-        report = check_graph(written, announce)
+        report = check_graph(_for_runtime(written, graph.spec.runtime), announce)
         if not is_dry_run:
             publish()
     return mended, edits, report
+
+
+def _for_runtime(graph: NodeGraph, runtime: Runtime | None) -> NodeGraph:
+    copy = graph.copy()
+    copy.spec = graph.spec.model_copy(update={"runtime": runtime})
+    return copy
 
 
 def _edits(steps: Sequence[Step]) -> Iterator[Edit]:
@@ -72,9 +80,7 @@ def _witness(step: Step) -> Mapping[str, Array] | None:
     """Of the step's own hazard. One that fails in our own arithmetic is best, since the replay shows it."""
     versions = [step.before]
     if (spec := step.before.graph.spec).runtime not in (None, "own"):
-        own = step.before.graph.copy()
-        own.spec = spec.model_copy(update={"runtime": None})
-        versions.insert(0, Version.of(own))
+        versions.insert(0, Version.of(_for_runtime(step.before.graph, None)))
     for version in versions:
         others = {
             o.id: "not searched for"
@@ -108,7 +114,7 @@ def _movement(value: str, old: Array | None, new: Array | None, is_alone: bool) 
 
 
 def _value(version: Version, value: str, inputs: Mapping[str, Array]) -> Array | None:
-    """None where the graph no longer computes it, or a fault stops the run before it."""
+    """None where the graph no longer computes it, or the run stops before it."""
     if (var := version.assessment.program.values.get(value)) is None:
         return None
     sizes = {
@@ -117,4 +123,6 @@ def _value(version: Version, value: str, inputs: Mapping[str, Array]) -> Array |
         for size, length in zip(source.shape, inputs[name].shape, strict=True)
         if isinstance(size, str)
     }
+    if reference.size_failures(version.assessment.program, sizes):
+        return None
     return reference.trace([var], inputs, sizes, watch=(), matmul=quick_matmul).values.get(var)

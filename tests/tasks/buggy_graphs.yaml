@@ -107,6 +107,7 @@ lost-floor-in-f16:
   inputs: float16[2,8] x
   nodes: n=ReduceL2(x,i1)  c=CastLike(e12,x)  f=Max(n,c)  y=Div(x,f)
   ranges: {x: -10..10}
+  equal: true
 integer-product:
   inputs: int32[4] a, int32[4] b
   nodes: p=Mul(a,b)  c=CastLike(big,a)  y=Div(p,c)
@@ -125,3 +126,8 @@ histogram-bin:
   inputs: float[4] x, float[n] t
   nodes: s=Mul(x,eight)  k=Cast<to=7>(s)  y=Gather(t,k)
   ranges: {x: 0..1, t: 0..1}
+angle:
+  inputs: float[2,3] x, float[2,3] z
+  nodes: p=Mul(x,z)  d=ReduceSum(p,i1)  a=ReduceL2(x,i1)  b=ReduceL2(z,i1)  n=Mul(a,b)  c=Div(d,n)  y=Acos(c)
+  ranges: {x: 0.1..10, z: 0.1..10}
+  equal: true

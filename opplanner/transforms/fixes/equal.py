@@ -124,8 +124,9 @@ _LOGARITHMS = [
         "log(1 - tanh(x) ** 2)",
         lambda m: (math.log(2) - abs(m.x) - ops.softplus(abs(m.x) * -2)) * 2,
     ),
-    Rewrite("softplus", "log(1 + exp(x))", lambda m: ops.softplus(m.x)),
-    Rewrite("softplus", ["log(1 + exp(x))", "softplus(x)"], lambda m: _softplus(m.x)),
+    Rewrite("softplus", ["log(1 + exp(x))", "log1p(exp(x))"], lambda m: ops.softplus(m.x)),
+    Rewrite("softplus", ["log(1 + exp(x))", "log1p(exp(x))", "softplus(x)"], lambda m: _softplus(m.x)),
+    Rewrite("log of cosh", "log(cosh(x))", lambda m: _log_add_exp(m.x, -m.x) - math.log(2)),
     Rewrite("log of exp", "log(exp(x))", lambda m: m.x),
     Rewrite("log-sum-exp", f"log({_EXP_SUM})", lambda m: ops.reduce_log_sum_exp(m.x, m.axes, m.keep)),
     Rewrite(
@@ -195,6 +196,8 @@ _MOMENTS = [
         when=lambda m: _is_count(m, m.term("n").number),
     ),
     Rewrite("a clamp on rounding", "sqrt(x)", lambda m: ops.sqrt(ops.relu(m.x)), _lies_in(0, math.inf)),
+    Rewrite("a clamp on rounding", "acos(x)", lambda m: ops.acos(ops.clip(m.x, -1, 1)), _lies_in(-1, 1)),
+    Rewrite("a clamp on rounding", "asin(x)", lambda m: ops.asin(ops.clip(m.x, -1, 1)), _lies_in(-1, 1)),
 ]
 
 _SCALINGS = [

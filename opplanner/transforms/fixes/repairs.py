@@ -24,6 +24,7 @@ class Repair:
 Ladder: TypeAlias = Sequence[Repair]
 """One repair at several strengths, the smallest change first."""
 
+MENDABLE = frozenset({*Hazard, "shape-mismatch"})  # kinds of obligation; the last for the k of top_k
 DIVISORS = {"divide": 1, "remainder": 1, "reciprocal": 0}
 _CLOSED_DOMAINS = {
     "sqrt": (0, None),
@@ -49,6 +50,8 @@ def repairs(
         return
     if Hazard.INDEX_OUT_OF_RANGE in kinds and name in _INDEXED:
         yield [Repair(Rewrite("a clamped index", EVERY_NODE, _clamped_index), "{1} is outside the axis")]
+    if name == "top_k":
+        yield [Repair(_on_operand("padding", 0, _padded), "{0} has fewer than k elements, and gets more")]
     if name in ("cast", "cast_like") and dtype is not DType.BOOL:
         yield [_clamp(0, *_cast_limits(dtype, result))]
     if name in DIVISORS:
@@ -151,6 +154,17 @@ def _clamped_index(m: Match) -> Any:
     if m.range(index)[0] < 0:
         index = ops.maximum(index, -size)
     return m.applied_to(data, ops.minimum(index, size - 1), *rest)
+
+
+def _padded(m: Match, x: Value) -> Any:
+    """With k elements that rank last: of equal ones, the earlier wins."""
+    if (k := m.inputs[1]) is None or (count := m.stored(k)) is None:
+        return x
+    (lo, hi), dtype, rank = m.range(x), DType(x.dtype), len(x.shape)
+    last = max(lo, dtype.lowest) if m.node.attributes["largest"] else min(hi, dtype.highest)
+    pads = [0] * (2 * rank)
+    pads[rank + m.node.attributes["axis"] % rank] = count.item()
+    return ops.pad(x, pads, m.constant(last, dtype))
 
 
 def _floors(dtype: DType) -> list[float]:
