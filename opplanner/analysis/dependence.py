@@ -10,7 +10,7 @@ from typing import TypeAlias
 from opplanner.analysis.ranges import Ranges
 from opplanner.analysis.ties import tied_sizes, with_one_row_count
 from opplanner.ir import Prim, PrimKind, Program, Role, Var
-from opplanner.ir.primitives import ORDERING, POINTWISE, VIEWS, of_kind
+from opplanner.ir.primitives import CONTROL, ORDERING, POINTWISE, VIEWS, of_kind
 from opplanner.ir.program import needed_for
 from opplanner.shapes import Size, element_count, exact_quotient, symbol, symbols_of
 
@@ -64,7 +64,7 @@ def dependence(program: Program, ranges: Ranges, dim: str, values: Sequence[Var]
         if check.role in _PREMISES and isinstance(check.condition, Var)
     ]
     usable = ranges if all(old is new for old, new in renamed.items()) else None
-    sizes, inputs = tied_sizes(program, dim), set[Var]()
+    sizes, inputs = tied_sizes(program, dim, program.data_sizes), set[Var]()
     while True:
         states = _Interpreter(usable, dim, sizes, inputs).run(renamed.values())
         mixed = [(role, x) for role, x in premises if isinstance(states[x], Mixed)]
@@ -279,6 +279,9 @@ RULES: dict[Prim, Callable[[_Interpreter, Var, _Operands], _State]] = {
     Prim.WINDOW: _Interpreter._window,
     Prim.CONCAT: _Interpreter._concat,
     Prim.GATHER: _Interpreter._gather,
+    **dict.fromkeys(
+        CONTROL, lambda _, var, __: Mixed(var, "branches or loops, and rows are not followed there")
+    ),
 }
 
 

@@ -147,6 +147,10 @@ class Builder:
             always = self.emit(Prim.BROADCAST, (always,), DType.BOOL, var.shape)
         return self._new(Prim.SELECT, (always, var, var), var.dtype, var.shape)
 
+    def varying(self, var: Var) -> Var:
+        """`var` as a value that nothing computes before the run, even if it could."""
+        return self._new(Prim.MAX, (var, var), var.dtype, var.shape, varies=True)
+
     def emit(self, prim: Prim, operands: tuple[Var, ...], dtype: DType, shape: Shape, **fields: Any) -> Var:
         """One primitive, folded where it is shape arithmetic and shared where it is a repeat."""
         source = operands[0].dtype if operands else dtype
@@ -264,7 +268,11 @@ class Builder:
         if prim is not Prim.REGION and any(x.within and x.within not in self.blocks for x in operands):
             message = "A value is used outside the branch or the loop that computes it."
             raise Error("dangling-value", message, "Make it a result of that node.")
-        varies = prim in _VARYING or any(isinstance(s, Sym) for s in (*shape, fields.get("start")))
+        varies = (
+            fields.pop("varies", False)
+            or prim in _VARYING
+            or any(isinstance(s, Sym) for s in (*shape, fields.get("start")))
+        )
         is_constant = not varies and all(operand.is_constant for operand in operands)
         self._count += 1
         within = self.blocks[-1] if self.blocks else None

@@ -5,10 +5,11 @@ from collections.abc import Iterator, Mapping
 from opplanner.ir.builder import NeedsValue
 from opplanner.ir.dtypes import DType
 from opplanner.ir.emission import builder_of, var_of
+from opplanner.ir.known import as_sizes
 from opplanner.ir.primitives import Var
 from opplanner.ir.program import Check, Program, Role
 from opplanner.ir.tensor import Tensor
-from opplanner.shapes import MAX_ELEMENTS, Size, evaluate, symbols_of
+from opplanner.shapes import MAX_ELEMENTS, AllOf, Compare, Size, evaluate, symbols_of
 
 
 def size_from(x: Tensor, purpose: str, most: Size = MAX_ELEMENTS) -> Size:
@@ -21,7 +22,25 @@ def size_from(x: Tensor, purpose: str, most: Size = MAX_ELEMENTS) -> Size:
         if builder.blocks:  # it would change from one iteration to the next
             raise
     size = builder.data_size(var_of(count.maximum(0)), bounds.interval(most)[1])
-    return bounds.minimum(size, most)
+    return size if isinstance(most, int) else bounds.minimum(size, most)
+
+
+def size_up_to(x: Tensor, most: Size, purpose: str, message: str, fix: str) -> Size:
+    """The integer `x` as a size, which the node requires to be from 0 to `most`."""
+    builder = builder_of(x)
+    try:
+        (size,) = as_sizes(x.reshape(()), purpose)
+    except NeedsValue:
+        count = x.reshape(()).cast(DType.I64)
+        fits = var_of((count >= 0) & (count <= most))
+        builder.checks.append(
+            Check(Role.REQUIREMENT, "shape-mismatch", builder.node, fits, message, fix, var_of(count))
+        )
+        return size_from(count.minimum(most), purpose, most)
+    builder.require(
+        AllOf((Compare(0, "<=", size), Compare(size, "<=", most))), "shape-mismatch", message, fix
+    )
+    return size
 
 
 def testable(program: Program, sizes: Mapping[str, int]) -> Iterator[Check]:

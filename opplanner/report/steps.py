@@ -13,6 +13,7 @@ from opplanner.report.terminal import Screen
 from opplanner.report.wording import capped, counted, tensor_type
 from opplanner.runtime.runner import Runner
 from opplanner.schedule import schedule_of
+from opplanner.schedule.parts import has_parts, parts_of, pieces_in
 from opplanner.shapes import element_count, evaluate, symbols_of
 
 _ROWS_SHOWN, _UNPROVED_SHOWN = 300, 10
@@ -21,8 +22,11 @@ _ROWS_SHOWN, _UNPROVED_SHOWN = 300, 10
 def render(plan: Runner) -> str:
     program, screen = plan.program, Screen()
     sizes = _example_sizes(plan)
-    schedule = schedule_of(program, plan.guards)
-    steps = schedule.steps
+    if has_parts(program):
+        schedules = [piece.schedule for piece in pieces_in(parts_of(program, plan.guards))]
+    else:
+        schedules = [schedule_of(program, plan.guards)]
+    steps = [step for schedule in schedules for step in schedule.steps]
     guards, sources = _guards_by_var(plan), {*plan.graph.inputs, *plan.graph.constants}
     flops = [sum(_flops(var, sizes) for var in step.vars) for step in steps]
     title = f"{plan.graph.name}: {counted(len(program.nodes), 'node')} in {counted(len(steps), 'step')}"
@@ -34,7 +38,7 @@ def render(plan: Runner) -> str:
             step.kind,
             capped([tensor_type(view.base.dtype, view.base.shape) for view in step.writes], 2) or "-",
             f"{count:,}",
-            ", ".join(sorted({code for var in step.vars for code in guards[var]})) or "-",
+            ", ".join(sorted({code for var in step.vars for code in guards[var.index]})) or "-",
             capped(list(dict.fromkeys(var.node for var in step.vars if var.node not in sources)), 2)
             or ("-" if step.writes else "(tests the inputs)"),
         ]
@@ -50,10 +54,12 @@ def render(plan: Runner) -> str:
     at = (
         f" at {', '.join(f'{name}={size}' for name, size in sizes.items())} (set with --dim)" if sizes else ""
     )
-    memory = filesize.decimal(schedule.peak_bytes(sizes))
+    memory = filesize.decimal(sum(schedule.peak_bytes(sizes) for schedule in schedules))
     screen.line()
     screen.line(f"{proved:,} of {counted(len(plan.obligations), 'obligation')} proved.")
     screen.line(f"{counted(sum(flops), 'flop')} and {memory} of peak memory{at}.")
+    if any(var.blocks for var in program.vars):
+        screen.line("That counts both sides of each branch, and one iteration of each loop.")
     if program.deferred:
         screen.line(
             f"Not counted: {capped(list(program.deferred), 3)} and all after, which only a run can plan."
@@ -74,7 +80,9 @@ def _section(
 def _example_sizes(plan: Runner) -> dict[str, int]:
     """The largest that each named size is declared to be, or else 1."""
     shapes = (var.shape for var in plan.program.inputs.values())
-    names = sorted({name for shape in shapes for size in shape for name in symbols_of(size)})
+    names = sorted(
+        {name for shape in shapes for size in shape for name in symbols_of(size)} | {*plan.program.data_sizes}
+    )
     return {name: plan.graph.spec.dims.get(name, (1, 1))[1] for name in names}
 
 
@@ -87,17 +95,17 @@ def _flops(var: Var, sizes: Mapping[str, int]) -> int:
     return evaluate(element_count(var.shape), sizes) if var.prim in POINTWISE - {Prim.CAST} else 0
 
 
-def _guards_by_var(plan: Runner) -> dict[Var, set[str]]:
-    """Faults are tested even where they are proved."""
+def _guards_by_var(plan: Runner) -> dict[int, set[str]]:
+    """By index, which a var's copy in a piece shares. Faults are tested even where they are proved."""
     guards = plan.guards
     codes = {
-        var: set(map(str, faults_of(var) + (hazards_of(var) if var in guards.hazards else ())))
+        var.index: set(map(str, faults_of(var) + (hazards_of(var) if var in guards.hazards else ())))
         for var in plan.program.vars
     }
     for check in guards.checks:
         if isinstance(check.condition, Var):
-            codes[check.condition].add(check.code)
-    return defaultdict[Var, set[str]](set, codes)
+            codes[check.condition.index].add(check.code)
+    return defaultdict[int, set[str]](set, codes)
 
 
 def _contracts(program: Program) -> list[list[str]]:

@@ -9,6 +9,7 @@ from opplanner.graph.node_graph import NodeGraph
 from opplanner.graph.nodes import Input
 from opplanner.ir import Array, DType, Program
 from opplanner.ir.conversion import as_array, converted, dtype_for
+from opplanner.ir.data_sizes import oversized
 from opplanner.shapes import MAX_ELEMENTS, evaluate, show_shape
 from opplanner.support.errors import Error, GuardError, did_you_mean
 
@@ -75,12 +76,9 @@ def sizes_outside(program: Program, sizes: Mapping[str, int]) -> GuardError | No
 
 
 def refuse_overflowing_shapes(program: Program, sizes: Mapping[str, int]) -> None:
-    for count in program.bounds.element_counts:
-        if evaluate(count, sizes) > MAX_ELEMENTS:
-            message = (
-                f"A tensor would have {count} = {evaluate(count, sizes)} elements, which is 2**48 or more."
-            )
-            raise GuardError("shape-overflow", message, "Pass smaller inputs.")
+    if (count := oversized(program, sizes)) is not None:
+        message = f"A tensor would have {count} = {evaluate(count, sizes)} elements, which is 2**48 or more."
+        raise GuardError("shape-overflow", message, "Pass smaller inputs.")
 
 
 def values_outside(program: Program, arrays: Mapping[str, Array]) -> GuardError | None:

@@ -9,6 +9,7 @@ from opplanner.ir import Array, Builder, Prim, Program, Tensor, Var, var_of
 from opplanner.ir.program import needed_for
 from opplanner.ops.differentiation import gradient
 from opplanner.runtime.interpreting import quick_matmul
+from opplanner.schedule.parts import has_parts
 
 _COTANGENT = ""  # no input of a graph has this name
 
@@ -19,7 +20,7 @@ class InputGradient:
         inputs = [x for x in needed_for([var]) if x.prim is Prim.INPUT and x.dtype.is_float]
         self._var = var
         self._gradients: dict[str, Var] = {}
-        if inputs and var.dtype.is_float:
+        if inputs and var.dtype.is_float and not has_parts(program):
             cotangent = builder.emit(Prim.INPUT, (), var.dtype, var.shape, name=_COTANGENT)
             tensors = gradient(*(Tensor(builder, x) for x in (var, cotangent, *inputs)), count=len(inputs))
             self._gradients = {x.name: var_of(tensor) for x, tensor in zip(inputs, tensors, strict=True)}

@@ -8,8 +8,9 @@ from functools import cached_property
 from typing import TypeAlias
 
 from opplanner.ir import Check, Prim, Program, Role, Var
+from opplanner.ir.data_sizes import oversized, testable
 from opplanner.ir.primitives import ELEMENTARY, SOURCES, VIEWS
-from opplanner.shapes import MAX_ELEMENTS, Size, element_count, evaluate, symbols_of
+from opplanner.shapes import Size, element_count, evaluate, symbols_of
 
 Sizes: TypeAlias = dict[str, int]
 
@@ -26,12 +27,12 @@ class SizeSpace:
         shapes = (var.shape for var in program.inputs.values())
         names = sorted({name for shape in shapes for size in shape for name in symbols_of(size)})
         self.ends = {name: program.bounds.range_of(name) for name in names}
-        self._checks = [
-            c for c in program.checks if not isinstance(c.condition, Var) and c.role is not Role.FACT
-        ]
+        self._checks = list(testable(program, dict.fromkeys(names, 1)))
+        self._from_data = {name: max(program.bounds.range_of(name)[0], 1) for name in program.data_sizes}
         self._landmarks = sorted({int(x) for x in landmarks if 1 < x < MAX_WITNESS_ELEMENTS and x == int(x)})
 
     def cost(self, sizes: Mapping[str, int]) -> int:
+        sizes = {**self._from_data, **sizes}
         return sum(max(evaluate(count, sizes), 0) * weight for count, weight in self._work.items()) // 64
 
     def fits(self, sizes: Mapping[str, int], until: Check | None = None) -> bool:
@@ -45,11 +46,12 @@ class SizeSpace:
             if needed and not isinstance(check.condition, Var) and not check.condition.holds(sizes):
                 return False
         inputs = sum(evaluate(element_count(var.shape), sizes) for var in self._program.inputs.values())
-        counts = (evaluate(count, sizes) for count in self._program.bounds.element_counts)
-        return inputs <= MAX_WITNESS_ELEMENTS and all(count <= MAX_ELEMENTS for count in counts)
+        return inputs <= MAX_WITNESS_ELEMENTS and oversized(self._program, sizes) is None
 
     def breaks(self, check: Check, sizes: Mapping[str, int]) -> bool:
         """Whether a run at `sizes` gets as far as a check on sizes, and fails it."""
+        if check not in self._checks:
+            return False
         return not (isinstance(check.condition, Var) or check.condition.holds(sizes)) and self.fits(
             sizes, check
         )
