@@ -23,7 +23,11 @@ def size_names(graph: NodeGraph) -> list[str]:
 
 
 def lower(
-    graph: NodeGraph, spec: Spec, resolver: Resolver | None = None, sizes: Mapping[str, int] | None = None
+    graph: NodeGraph,
+    spec: Spec,
+    resolver: Resolver | None = None,
+    sizes: Mapping[str, int] | None = None,
+    data_size_ranges: Mapping[str, tuple[int, int]] | None = None,
 ) -> Program:
     """With `sizes`, the program is for those sizes alone, whatever `spec.dims` says."""
     if not graph.outputs:
@@ -36,6 +40,7 @@ def lower(
     on_sizes = [e for e in assumptions if e.names <= dims.keys() - graph.values - graph.outputs.keys()]
 
     builder = Builder(_bounds(spec, on_sizes, dims), resolver)
+    builder.bounds.ranges.update(data_size_ranges or {})
     expansion = graph.expanded(builder, [*graph.outputs.values(), *(mentioned & graph.values)], sizes)
     values = expansion.values
     values |= {name: values[source] for name, source in graph.outputs.items() if source in values}
@@ -70,6 +75,7 @@ def lower(
     checked = [
         var for check in builder.checks for var in (check.condition, check.subject) if isinstance(var, Var)
     ]
+    expansion.escapes += builder.data_sizes.values()
     roots = [*outputs.values(), *checked, *expansion.escapes, *(claim.var for claim in expansion.properties)]
     return Program(
         vars=needed_for([*roots, *(var_of(values[name]) for name in graph.inputs)]),
@@ -86,6 +92,7 @@ def lower(
         escapes=tuple(expansion.escapes),
         deferred_claims=tuple(deferred_claims),
         shape_operands=tuple(x for x in builder.shape_operands if x[0] in expansion.traces),
+        data_sizes=builder.data_sizes,
         stated=tuple(claim.text for claim in claims),
         arithmetic=arithmetic_of(spec.runtime),
     )

@@ -9,6 +9,7 @@ from opplanner.graph.builder import GraphBuilder, contents
 from opplanner.graph.lowering import lower
 from opplanner.graph.node_graph import NodeGraph
 from opplanner.ir import Array, DType, Program, Resolver, Var
+from opplanner.planner.data_sizes import data_size_ranges
 from opplanner.support.errors import Error
 from opplanner.transforms.precision import with_precision
 
@@ -26,13 +27,22 @@ def program_of(graph: GraphBuilder, **keys: Any) -> Program:
 
 
 def program_for(
-    graph: NodeGraph, spec: Spec, resolver: Resolver | None = None, sizes: Mapping[str, int] | None = None
+    graph: NodeGraph,
+    spec: Spec,
+    resolver: Resolver | None = None,
+    sizes: Mapping[str, int] | None = None,
+    *,
+    is_checked: bool = True,
 ) -> Program:
+    """Only where inputs are checked do their ranges bound the sizes that depend on data."""
     if spec.precision:
         graph = with_precision(graph, DType(spec.precision), spec.keep_f32)
     elif spec.keep_f32:
         raise Error("bad-spec", "keep_f32 means nothing without a precision.", "Add --precision f16 or bf16.")
-    return lower(graph, spec, resolver or constant_value, sizes)
+    program = lower(graph, spec, resolver or constant_value, sizes)
+    if program.data_sizes and is_checked and (narrower := data_size_ranges(program)):
+        return lower(graph, spec, resolver or constant_value, sizes, narrower)
+    return program
 
 
 def constant_value(var: Var) -> Array | None:

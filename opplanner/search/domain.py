@@ -175,6 +175,8 @@ def _conditions_on_sizes(findings: Iterable[Finding]) -> list[SizeCondition]:
 
 def _for_sizes(spec: Spec, program: Program, conditions: Sequence[SizeCondition]) -> Spec | None:
     names = sorted({name for condition in conditions for name in condition.symbols()})
+    if not program.data_sizes.keys().isdisjoint(names):
+        return None
     limits: Box = {("dims", name): program.bounds.range_of(name) for name in names}
 
     def accepts(box: Box) -> bool:
@@ -264,7 +266,7 @@ def _limits(program: Program, cone: Iterable[Var]) -> Box:
     limits: Box = {}
     for var in cone:
         sizes = [*var.shape, *(var.array.flat if var.prim is Prim.SIZES else ())]
-        for name in sorted({name for size in sizes for name in symbols_of(size)}):
+        for name in sorted({name for size in sizes for name in symbols_of(size)} - {*program.data_sizes}):
             limits["dims", name] = program.bounds.range_of(name)
         if var.prim is Prim.INPUT:
             lo, hi = program.ranges[var.name].lo, program.ranges[var.name].hi
