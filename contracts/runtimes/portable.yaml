@@ -38,7 +38,6 @@ operators:
   atanh: {}
   average_pool: {}
   batch_norm: {}
-  bit_cast: {}
   conv: {}
   conv_transpose: {}
   cosh: {}
@@ -54,7 +53,7 @@ operators:
   layer_norm: {}
   layer_statistics: {}
   log_softmax: {}
-  lp_normalize: {}
+  lp_normalize: {range_only: true}  # OpenVINO adds an epsilon under the root
   lp_pool: {}
   masked_mean_pool: {}
   matmul: {}
@@ -71,7 +70,6 @@ operators:
   reduce_mean: {}
   reduce_sum_square: {}
   reduce_variance: {}
-  resize: {}
   rms_norm: {}
   rsqrt: {}
   scatter_elements: {}
@@ -81,3 +79,10 @@ operators:
   softmax: {}
   softplus: {relative: 1.0e-6, absolute: 2.0e-5}  # OpenVINO adds 1 before the logarithm, and can go below 0
   tan: {}
+  # Their coordinates or sines are computed in f32, so weights move and a tie may pick the other neighbour.
+  deform_conv: &resampled {relative: 1.0e-3, range_only: true}
+  dft: *resampled
+  grid_sample: *resampled
+  resize: *resampled
+  roi_align: *resampled
+  stft: *resampled

@@ -37,12 +37,13 @@ class Terms(Model):
 
 
 class OperatorTerms(Terms):
+    range_only: bool = Field(False, description="Only the range of the whole result holds, with 0 in it.")
     without: tuple[str, ...] = Field(
         (), description="The terms hold only where these attributes are not set."
     )
 
     def tolerance(self) -> Tolerance:
-        return replace(super().tolerance(), without=self.without)
+        return replace(super().tolerance(), range_only=self.range_only, without=self.without)
 
 
 def _function_name(name: str) -> str:

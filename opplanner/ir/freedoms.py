@@ -29,6 +29,7 @@ class Tolerance:
     lo: float = -math.inf
     hi: float = math.inf
     overflow: float = math.inf  # a true value of a greater magnitude may come out infinite
+    range_only: bool = False  # of an operator: any element may lie anywhere from 0 to the ends of them all
     without: tuple[str, ...] = ()  # of an operator: this says nothing of a node that sets these attributes
 
 

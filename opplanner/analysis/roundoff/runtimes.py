@@ -26,7 +26,12 @@ def loosened(
     var, leeway = out.var, out.leeway
     freedoms, operands = leeway.freedoms, [values[x] for x in var.operands]
     loses_nan = Freedom.LOST_NAN in freedoms and not all(x.finite for x in operands)
-    if leeway.unspecified or loses_nan or not freedoms <= _TOLERATED:
+    if (
+        leeway.unspecified
+        or (leeway.body and leeway.body.range_only)
+        or loses_nan
+        or not freedoms <= _TOLERATED
+    ):
         return _ANYTHING
     if Freedom.ANY_ORDER in freedoms or (Freedom.NARROW_SUMS in freedoms and terms):
         own = own if var.prim is Prim.MATMUL else _sum(out, operands[0], terms)

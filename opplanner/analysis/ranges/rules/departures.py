@@ -35,6 +35,8 @@ def depart(state: AbstractState, transfer: Transfer, is_unspecified: bool) -> bo
 
 def _add_tolerance(transfer: Transfer, tolerance: Tolerance) -> None:
     value, hazards = transfer.result
+    if value.has_finite and tolerance.range_only:
+        value = span(min(value.lo, 0.0), max(value.hi, 0.0), flags=value.flags)
     if value.has_finite:
         value = with_ends(value, *tolerated(*box_of(value), tolerance, transfer.dtype), 0.0)
         if value.largest > transfer.dtype.highest and Hazard.FLOAT_OVERFLOW not in hazards_of(transfer.var):
