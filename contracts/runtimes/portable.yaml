@@ -62,7 +62,7 @@ operators:
   power: {}
   power_of_two: {}
   quantize: {}
-  quantize_by_range: {}
+  quantize_by_range: {range_only: true}  # OpenVINO's scale for all zeros is 0
   quantize_float: {}
   reduce_l2: {}
   reduce_log_sum: {}
