@@ -2,6 +2,7 @@
 
 from opplanner.ir import Property
 from opplanner.planner.obligations import Assessment
+from opplanner.schedule.parts import has_parts
 from opplanner.search.witnesses.accuracy import AccuracySearch
 from opplanner.search.witnesses.candidates import Witness
 from opplanner.search.witnesses.invariance import dependent_batch
@@ -14,6 +15,8 @@ def refute_claims(assessment: Assessment) -> dict[str, Witness]:
     for obligation in assessment.unguardable():
         claim = assessment.findings[obligation.id][0].about
         assert isinstance(claim, Property)
+        if has_parts(assessment.program):  # no run is sure to end, and none has a real value to compare with
+            continue
         if claim.kind == "deterministic":
             continue
         if claim.kind == "batch_invariant":
