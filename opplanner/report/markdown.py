@@ -51,10 +51,11 @@ def _blocks(digest: Digest) -> Iterator[str]:
     ]
     yield from _section("Waived", waived)
     yield from _section("Notes", [f"- Note: {_prose(note)}" for note in report.notes])
-    if digest.suggested_flags:
-        yield "### Everything is proved in this domain"
-        yield _fenced(digest.suggested_flags)
-    if digest.kept:
+    for name in digest.suggestions:
+        if name == "domain":
+            yield "### Everything is proved in this domain"
+            yield _fenced(digest.suggested_flags)
+            continue
         yield f"### Everything is proved with {counted(len(digest.kept), 'node')} left in f32"
         yield _fenced(digest.keep_flags)
         yield digest.how_to_convert
