@@ -109,6 +109,8 @@ class Primitives:
         return self.draft.step("Reshape", x, self.sizes.list_of(shape), **literal_zero)
 
     def steps(self, count: Size, start: Size = 0, step: int = 1) -> str:
+        if step < 0:  # ONNX Runtime turns a Gather by a Range into a Slice, where an end of -1 is the last
+            return self.draft.step("Sub", self.sizes.scalar(start), self.steps(count, 0, -step))
         ends = (self.sizes.scalar(size) for size in (start, start + count * step, step))
         return self.draft.step("Range", *ends)
 
