@@ -147,12 +147,21 @@ class _Steps:
         values = self.program.values
         return {values[name].dtype for name in (*node.inputs, *node.outputs) if name in values}
 
+    def _spells_softplus(self, var: Var) -> bool:
+        """Optimisers put the fused operator in the place of log(exp(x) + 1)."""
+        if var.prim is not Prim.LOG or (total := _uncast(var.operands[0])).prim is not Prim.ADD:
+            return False
+        term = variable_operand(total)
+        return term is not None and _uncast(term).prim is Prim.EXP and total.node != var.node
+
     def _bodies(self) -> Iterator[tuple[Var, str, Tolerance | None]]:
         """Results of fused operators that may leave their definition: by a tolerance, or in any way."""
         inexact = Counter((x.node, x.prim) for x in self.steps if _rounds(x) and x.prim is not Prim.CAST)
         by_node: dict[str, list[Prim]] = {}
         for (node, prim), count in inexact.items():
             by_node.setdefault(node, []).extend([prim] * count)
+        if softplus := self.arithmetic.operators.get("softplus"):
+            yield from ((var, "softplus", softplus) for var in self.steps if self._spells_softplus(var))
         for name, trace in self.program.nodes.items():
             for call in trace.calls:
                 terms = self.arithmetic.operators.get(operator := call.operator.name)
@@ -177,6 +186,12 @@ def _is_fused_operator(name: str, inexact: Sequence[Prim]) -> bool:
     return len(inexact) > 1 or any(x.result is ResultKind.APPROXIMATE and x != name for x in inexact)
 
 
+def _uncast(var: Var) -> Var:
+    while var.prim is Prim.CAST and var.operands[0].dtype.is_float:
+        var = var.operands[0]
+    return var
+
+
 def _is_stored(var: Var) -> bool:
     while var.prim in VIEWS:
         var = var.operands[0]
@@ -197,7 +212,5 @@ def chain_to(var: Var) -> list[Var]:
     steps: list[Var] = []
     while len(steps) <= LONGEST_CHAIN and (before := variable_operand(var)):
         steps.insert(0, var)
-        while before.prim is Prim.CAST and before.operands[0].dtype.is_float:
-            before = before.operands[0]
-        var = before
+        var = _uncast(before)
     return steps
