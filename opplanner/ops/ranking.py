@@ -1,5 +1,7 @@
 """Operators that rank the elements along an axis, or mark some of them."""
 
+import math
+
 import numpy as np
 
 from opplanner.graph.operator import operator
@@ -9,9 +11,11 @@ from opplanner.ir.ordering import sorting_order, taken_along
 from opplanner.ops.casts import DTypeName
 from opplanner.ops.reductions import arg_max
 from opplanner.ops.scatter import with_shape
+from opplanner.ops.slicing import surrounded
 from opplanner.shapes import AllOf, Compare, show_shape
 from opplanner.support.errors import Error
 
+_FEW = 64  # k is few if the row is this many times as long
 _BOX = reals(3, 9, 4)
 
 
@@ -28,6 +32,7 @@ def _top(x: Array, k: Array, axis: int, largest: bool) -> tuple[Array, Array]:
     samples=cases(
         good(_BOX, [3], axis=1),
         good(integers(2, 37, lo=-3, hi=3, dtype=np.int32), 37, largest=False),
+        good(reals(2, 263), 4),
         bad("shape-mismatch", _BOX, 5),
     ),
     scaled=("x",),
@@ -42,8 +47,26 @@ def top_k(x: Tensor, k: Tensor, axis: int = -1, largest: bool = True) -> tuple[T
         f"k is {count}, and must be at most the size of axis {axis} of {show_shape(x.shape)}",
         "Take the minimum of k and that size, or narrow the sizes with --dim.",
     )
-    indices = sliced(sorting_order(x, axis, descending=largest), axis, 0, count)
+    size = x.shape[axis]
+    if largest and isinstance(size, int) and isinstance(count, int) and 0 < count * _FEW <= size:
+        indices = _largest_by_blocks(x.move_axis(axis, -1), size, count).move_axis(-1, axis)
+    else:
+        indices = sliced(sorting_order(x, axis, descending=largest), axis, 0, count)
     return taken_along(x, indices, axis), indices.with_scale(1)
+
+
+def _largest_by_blocks(rows: Tensor, size: int, count: int) -> Tensor:
+    """The k largest lie in the k blocks with the largest maxima, so two short sorts stand for a long one."""
+    rows, last = rows.cast(DType.F32) if rows.dtype.is_half else rows, rows.rank - 1
+    outer, width = rows.shape[:-1], math.isqrt(size // count)
+    lowest = rows.constant(-math.inf if rows.dtype.is_float else rows.dtype.lowest)
+    padded = surrounded(rows, last, [(0, lowest), (-size % width, lowest)])
+    maxima = padded.reshape([*outer, -(-size // width), width]).max(-1).squeeze(-1)
+    blocks = sorting_order(maxima, last, descending=True)[..., :count]
+    blocks = taken_along(blocks, sorting_order(blocks, last), last)  # in place order, which settles ties
+    places = (blocks.unsqueeze(-1) * width + rows.iota((width,))).reshape([*outer, count * width])
+    order = sorting_order(taken_along(padded, places, last), last, descending=True)
+    return taken_along(places, order[..., :count], last).minimum(size - 1)
 
 
 def _first_maximum(x: Array, axis: int) -> Array:

@@ -3,6 +3,7 @@
 import mpmath
 import numpy as np
 import pytest
+from testkit.catalogue import run
 
 import opplanner as op
 from opplanner import ops
@@ -64,6 +65,7 @@ CLAIMS = {
     "multiply": (scattering("mul"), SCATTERED, "0 <= y <= 32.001", "y < 32"),
     "minimum": (scattering("min"), SCATTERED, "0 <= y <= 1", "y < 1"),
     "top values": (lambda x: ops.top_k(x, 2)[0], [floats(1, 2)], "1 <= y <= 2", "y < 2"),
+    "few of many": (lambda x: ops.top_k(x, 3)[1], [floats(1, 2, ["batch", 999])], "0 <= y <= 998", "y < 998"),
     "top indices": (lambda x: ops.top_k(x, 2)[1], [floats(1, 2)], "0 <= y <= 4", "y < 4"),
     "einsum": (lambda a, b: ops.einsum(a, b, equation="bi,bi->b"), [floats(0, 1)] * 2, "y <= 5.01", "y < 5"),
     "nearest": (resized(), [floats(1, 2, IMAGE)], "1 <= y <= 2", "y < 2"),
@@ -123,7 +125,9 @@ def test_what_can_go_wrong_is_open(build, inputs, kind):
     assert kind in open_kinds(build, inputs)
 
 
-@pytest.mark.parametrize("name", ["replace", "add", "top values", "linear", "grid", "transposed", "spectrum"])
+@pytest.mark.parametrize(
+    "name", ["replace", "add", "top values", "few of many", "linear", "grid", "transposed", "spectrum"]
+)
 def test_rows_of_a_batch_stay_apart(name):
     build, inputs, *_ = CLAIMS[name]
     assert open_kinds(build, inputs, "batch_invariant(y, batch)") == set()
@@ -162,3 +166,10 @@ def test_no_gradient_flows_through_stop_gradient():
     plan = op.plan(op.grad(g, of="y", wrt=["x"]), backend="reference")
     outputs = plan.run({"x": [0, 9], "grad_y": [1, 1]})
     assert (outputs["y"].tolist(), outputs["grad_x"].tolist()) == ([0, 84], [0, 9])
+
+
+@pytest.mark.parametrize("values", [[-np.inf], [-np.inf, 0.0, -0.0], [1.0] * 99 + [np.inf, np.nan]])
+def test_few_of_many_are_ranked_as_by_a_whole_sort(values):
+    x = np.random.default_rng(0).choice(np.float32(values), (403, 5))
+    whole = run(lambda x: ops.top_k(x, 403, axis=0)[1], x)
+    assert run(lambda x: ops.top_k(x, 6, axis=0)[1], x).tolist() == whole[:6].tolist()

@@ -181,10 +181,27 @@ def rms_norm(out: Assembly, call: Call, operator: str, inputs: list[str], attrib
 def batch_norm(out: Assembly, call: Call, operator: str, inputs: list[str], attributes: Attributes) -> None:
     if attributes.pop("spatial", 1) != 1:
         raise bad_attribute(call, "spatial")
-    if attributes.pop("training_mode", 0) or len(call.outputs) > 1:
-        message = "BatchNormalization in training mode is not supported."
+    momentum = np.float32(attributes.pop("momentum", 0.9))
+    is_training = attributes.pop("training_mode", 0)
+    if not is_training and len(call.outputs) < 2:
+        return single(out, call, operator, inputs, attributes)
+    if not is_training or len(inputs) != 5 or (x := out.typed(inputs[0])) is None:
+        message = "BatchNormalization in training mode needs opset 14, and an input whose rank is known."
         raise Error("unsupported-operator", message, "Export the model for inference.")
-    single(out, call, operator, inputs, attributes)
+    over = {"axes": [axis for axis in range(x.rank) if axis != 1], "keepdims": False}
+    wide = out.step(call, "cast", inputs[:1], to="f32") if x.dtype.is_half else inputs[0]
+    statistics = [out.step(call, name, [wide], **over) for name in ("reduce_mean", "reduce_variance")]
+    out.node(call, operator, [*inputs[:3], *statistics], call.outputs[:1], **attributes)
+    for old, new, output in zip(inputs[3:], statistics, call.outputs[1:], strict=False):
+        if output:
+            kept, taken = (
+                out.step(call, "cast_like", [out.constant(call, "share", np.array(share)), new])
+                for share in (momentum, 1 - momentum)
+            )
+            pairs = [out.step(call, "cast_like", [old, new]), kept], [new, taken]
+            running = out.step(call, "add", [out.step(call, "multiply", pair) for pair in pairs])
+            out.step(call, "cast_like", [running, old], [output])
+    return None
 
 
 def quantize(out: Assembly, call: Call, operator: str, inputs: list[str], attributes: Attributes) -> None:

@@ -90,9 +90,7 @@ _CORE: dict[str, Rule] = {
         for theirs, ours in _REDUCTIONS.items()
     },
     "AveragePool": Rule("average_pool", _POOL),
-    "BatchNormalization": Rule(
-        "batch_norm", defaults=_EPSILON, ignored=("momentum",), build=rules.batch_norm
-    ),
+    "BatchNormalization": Rule("batch_norm", defaults=_EPSILON, build=rules.batch_norm),
     "Cast": Rule("cast", ignored=_FLOAT8_ONLY),
     "CastLike": Rule("cast_like", ignored=_FLOAT8_ONLY),
     "Clip": Rule("clip", as_inputs={"min": 1, "max": 2}),

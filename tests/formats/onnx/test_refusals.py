@@ -46,7 +46,7 @@ def test_every_unsupported_operator_is_listed_with_its_count():
         ("bad-inputs", "y = Neg(x, x)"),
         ("bad-inputs", "z, y = Neg(x)"),
         ("unsupported-dtype", "y = Cast<to=8>(x)"),
-        ("unsupported-operator", "y = BatchNormalization<training_mode=1>(x, w, w, w, w)"),
+        ("unsupported-operator", "y = BatchNormalization<training_mode=1>(x, w, w, w)"),
         ("unsupported-operator", "y = Dropout(x, w, yes)"),
         ("unsupported-operator", "i = Cast<to=7>(x)  y = Shrink<bias=1.5>(i)"),
         ("type-mismatch", "y = Add(x, yes)"),
