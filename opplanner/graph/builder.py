@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, Self
@@ -14,11 +15,13 @@ from opplanner.claims.spec import Spec
 from opplanner.graph.declared_shapes import shape_from_python
 from opplanner.graph.node_graph import NodeGraph
 from opplanner.graph.nodes import Constant, Input, Node, result_names
+from opplanner.graph.numpy_forms import has_named_size, other_readings
 from opplanner.graph.operator import Operator, find_operator
 from opplanner.ir import Array, DType, Tensor
 from opplanner.ir.conversion import as_array, converted, dtype_for, overflowed
 from opplanner.ir.subscripts import subscripts
-from opplanner.support.errors import Error
+from opplanner.support.errors import Error, did_you_mean
+from opplanner.support.places import caller
 
 
 class GraphBuilder:
@@ -63,7 +66,7 @@ class GraphBuilder:
         """Declare an input. A string or None in `shape` is a size that varies. `range` is in stored units."""
         sizes = shape_from_python(name, shape, self._contents.inputs)
         ends = None if range is None else Spec.of({"ranges": {name: range}}).ranges[name]
-        self._contents.add(Input(name, DType.parse(dtype), sizes, ends, scale, finite))
+        self._contents.add(Input(name, DType.parse(dtype), sizes, ends, scale, finite, caller()))
         return Value(self, name)
 
     def constant(self, name: str, value: Any, dtype: str | None = None, *, scale: int = 1) -> Value:
@@ -95,18 +98,51 @@ class GraphBuilder:
         self, operator: Operator, operands: Sequence[Any], attributes: Mapping[str, Any], name: str | None
     ) -> Value | tuple[Value, ...]:
         typed = self._contents.types()
-        roles = list(zip(operands, operator.data_among(operands), strict=True))
-        like = next(
-            (typed.values.get(x.name) for x, is_data in roles if is_data and isinstance(x, Value)), None
-        )
+        data = operator.data_among(operands)
+        values = (x for x, is_data in zip(operands, data, strict=True) if is_data and isinstance(x, Value))
+        like = next((typed.values.get(x.name) for x in values), None)
+        operands = [
+            self._sizes(x, operands, like if is_data else None) if has_named_size(x) else x
+            for x, is_data in zip(operands, data, strict=True)
+        ]
+        try:
+            return self._add_node(operator, list(zip(operands, data, strict=True)), like, attributes, name)
+        except Error as error:
+            again = other_readings(operands, like is not None and like.dtype.is_integer)
+            if error.code != "type-mismatch" or again is None:
+                raise
+            with suppress(Error):
+                return self._add_node(operator, list(zip(again, data, strict=True)), like, attributes, name)
+            raise
+
+    def _add_node(
+        self,
+        operator: Operator,
+        roles: Sequence[tuple[Any, bool]],
+        like: Tensor | None,
+        attributes: Mapping[str, Any],
+        name: str | None,
+    ) -> Value | tuple[Value, ...]:
         inputs = tuple(
             "" if x is None else self._operand(x, like if is_data else None, operator.scaled != "own")
             for x, is_data in roles
         )
         name = name or self._fresh(operator.name)
         outputs = result_names(name, operator.results(attributes))
-        self._contents.add_typed(Node(name, operator, inputs, outputs, attributes))
+        self._contents.add_typed(Node(name, operator, inputs, outputs, attributes, caller()))
         return Value(self, name) if len(outputs) == 1 else tuple(Value(self, output) for output in outputs)
+
+    def _sizes(self, given: Any, others: Sequence[Any], like: Tensor | None) -> Value:
+        """A named size in the dtype of `like`, or a list of sizes as i64. `Value.shape` gives such names."""
+        if isinstance(given, list | tuple):
+            parts = (self._sizes(x, others, None)[None] if isinstance(x, str) else [x] for x in given)
+            return _call("concat", *parts, axis=0)
+        holders = [*(x for x in others if isinstance(x, Value)), *self.inputs.values()]
+        for holder in (x for x in holders if given in x.shape):
+            size = _call("shape_of", holder)[holder.shape.index(given)]
+            return size.astype(like.dtype) if like is not None and like.dtype.is_float else size
+        known = [size for x in holders for size in x.shape if isinstance(size, str)]
+        raise Error("unknown-name", f"The graph has no size called {given!r}.", did_you_mean(given, known))
 
     def _operand(self, operand: Any, like: Tensor | None, shares_scale: bool) -> str:
         """A plain number is a real value of the dtype of `like`; an array or a list keeps its own dtype."""
@@ -149,6 +185,13 @@ def _binary(operator: str, reflected: bool = False) -> Callable[[Value, Any], Va
     return lambda x, other: _call(operator, other, x) if reflected else _call(operator, x, other)
 
 
+def _reduction(operator: str) -> Callable[..., Value]:
+    def method(x: Value, axis: int | Sequence[int] | None = None, keepdims: bool = False) -> Value:
+        return _call(operator, x, axes=axis, keepdims=keepdims)
+
+    return method
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Value:
     """A tensor in a graph that is being built."""
@@ -169,6 +212,29 @@ class Value:
     @property
     def scale(self) -> int:
         return self._tensor().scale
+
+    @property
+    def ndim(self) -> int:
+        return self._tensor().rank
+
+    @property
+    def T(self) -> Value:
+        return _call("transpose", self)
+
+    def reshape(self, *shape: Any) -> Value:
+        """Takes sizes, or one list of them. A size may be named, and one may be -1."""
+        is_one_list = len(shape) == 1 and isinstance(shape[0], list | tuple | np.ndarray | Value)
+        return _call("reshape", self, shape[0] if is_one_list else list(shape))
+
+    def astype(self, dtype: Any) -> Value:
+        return _call("cast", self, to=DType.parse(dtype if isinstance(dtype, str) else np.dtype(dtype).name))
+
+    sum = _reduction("reduce_sum")
+    mean = _reduction("reduce_mean")
+    max = _reduction("reduce_max")
+    min = _reduction("reduce_min")
+    prod = _reduction("reduce_prod")
+    var = _reduction("reduce_variance")
 
     __add__ = _binary("add")
     __radd__ = _binary("add", reflected=True)
@@ -250,6 +316,6 @@ def as_builder(graph: NodeGraph) -> GraphBuilder:
     return GraphBuilder._wrapping(graph)
 
 
-def _call(operator: str, *operands: Any) -> Value:
-    result: Value = find_operator(operator)(*operands)
+def _call(operator: str, *operands: Any, **attributes: Any) -> Value:
+    result: Value = find_operator(operator)(*operands, **attributes)
     return result

@@ -10,6 +10,7 @@ import typing
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from numbers import Integral
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -177,6 +178,8 @@ class Operator:
             inputs += (
                 arguments.pop(p.name, ()) if p.kind is p.VAR_POSITIONAL else [arguments.pop(p.name, None)]
             )
+        if isinstance(axes := arguments.get("axes"), Integral) and self.is_shipped:
+            arguments["axes"] = [axes]
         attributes = self.check_attributes(arguments)
         if tensors := [x for x in inputs if isinstance(x, Tensor)]:
             if inline := builder_of(tensors[0]).inliner:

@@ -14,6 +14,7 @@ from pydantic_core import to_jsonable_python
 
 from opplanner.graph.dataflow import Dataflow
 from opplanner.ir import NodeTrace, Program
+from opplanner.support.places import RecordedPlace
 
 _DEPTH = 2  # levels of operands that count: an edit further up leaves a finding what it was
 _INPUTS = 16  # names kept of the inputs that reach a node, which keeps the work linear
@@ -36,7 +37,8 @@ class _Cone(NamedTuple):
 def fingerprints(program: Program, flow: Dataflow[NodeTrace], subjects: Sequence[Subject]) -> list[str]:
     """`KIND/DIGEST` for each. Those that look alike end in `-1of2` and `-2of2`, so no two are equal."""
     cones = _cones(program, flow)
-    stems = [f"{kind}/{_digest(kind, statement, cones.get(node))[:12]}" for kind, node, statement in subjects]
+    digests = (_digest(x.kind, x.statement, cones.get(x.node), *_code(program, x.node)) for x in subjects)
+    stems = [f"{x.kind}/{digest[:12]}" for x, digest in zip(subjects, digests, strict=True)]
     totals, seen = Counter(stems), Counter[str]()
     numbered = []
     for stem in stems:
@@ -49,6 +51,12 @@ def fingerprints(program: Program, flow: Dataflow[NodeTrace], subjects: Sequence
 def unnumbered(fingerprint: str) -> str:
     """The same for all that look alike."""
     return re.sub(r"-\d+of\d+$", "", fingerprint)
+
+
+def _code(program: Program, node: str) -> list[str]:
+    """The words of its source line, where the graph holds them. A file may be at hand on one machine only."""
+    place = program.nodes[node].place if node in program.nodes else None
+    return re.findall(r"\w+|\S", place.text.partition("#")[0]) if isinstance(place, RecordedPlace) else []
 
 
 def _cones(program: Program, flow: Dataflow[NodeTrace]) -> dict[str, _Cone]:

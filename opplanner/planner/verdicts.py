@@ -25,6 +25,8 @@ class Obligation:
     place: str | None = None  # file and line of the node
     inputs: Mapping[str, Array] | None = field(default=None, repr=False, compare=False)  # that refute it
     fingerprint: str = ""  # stays when nodes are renamed, and changes with what the obligation is about
+    module: str | None = None  # the path of the torch module that the node came from
+    source: str | None = None  # the text of the line at `place`, for what is not proved
     known: bool = False  # a baseline holds this finding
 
 

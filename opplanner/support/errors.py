@@ -41,5 +41,5 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
         return f"Did you mean {by_folded[close[0]]!r}?"
     names = list(by_folded.values())
     if not names:
-        return "Remove it: there is nothing to choose from."
+        return "Leave it out, since there are none."
     return f"Use one of: {', '.join(names[:16])}{', ...' if names[16:] else '.'}"

@@ -94,6 +94,8 @@ def check_graph(
             announce("Trying rewrites")
             obligations = with_advice(obligations, graph, assessment, kept)
 
+        obligations = tuple(map(summary.with_source, obligations))
+
         announce("Bounding round-off")
         errors = error_bounds(assessment.program, assessment.ranges)
         notes = tuple(summary.notes_of(graph, spec, assessment, errors))

@@ -1,6 +1,7 @@
 """The parts of a report that describe the graph: its outputs, its nodes, and notes."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,11 +11,21 @@ from opplanner.graph.node_graph import NodeGraph
 from opplanner.ir import DType, Role, Var
 from opplanner.numerics import arrays
 from opplanner.planner.obligations import Assessment
+from opplanner.planner.verdicts import Obligation
 from opplanner.report.model import NodeSummary, Output
 from opplanner.search.witnesses.candidates import Candidates
 from opplanner.support.errors import did_you_mean
+from opplanner.support.places import RecordedPlace, source_line
 
 _CONSTANTS_NAMED = 8
+
+
+def with_source(obligation: Obligation) -> Obligation:
+    if not (place := obligation.place):
+        return obligation
+    module = place.module if isinstance(place, RecordedPlace) else ""
+    source = None if obligation.status == "proved" else source_line(place)
+    return replace(obligation, place=str(place), module=module or None, source=source)
 
 
 def outputs_of(

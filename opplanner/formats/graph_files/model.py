@@ -85,12 +85,19 @@ def _spelled_out(constant: Any) -> Any:
     return constant if isinstance(constant, dict) else {"value": constant}
 
 
+class SourceEntry(Model):
+    place: str = Field(description="A file and a line, as in head.py:8.")
+    module: str = Field("", description="The path of a torch module.")
+    text: str = Field("", description="Of that line.")
+
+
 class NodeEntry(Model):
     op: str | None = Field(None, description="An operator, as `opplanner ops` lists them.")
     onnx: str | None = Field(None, description="An ONNX file, from the graph file's folder.")
     inputs: Names = Field([], description="Values, in order or by the name of the input that takes each.")
     outputs: Names | None = Field(None, description="Names for the results; by default the node's.")
     attributes: dict[str, Any] | None = None
+    source: SourceEntry | None = Field(None, description="The code that the node was exported from.")
 
     @model_validator(mode="after")
     def _has_op_or_onnx(self) -> Self:

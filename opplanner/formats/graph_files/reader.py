@@ -25,6 +25,7 @@ from opplanner.support.document_writing import yaml_text
 from opplanner.support.documents import Document, is_json, parse_document, read_content
 from opplanner.support.errors import Error, did_you_mean
 from opplanner.support.file_errors import located
+from opplanner.support.places import RecordedPlace
 
 _OPERATOR_KEY = re.compile(rb"""op(?<=[\s{,"']op)["']?\s*:""")
 
@@ -151,6 +152,8 @@ def _node(name: str, entry: NodeEntry, place: str | None, document: Document) ->
     if isinstance(entry.outputs, dict):
         raise Error("bad-graph", f"The results of {operator.name} have no names.", "Give outputs as a list.")
     outputs = result_names(name, operator.results(attributes)) if entry.outputs is None else entry.outputs
+    if entry.source:
+        place = RecordedPlace(entry.source.place, entry.source.module, entry.source.text)
     return Node(name, operator, tuple(inputs), tuple(outputs), attributes, place)
 
 

@@ -41,7 +41,9 @@ class Submodel:
         for node in self.model.nodes.values():
             inputs, outputs = (tuple(map(renamed, values)) for values in (node.inputs, node.outputs))
             name = f"{self.name}/{node.name}"
-            graph.add(replace(node, name=name, inputs=inputs, outputs=outputs, place=self.place))
+            graph.add(
+                replace(node, name=name, inputs=inputs, outputs=outputs, place=node.place or self.place)
+            )
         for key, value in self.model.outputs.items():
             if (result := self.results[key]) != renamed(value):
                 graph.add(

@@ -22,6 +22,7 @@ from opplanner.ir import Array
 from opplanner.support.atomic import atomic_file
 from opplanner.support.document_writing import document_content
 from opplanner.support.errors import Error
+from opplanner.support.places import RecordedPlace
 
 
 def save_graph(graph: NodeGraph, path: str | os.PathLike[str]) -> None:
@@ -97,6 +98,8 @@ def _node_data(node: Node) -> dict[str, Any]:
     given = {key: x for key, x in node.attributes.items() if repr(x) != repr(parameters[key].default)}
     if given:
         data["attributes"] = _plain(given, node)
+    if isinstance(place := node.place, RecordedPlace):  # a fingerprint rests on its text
+        data["source"] = {"place": str(place), "module": place.module, "text": place.text}
     return data
 
 
