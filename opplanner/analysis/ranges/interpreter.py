@@ -10,6 +10,7 @@ import numpy as np
 from opplanner.analysis.element_bounds import stated_bounds
 from opplanner.analysis.leeway import Leeway, leeways
 from opplanner.analysis.ranges import conditions, regions
+from opplanner.analysis.ranges.departures import depart
 from opplanner.analysis.ranges.facts.flags import TAINTS
 from opplanner.analysis.ranges.facts.loosening import flushed
 from opplanner.analysis.ranges.facts.value_set import ANYTHING, NOTHING, ValueSet, constrained, meet
@@ -18,7 +19,6 @@ from opplanner.analysis.ranges.relations.narrowing import Constraints
 from opplanner.analysis.ranges.relations.state import AbstractState
 from opplanner.analysis.ranges.relations.subdivision import Subdivision
 from opplanner.analysis.ranges.relations.value_numbering import ValueNumbering
-from opplanner.analysis.ranges.rules.departures import depart
 from opplanner.analysis.ranges.rules.transfer import Result, Transfer
 from opplanner.ir import Check, Prim, Program, Role, Var, faults_of
 from opplanner.ir.freedoms import Freedom
