@@ -71,7 +71,7 @@ class Digest:
     def against_baseline(self) -> str:
         if self.report.gone is None:
             return ""
-        counts = map(len, (self.new_findings, self.known_findings, self.report.gone))
+        counts = len(self.new_findings), len(self.known_findings), len(self.report.gone)
         return "{:,} new, {:,} known, {:,} gone".format(*counts)
 
     @property
