@@ -165,7 +165,7 @@ def awkward_graph():
 
 def portable(report):
     return (
-        [vars(o) | {"place": None, "inputs": None} for o in report.obligations],
+        [vars(o) | {"place": None, "source": None, "inputs": None} for o in report.obligations],
         report.outputs,
         report.spec,
     )
