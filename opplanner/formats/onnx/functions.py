@@ -37,13 +37,15 @@ _UNCHANGED = {"DepthToSpace", "LeakyRelu", "PRelu", "SpaceToDepth"}
 
 
 @cache
-def schema_of(op_type: str, opset: int) -> Schema | None:
-    return defs.get_schema(op_type, opset) if opset >= 1 and defs.has(op_type, opset) else None
+def schema_of(op_type: str, opset: int, domain: str = "") -> Schema | None:
+    return (
+        defs.get_schema(op_type, opset, domain) if opset >= 1 and defs.has(op_type, opset, domain) else None
+    )
 
 
-def defining_schema(op_type: str, opset: int) -> Schema | None:
+def defining_schema(op_type: str, opset: int, domain: str = "") -> Schema | None:
     """The schema whose function defines this operator, if there is one."""
-    schema = schema_of(op_type, NEWEST_OPSET if op_type in _UNCHANGED else opset)
+    schema = schema_of(op_type, NEWEST_OPSET if op_type in _UNCHANGED else opset, domain)
     return schema if schema and (schema.has_function or schema.has_context_dependent_function) else None
 
 
@@ -106,6 +108,7 @@ def standard_body(out: Assembly, call: Call, schema: Schema) -> list[Call]:
         if (
             first is not None
             and first.dtype.is_integer
+            and schema.inputs[0].type_str == schema.outputs[0].type_str
             and any(a.f % 1 for a in {**defaults, **call.attributes}.values())
         ):
             content = b""
