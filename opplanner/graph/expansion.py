@@ -32,6 +32,8 @@ from opplanner.ir.program import Call
 from opplanner.shapes import show_shape, symbol
 from opplanner.support.errors import Error
 
+_UNSCALE = "Cast it to a float, which divides by its scale. rescale(x, 1) would round it to a whole number."
+
 
 class Expansion:
     def __init__(self, builder: Builder) -> None:
@@ -283,7 +285,7 @@ def _shared_scale(node: Node, named: Mapping[str, Any]) -> int:
     for name in named.keys() - node.operator.scaled:
         if scaled := [x.scale for x in _tensors(named[name]) if x.scale != 1]:
             message = f"{node.operator.name} takes {name} at scale 1, not {scaled[0]}."
-            raise Error("scale-mismatch", message, "Apply rescale(x, 1) first.")
+            raise Error("scale-mismatch", message, _UNSCALE)
     return sharing[0].scale if sharing else 1
 
 
