@@ -48,6 +48,9 @@ def _findings(screen: Screen, findings: list[Obligation]) -> None:
         screen.line()
         place = f"  {finding.place}" if finding.place else ""
         screen.line((finding.status, _STYLES[finding.status]), " ", (finding.id, "bold"), (place, "dim"))
+        if finding.source or finding.module:
+            module = f"  (in {finding.module})" if finding.module else ""
+            screen.line(f"  > {finding.source or ''}", (module, "dim"))
         screen.paragraph(finding.message)
         for label, text in (
             ("fix", finding.fix),
