@@ -45,13 +45,15 @@ class Attack:
         points = np.clip(lo + shares * (hi - lo), lo, hi)
         depths = self.measure(points, cases)
         self.offer(points, cases, depths)
+        starts = max(min(starts, self._batch // 4), 8)
         # Half of the starts are left to chance: the best samples often share one flat region.
         best = np.concatenate([np.argsort(depths)[: starts // 2], np.arange(min(starts // 2, len(cases)))])
         if steps:
             self._descend(points[best], cases[best], steps, 0.3 if lo.shape[1] > 32 else 0.1, 0.005)
 
     def polish(self, steps: int) -> None:
-        self._descend(self.points[: self._batch], self.cases[: self._batch], steps, 0.03, 1e-4)
+        count = max(self._batch // 8, 4)
+        self._descend(self.points[:count], self.cases[:count], steps, 0.03, 1e-4)
 
     def _descend(self, points: Array, cases: Array, steps: int, first: float, last: float) -> None:
         problem, network = self._problem, self._problem.network

@@ -7,9 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from opplanner.analysis.linear.budget import Budget
+from opplanner.analysis.linear.envelopes import Envelope, dot
 from opplanner.analysis.linear.layers import OWN_ERROR, SOURCE, Affine
 from opplanner.analysis.linear.network import Network, add
-from opplanner.analysis.linear.relaxations import Curve, Envelope, Relaxed, dot
+from opplanner.analysis.linear.relaxations import Curve, Relaxed
 from opplanner.ir import Array
 from opplanner.numerics.intervals import Interval
 
@@ -104,10 +105,8 @@ class Relaxation:
         self._budget.charge(network.cost(coefficients.shape[0] * coefficients.shape[1], start))
         pending, total = {start: coefficients}, np.full(coefficients.shape[:2], -_UNDERFLOW)
         for number, multipliers in tuning.multipliers.items() if tuning else ():
-            box = self.boxes[number]
             add(pending, number, -multipliers)
-            total += dot(np.maximum(multipliers, 0), box.lo - OWN_ERROR * box.size)
-            total += dot(np.minimum(multipliers, 0), box.hi + OWN_ERROR * box.size)
+            total += self.held(number, multipliers)
         while (number := max(pending)) != SOURCE:
             layer, coefficients = network.layers[number], pending.pop(number)
             if isinstance(layer, Affine):
@@ -123,6 +122,12 @@ class Relaxation:
         slopes = pending[SOURCE]
         total += dot(slopes, self._middle) - dot(np.abs(slopes), self._radius)
         return Bound(np.where(np.isfinite(total), total, -np.inf), slopes, met)
+
+    def held(self, number: int, multipliers: Array) -> Array:
+        """At most multipliers·layer, by the ends of its box."""
+        box = self.boxes[number]
+        lo, hi = box.lo - OWN_ERROR * box.size, box.hi + OWN_ERROR * box.size
+        return np.asarray(dot(np.maximum(multipliers, 0), lo) + dot(np.minimum(multipliers, 0), hi))
 
     def corner(self, bound: Bound) -> Array:
         """Where in the source's box the bound is least."""
@@ -191,7 +196,7 @@ class Relaxation:
 def whole_ranges(
     network: Network,
     budget: Budget,
-    rounds: int = 0,
+    rounds: int | None = 0,
     wanted: Collection[int] = (),
     known: Mapping[int, Interval] | None = None,
 ) -> dict[int, Interval]:

@@ -11,13 +11,14 @@ from opplanner.analysis.linear.bounds import Adam, Bound, Relaxation, Tuning, bl
 from opplanner.analysis.linear.budget import Budget
 from opplanner.analysis.linear.layers import OWN_ERROR, SOURCE
 from opplanner.analysis.linear.network import Problem
+from opplanner.analysis.linear.scoring import input_scores, neuron_scores
 from opplanner.ir import Array
 from opplanner.numerics.intervals import Interval
 
 FEW_INPUTS = 12  # up to here the source is split, and beyond it the operands of relaxed layers
 _MAX_BATCH, _BATCH_ELEMENTS = 192, 1 << 18
 _SINGLE_MARGINS = 8
-_ROOT_ROUNDS, _INPUT_ROUNDS, _NEURON_ROUNDS = 40, 5, 10
+_INPUT_ROUNDS, _NEURON_ROUNDS = 5, 10  # of tuning
 
 
 class Branches:
@@ -78,7 +79,7 @@ class Brancher:
             yield Branches(arrays)
 
     @np.errstate(all="ignore")
-    def advance(self, branches: Branches) -> Round:
+    def advance(self, branches: Branches, root_rounds: int = 40) -> Round:
         problem, network, cases = self._problem, self._network, branches.cases
         is_root, ends = ("weights", 0) not in branches.arrays, branches.of("hi")
         known = {number: Interval(lo, ends[number]) for number, lo in branches.of("lo").items()}
@@ -98,7 +99,7 @@ class Brancher:
             if is_root:
                 weights[np.arange(len(cases)), single.lower.argmax(1)] = 1.0
         tuning = self._tuning(branches, relaxation)
-        rounds = _INPUT_ROUNDS if self.splits_inputs else _ROOT_ROUNDS if is_root else _NEURON_ROUNDS
+        rounds = _INPUT_ROUNDS if self.splits_inputs else root_rounds if is_root else _NEURON_ROUNDS
         bound, weights = self._tuned(relaxation, branches, tuning, weights, closed, rounds)
         source = _clipped(source, known[SOURCE], bound)
         closed |= (bound.lower[:, 0] > 0) | (source.lo > source.hi).any(1)
@@ -115,7 +116,11 @@ class Brancher:
         left = np.flatnonzero(~closed)[np.argsort(-bound.lower[~closed, 0])]
         if not left.size:
             return Round(Branches(arrays)[left], False, source.lo[left], left, np.zeros(0))
-        scores = self._scores(relaxation, bound, source)
+        if self.splits_inputs:
+            scores = input_scores(relaxation, bound, source.hi - source.lo)
+        else:
+            coefficients = problem.weighted(cases, weights)[:, None]
+            scores = neuron_scores(relaxation, bound, source.hi - source.lo, coefficients, tuning)
         children, is_stuck = self._split(
             Branches(arrays)[left], {n: score[left] for n, score in scores.items()}
         )
@@ -169,7 +174,7 @@ class Brancher:
             for number, multipliers in tuning.multipliers.items():
                 side, (lo, hi) = sides[number], relaxation.boxes[number]
                 gradient = (np.where(side > 0, lo[:, None], hi[:, None]) - values[number]) * side
-                step = 0.5 * rate * scales[number] * adam.step(("multiplier", number), gradient)
+                step = rate * scales[number] * adam.step(("multiplier", number), gradient)
                 tuning.multipliers[number] = np.fmax(multipliers * side + step, 0) * side
             if weights.shape[1] > 1:
                 margins = problem.margins_at({last: values[last][:, 0]}, cases)
@@ -177,25 +182,6 @@ class Brancher:
                 weights = np.fmax(weights + 0.2 * rate * adam.step("weights", gradient), 1e-30)
                 weights /= weights.sum(1, keepdims=True)
         return bound, weights
-
-    def _scores(self, relaxation: Relaxation, bound: Bound, source: Interval) -> dict[int, Array]:
-        """By layer, how much a split of each element is likely to gain."""
-        network, width = self._network, source.hi - source.lo
-        losses = dict.fromkeys(self._operands, np.zeros(()))  # what each element's relaxation costs the bound
-        for number, layer in network.relaxed.items():
-            met, gap = bound.met[number][:, 0], relaxation.envelopes[number].gap
-            loss = np.nan_to_num(gap * (np.maximum(-met, 0.3 * met) if layer.breaks_at_zero else np.abs(met)))
-            (operand,) = layer.operands
-            is_loose = layer.looseness(relaxation.boxes[operand]) > 0
-            losses[operand] = losses[operand] + np.tile(loss, layer.arity) * is_loose
-        scores = {SOURCE: np.abs(bound.slopes[:, 0]) * width * (0.1 if self.splits_inputs else 1e-9)}
-        if self.splits_inputs:
-            for number, (elements, shares) in relaxation.influences.items():
-                loss = np.take_along_axis(losses[number], elements, 1)
-                scores[SOURCE] += (loss[:, None] @ shares)[:, 0] * (width > 0)
-        else:
-            scores |= losses
-        return scores
 
     def _split(self, parents: Branches, scores: dict[int, Array]) -> tuple[Branches, bool]:
         """Few branches cost about as much as one, so those are split several times over."""

@@ -20,6 +20,8 @@ from opplanner.numerics.intervals import Interval
 
 _ATTACK_SHARE = 0.12
 _ROUNDS = 12  # of tuning for the ends of each element
+_ROOT_ROUNDS = 20
+_LARGE = 8000  # elements of a network from which intervals alone are tried first
 _MAX_THREADS = 4
 _MAX_BYTES = 1 << 30  # of open branches
 
@@ -64,24 +66,25 @@ class _Search:
         """Cheap bounds come first. With many inputs, the layers' ends are worth tuning before a split."""
         network, budget = self._problem.network, self._budget
         brancher, results = Brancher(self._problem, budget), network.layers[network.last].operands
-        self._boxes = whole_ranges(network, budget.share(0.5), wanted=results)
-        if not brancher.splits_inputs:
-            rounds = [
-                brancher.advance(x) for x in brancher.roots(self._boxes, self._cases) if budget.left > 0
-            ]
+        if brancher.splits_inputs:
+            self._boxes = whole_ranges(network, budget.share(0.5), wanted=results)
+            return self._branch(brancher)
+        for rounds in (None, 0, _ROUNDS)[network.size < _LARGE :]:
+            self._announce("Bounding the layers")
+            self._boxes = whole_ranges(network, budget.share(0.5), rounds, results, self._boxes)
+            if rounds == _ROUNDS:
+                break
+            roots = brancher.roots(self._boxes, self._cases)
+            left = [brancher.advance(x, _ROOT_ROUNDS * (rounds == 0)) for x in roots if budget.left > 0]
             if budget.left <= 0:
                 return False
-            self._cases = np.unique(np.concatenate([result.cases for result in rounds]))
+            self._cases = np.unique(np.concatenate([result.cases for result in left]))
             if not self._cases.size:
                 return True
-            for result in rounds:
+            for result in left:
                 self._attack.offer(result.points, result.cases, result.depths)
-            self._attack.explore(self._cases, 64, 32, 40)
-            self._attack.polish(20)
-            if self._is_blocked():
+            if self._attacks(self._cases, share=1.0):
                 return False
-            self._announce("Tuning the slopes of the layers")
-            self._boxes = whole_ranges(network, budget.share(0.5), _ROUNDS, known=self._boxes)
         return self._branch(brancher)
 
     def _branch(self, brancher: Brancher) -> bool:
@@ -98,7 +101,8 @@ class _Search:
                     self._attack.offer(result.points, result.cases, result.depths)
                     stack += [result.children] * bool(result.children)
                 done += sum(map(len, batches))
-                if any(result.is_stuck for result in rounds) or (stack and self._attacks(stack)):
+                among = np.unique(np.concatenate([rounds[0].cases, *(x.cases for x in stack)]))
+                if any(result.is_stuck for result in rounds) or (stack and self._attacks(among)):
                     return False
                 self._announce(f"Splitting: {done:,} branches bounded, {sum(map(len, stack)):,} open")
                 if threads == 1 and budget.is_timed and budget.spent > SECOND // 2:
@@ -106,10 +110,9 @@ class _Search:
                     each = _pool(resources, threads).map if threads > 1 else map
         return True
 
-    def _attacks(self, stack: list[Branches]) -> bool:
+    def _attacks(self, among: Array, share: float = _ATTACK_SHARE) -> bool:
         """Gives the attack its share of the steps. Returns whether a proof is then out of reach."""
-        if self._attack_budget.spent < _ATTACK_SHARE * self._budget.spent:
-            among = np.unique(np.concatenate([branches.cases for branches in stack]))
+        if self._attack_budget.spent < share * self._budget.spent:
             self._attack.explore(among, 4096, 64, 25)
             self._attack.polish(15)
             return self._is_blocked()
@@ -121,7 +124,7 @@ class _Search:
         if attack.depths[0] >= self._judged:
             return False
         point = Interval.point(attack.points[:1])
-        relaxation = Relaxation(self._problem.network, {SOURCE: point}, self._budget, rounds=None)
+        relaxation = Relaxation(self._problem.network, {SOURCE: point}, self._budget)
         lower = relaxation.bound(self._problem.network.last, self._problem.each(attack.cases[:1])).lower
         self._judged = attack.depths[0]
         return not (relaxation.is_empty[0] or (lower > 0).any())

@@ -1,10 +1,10 @@
-"""The layers that are not affine, each between planes that hold over a box of its operands."""
+"""The layers that are not affine."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
 
 import numpy as np
 
+from opplanner.analysis.linear.envelopes import Envelope, Plane, Planes, Triangle
 from opplanner.analysis.linear.layers import EXACT, OWN_ERROR, Layer, Rounding
 from opplanner.ir import Array
 from opplanner.numerics.intervals import Interval, corners
@@ -13,104 +13,11 @@ from opplanner.numerics.rounding import DUST
 _PIECES = np.linspace(0, 1, 9)[:, None]
 
 
-def dot(coefficients: Array, vector: Array) -> Array:
-    """[branches, rows, n] by [branches, n]."""
-    return np.asarray(coefficients @ vector[..., None])[..., 0]
-
-
-class Plane(NamedTuple):
-    slopes: Array  # [branches, arity, n]
-    intercept: Array  # [branches, n]
-
-    def at(self, x: Array) -> Array:
-        """`x` is [branches, rows, arity, n]."""
-        return np.asarray((self.slopes[:, None] * x).sum(2) + self.intercept[:, None])
-
-
-class Envelope:
-    """Two planes below a layer and two above. Any blend of a pair is valid, so the blend can be tuned."""
-
-    blend: Array  # where tuning starts: the share of the second plane
-    gap: Array  # how far apart the two sides are: only a guide for splitting
-
-    def substitute(self, coefficients: Array, blend: Array | None) -> tuple[Array, Array]:
-        """Coefficients on the operand, and a constant, which bound coefficients·layer from below."""
-        raise NotImplementedError
-
-    def follow(self, coefficients: Array, blend: Array, operand: Array) -> tuple[Array, Array]:
-        """The value of the planes that `substitute` took, and the bound's derivative by the blend."""
-        raise NotImplementedError
-
-
-class Planes(Envelope):
-    def __init__(self, below: list[Plane], above: list[Plane], x: Interval, y: Interval, error: Any) -> None:
-        """The planes hold of real values. Computed ones are within `error` of those, and lie in `y`."""
-        size, middle = x.size, ((x.lo + x.hi) / 2)[:, None]
-        reach = sum((np.abs(p.slopes) * size).sum(1) + np.abs(p.intercept) for p in below + above)
-        margin, flat = error + OWN_ERROR * (reach + y.size + error) + DUST, y.size * OWN_ERROR + DUST
-        # This is false of NaN too. Where a plane is no use, the ends of the range stand in for it.
-        usable = margin <= y.hi - y.lo + 4 * (error + flat) + 1e-6 * y.size
-
-        def moved(plane: Plane, side: int, end: Array) -> Plane:
-            intercept = np.where(usable, plane.intercept + side * margin, end + side * flat)
-            return Plane(np.where(usable[:, None], plane.slopes, 0.0), intercept)
-
-        self._planes = [moved(p, -1, y.lo) for p in below] + [moved(p, 1, y.hi) for p in above]
-        self.blend = np.zeros_like(y.lo)
-        self.gap = (self._planes[2].at(middle) - self._planes[0].at(middle))[:, 0]
-
-    def substitute(self, coefficients: Array, blend: Array | None) -> tuple[Array, Array]:
-        sides = np.maximum(coefficients, 0), np.minimum(coefficients, 0)
-        if blend is None:
-            weighted = list(zip(sides, self._planes[::2], strict=True))
-        else:
-            shares = [side * share for side in sides for share in (1 - blend, blend)]
-            weighted = list(zip(shares, self._planes, strict=True))
-        pulled: Any = sum(weight[:, :, None] * plane.slopes[:, None] for weight, plane in weighted)
-        constant: Any = sum(dot(weight, plane.intercept) for weight, plane in weighted)
-        return pulled.reshape(*coefficients.shape[:2], -1), constant
-
-    def follow(self, coefficients: Array, blend: Array, operand: Array) -> tuple[Array, Array]:
-        x = operand.reshape(*operand.shape[:2], -1, coefficients.shape[-1])
-        heights = [plane.at(x) for plane in self._planes]
-        first, second = (np.where(coefficients >= 0, heights[i], heights[i + 2]) for i in (0, 1))
-        return first + blend * (second - first), coefficients * (second - first)
-
-
-class Triangle(Envelope):
-    """Of a ReLU: 0 and x lie below it, and the chord above."""
-
-    def __init__(self, x: Interval) -> None:
-        self._unstable = unstable = (x.lo < 0) & (x.hi > 0)
-        width = np.where(unstable, x.hi - x.lo, 1.0)
-        self._chord = np.where(unstable, x.hi / width, x.lo >= 0)
-        self.gap = np.where(unstable, OWN_ERROR * width + DUST - x.lo * self._chord, 0.0)
-        self.blend = np.where(unstable, x.hi > -x.lo, self._chord)
-
-    def _slope(self, blend: Array | None) -> Array:
-        if blend is None:
-            return self.blend[:, None]
-        return np.where(self._unstable[:, None], blend, self._chord[:, None])
-
-    def substitute(self, coefficients: Array, blend: Array | None) -> tuple[Array, Array]:
-        # A positive coefficient times a slope rounds to that coefficient times another slope from 0 to 1.
-        slope, negative = self._slope(blend), np.minimum(coefficients, 0)
-        constant = dot(negative, self.gap)
-        negative *= self._chord[:, None] - slope
-        negative += coefficients * slope
-        return negative, constant
-
-    def follow(self, coefficients: Array, blend: Array, operand: Array) -> tuple[Array, Array]:
-        is_below = coefficients >= 0
-        chord = self._chord[:, None] * operand + self.gap[:, None]
-        value = np.where(is_below, self._slope(blend) * operand, chord)
-        return value, coefficients * operand * (is_below & self._unstable[:, None])
-
-
 class Relaxed(Layer):
     """Element i is a function of the elements i, n + i, 2n + i, … of one earlier layer."""
 
     breaks_at_zero = False  # if so, it is split there and not in the middle
+    split_gain = 1.0  # the share of its gap that a split is expected to close
     rounding = EXACT
 
     def __init__(self, operand: int, size: int, arity: int = 1) -> None:
@@ -207,36 +114,6 @@ class Bilinear(Relaxed):
 
         ends = Interval(*corners(np.multiply, a, b))
         return ends, [through(0, 0), through(1, 1)], [through(0, 1), through(1, 0)]
-
-
-class Largest(Relaxed):
-    """The maximum of several elements."""
-
-    def value(self, x: Array) -> Array:
-        return np.asarray(self.parts(x).max(-2))
-
-    def slopes(self, x: Array) -> Array:
-        return self._only(self.parts(x).argmax(-2)).reshape(x.shape)
-
-    def looseness(self, x: Interval) -> Array:
-        lead = self.parts(x.hi) - self.parts(x.lo).max(-2, keepdims=True)
-        return np.where((lead > 0).sum(-2, keepdims=True) > 1, lead, 0.0).reshape(x.lo.shape)
-
-    def _only(self, choice: Array) -> Array:
-        return np.asarray(choice[..., None, :] == np.arange(self.arity)[:, None], float)
-
-    def _real(self, x: Interval) -> tuple[Interval, list[Plane], list[Plane]]:
-        y, ranked = Interval(x.lo.max(1), x.hi.max(1)), np.sort(x.hi, 1)
-
-        def above(rank: int) -> Plane:
-            """For any level, the maximum is at most level + Σ relu(x − level), and each ReLU its chord."""
-            level = np.maximum(y.lo, ranked[:, max(self.arity - rank, 0)])
-            rise = np.maximum(x.hi - level[:, None], 0)
-            slopes = rise / np.where(rise > 0, x.hi - x.lo, 1.0)
-            return Plane(slopes, level - (slopes * x.lo).sum(1))
-
-        below = [Plane(self._only(end.argmax(1)), np.zeros_like(y.lo)) for end in (x.lo + x.hi, x.lo)]
-        return y, below, [above(2), above(3)]
 
 
 class Curve(Relaxed):

@@ -9,7 +9,8 @@ import numpy as np
 from opplanner.analysis.leeway import LARGEST_DIVISOR
 from opplanner.analysis.linear.assembly import Assembly, Ref
 from opplanner.analysis.linear.layers import EXACT, Edge, Product, Rounding
-from opplanner.analysis.linear.relaxations import Curve, Largest, Step
+from opplanner.analysis.linear.maxima import Largest
+from opplanner.analysis.linear.relaxations import Curve, Relu, Step
 from opplanner.analysis.linear.roundings import Roundings
 from opplanner.analysis.ranges import Ranges
 from opplanner.ir import Array, DType, Prim, Var, views
@@ -185,6 +186,9 @@ def _along(use: Use, x: Ref) -> Ref | None:
 
 def _largest(use: Use, x: Ref) -> Ref:
     out, is_least = use.out, use.var.prim is Prim.REDUCE_MIN
+    if x.layer > 0 and isinstance(layer := out[x.layer], Relu):
+        # The ReLU of the extreme is the same number, and one relaxation in place of many.
+        return out.relu(_largest(use, Ref(layer.operands[0], x.array)))
     x = out.sum([(x, -1.0)]) if is_least else x
     rows = np.moveaxis(x.array, use.var.axis, 0)
     top = out.add(Largest(out.operand(x.rearranged(rows)), rows[0].size, len(rows)), use.shape)
