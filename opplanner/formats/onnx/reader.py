@@ -183,7 +183,7 @@ class _Translation:
             self._unsupported.update(filter(None, labels))
         elif rule := rule_for(call):
             narrow.apply(self._out, call, rule)
-        elif schema := functions.defining_schema(call.op_type, call.opset):
+        elif schema := functions.defining_schema(call.op_type, call.opset, call.domain):
             return functions.standard_body(self._out, call, schema)
         return []
 
@@ -191,7 +191,8 @@ class _Translation:
 def _unsupported(call: Call) -> str | None:
     """What to call the operator, if it is one that cannot be read."""
     if call.domain:
-        return None if rule_for(call) else call.label
+        is_read = rule_for(call) or functions.defining_schema(call.op_type, call.opset, call.domain)
+        return None if is_read else call.label
     if not 1 <= call.opset <= onnx.defs.onnx_opset_version():
         message = (
             f"The model's opset is {call.opset or 'missing'}, and onnx {onnx.__version__} does not know that."
