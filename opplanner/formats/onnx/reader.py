@@ -13,6 +13,7 @@ from opplanner.formats.onnx.assembly import Assembly
 from opplanner.formats.onnx.calls import Call, FunctionKey, call_of, live, name_of, opsets_of, require_text
 from opplanner.formats.onnx.metadata import names_in, read_metadata, spec_in
 from opplanner.formats.onnx.origin import Origin
+from opplanner.formats.onnx.places import add_places
 from opplanner.formats.onnx.storage import Tensors, dtype_of
 from opplanner.formats.onnx.table import NEWEST_OPSET, OLDEST_OPSET, rule_for
 from opplanner.formats.onnx.unread import UNSUPPORTED, StandIns
@@ -67,6 +68,7 @@ def _graph_of(
         call_of(node, named.get(place) or nodes.claim(name_of(node)), opsets)
         for place, node in enumerate(proto.node)
     ]
+    originals = {call.name: node for call, node in zip(calls, proto.node, strict=True)}
     wanted = [*outputs, *sorted(names_in(spec_in(model)).intersection(values))]
     calls = live(calls, set(sources), wanted)
 
@@ -86,6 +88,7 @@ def _graph_of(
                 out.add(Constant(name, out.tensors.array(weight, name)))
     translation.run(calls)
     out.graph.outputs.update({name: name for name in outputs if not stand_ins or name in out.graph.values})
+    add_places(out.graph, originals)
     read_metadata(model, out.graph)
     if stand_ins:
         stand_ins.finish(outputs)
