@@ -137,7 +137,7 @@ class _Translation:
         stand_ins: StandIns | None = None,
     ) -> None:
         self._out, self._local, self._stand_ins = out, local, stand_ins
-        self._unsupported = Counter[str]()
+        self._top, self._unsupported = out, Counter[str]()
         self._first_error: Error | None = None
         out.translate = self._add_to
 
@@ -149,16 +149,20 @@ class _Translation:
             error.node = error.node or node
             if error.code not in UNSUPPORTED or (is_needed and not self._stand_ins):
                 self._first_error = self._first_error or error
+            elif self._out is not self._top:
+                raise  # the node that holds the subgraph is unread as a whole
             elif call and self._stand_ins:
                 self._stand_ins.add(call, error.message)
 
     def _add_to(self, out: Assembly, calls: list[Call]) -> None:
         pending, outer, self._out = calls[::-1], self._out, out
-        while pending:
-            call = pending.pop()
-            with self.at(call.name, call):
-                pending += reversed(self._translate(call))
-        self._out = outer
+        try:
+            while pending:
+                call = pending.pop()
+                with self.at(call.name, call):
+                    pending += reversed(self._translate(call))
+        finally:
+            self._out = outer
 
     def run(self, calls: list[Call]) -> None:
         self._add_to(self._out, calls)
@@ -177,7 +181,9 @@ class _Translation:
         if (function := self._local.get(call.function_key)) is not None:
             defaults = {attribute.name: attribute for attribute in function.attribute_proto}
             return functions.body(self._out, call, function, defaults)
-        if self._stand_ins and self._stand_ins.takes(call, _unsupported(call)):
+        if self._stand_ins and (label := _unsupported(call)):
+            raise Error("unsupported-operator", f"The operator {label} is not supported.", "Replace it.")
+        if self._stand_ins and self._out is self._top and self._stand_ins.takes(call, None):
             return []
         if label := _unsupported(call):
             self._unsupported[f"{label} in {call.within}" if call.within else label] += 1
