@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from opplanner.analysis.ranges.messages import shown
+from opplanner.analysis.ranges.result import OUTSIDE_CONTRACT
 from opplanner.backends import reference
 from opplanner.claims.runtimes import Runtime
 from opplanner.formats.saving import staged, suffix_to_write
@@ -40,15 +41,13 @@ def fix_graph(
         graph = _for_runtime(graph, "portable")
     with ieee_mode():
         announce("Trying rewrites")
-        original = Version.of(graph)
-        if any(o.kind == "outside-contract" for o in original.open):
-            # Such a node may give anything there, and what follows it would be mended for no reason.
-            original = Version.of(_for_runtime(graph, None))
-        budget = max(_SMALL_BUDGET, _WHOLE_ANALYSES * len(original.assessment.program.vars))
-        steps = Mender(budget, unsafe).mend(original)
+        steps, last = _mended(graph, unsafe)
+        if any(o.kind == OUTSIDE_CONTRACT for o in last.open):
+            # Such a node may give anything there, so what follows it was mended for no reason.
+            steps, last = _mended(_for_runtime(graph, None), unsafe)
         announce("Replaying the inputs that failed")
         edits = tuple(_edits(steps))
-    mended = _for_runtime(steps[-1].after.graph if steps else graph, graph.spec.runtime)
+    mended = _for_runtime(last.graph, graph.spec.runtime)
     if output is None:
         return mended, edits, check_graph(mended, announce)
     with staged(mended, output) as (written, publish):
@@ -56,6 +55,13 @@ def fix_graph(
         if not is_dry_run:
             publish()
     return mended, edits, report
+
+
+def _mended(graph: NodeGraph, unsafe: bool) -> tuple[list[Step], Version]:
+    original = Version.of(graph)
+    budget = max(_SMALL_BUDGET, _WHOLE_ANALYSES * len(original.assessment.program.vars))
+    steps = Mender(budget, unsafe).mend(original)
+    return steps, steps[-1].after if steps else original
 
 
 def _for_runtime(graph: NodeGraph, runtime: Runtime | None) -> NodeGraph:
