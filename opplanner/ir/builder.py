@@ -147,6 +147,13 @@ class Builder:
             always = self.emit(Prim.BROADCAST, (always,), DType.BOOL, var.shape)
         return self._new(Prim.SELECT, (always, var, var), var.dtype, var.shape)
 
+    def repeated(self, var: Var, operands: tuple[Var, ...]) -> Var:
+        """The same step on other operands, in a var of its own."""
+        fields = {
+            key: getattr(var, key) for key in ("excused", "axis", "perm", "start", "step", "dilation", "name")
+        }
+        return self._new(var.prim, operands, var.dtype, var.shape, varies=not var.is_constant, **fields)
+
     def varying(self, var: Var) -> Var:
         """`var` as a value that nothing computes before the run, even if it could."""
         return self._new(Prim.MAX, (var, var), var.dtype, var.shape, varies=True)

@@ -6,8 +6,8 @@ from opplanner.ir.builder import NeedsValue
 from opplanner.ir.dtypes import DType
 from opplanner.ir.emission import builder_of, var_of
 from opplanner.ir.known import as_sizes
-from opplanner.ir.primitives import Var
-from opplanner.ir.program import Check, Program, Role
+from opplanner.ir.primitives import Prim, Var
+from opplanner.ir.program import Check, Program, Role, needed_for
 from opplanner.ir.tensor import Tensor
 from opplanner.shapes import MAX_ELEMENTS, AllOf, Compare, Size, evaluate, symbols_of
 
@@ -51,6 +51,21 @@ def testable(program: Program, sizes: Mapping[str, int]) -> Iterator[Check]:
             continue
         if not waiting or waiting.isdisjoint(check.condition.symbols()):
             yield check
+
+
+def entry_assumptions(program: Program) -> list[Check]:
+    """Those on tensors that can be tested before any size from data is known."""
+
+    def waits(var: Var) -> bool:
+        sizes = (*var.shape, var.start, *(var.array.flat if var.prim is Prim.SIZES else ()))
+        return any(symbols_of(size) & program.data_sizes.keys() for size in sizes)
+
+    return [
+        check
+        for check in program.checks
+        if check.role is Role.ASSUMPTION and isinstance(check.condition, Var)
+        if not program.data_sizes or not any(map(waits, needed_for([check.condition])))
+    ]
 
 
 def oversized(program: Program, sizes: Mapping[str, int]) -> Size | None:

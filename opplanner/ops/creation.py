@@ -8,6 +8,7 @@ from opplanner.graph.operator import operator
 from opplanner.graph.sampling import bad, cases, good
 from opplanner.ir import (
     DType,
+    NeedsValue,
     Prim,
     Tensor,
     as_ints,
@@ -16,8 +17,10 @@ from opplanner.ir import (
     builder_of,
     known_value,
     needed_value,
+    pointwise,
     var_of,
 )
+from opplanner.ir.data_sizes import size_from
 from opplanner.ir.folding import sizes_in
 from opplanner.ir.known import is_stored
 from opplanner.ir.tensor import aligned, where
@@ -74,6 +77,19 @@ def _unless_length_differs(values: Tensor, start: Tensor, limit: Tensor, step: T
 
 
 def _count(start: Tensor, limit: Tensor, stride: float) -> Size:
+    try:
+        return _known_count(start, limit, stride)
+    except NeedsValue:
+        if start.dtype.is_float:
+            steps = pointwise(Prim.CEIL, (limit.cast(DType.F64) - start.cast(DType.F64)) / stride).maximum(0)
+        else:
+            low, high = (x.cast(DType.I64) for x in ((start, limit) if stride > 0 else (limit, start)))
+            distance = high if known_value(low) == 0 else high.maximum(low) - low
+            steps = distance if abs(stride) == 1 else -(-distance.maximum(0) // abs(stride))
+        return size_from(steps, "the ends of a range")
+
+
+def _known_count(start: Tensor, limit: Tensor, stride: float) -> Size:
     first, last = _as_size(start), _as_size(limit)
     if first is not None and last is not None and stride % 1 == 0:
         return -((first - last) // int(stride))

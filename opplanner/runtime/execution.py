@@ -3,25 +3,28 @@
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Annotated, Literal, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias
 
 from pydantic import Field
 
 from opplanner.backends import reference
-from opplanner.backends.reference.replay import assumption_failures
+from opplanner.backends.reference.replay import assumption_failures, measured
 from opplanner.backends.reference.values import Matmul
 from opplanner.ir import Array, Check, Role, Var
+from opplanner.ir.data_sizes import entry_assumptions
 from opplanner.ir.program import needed_for
 from opplanner.planner.obligations import Assessment
 from opplanner.planner.verdicts import Obligation
 from opplanner.runtime.inputs import refuse_overflowing_shapes, values_outside
 from opplanner.runtime.interpreting import ieee_mode, quick_matmul, require_room
 from opplanner.schedule.guards import Guards
+from opplanner.schedule.parts import has_parts
 from opplanner.support.errors import GuardError
 from opplanner.support.validation import Model
 
 if TYPE_CHECKING:
     from opplanner.backends.native import Executable
+    from opplanner.backends.native.linking import Linked
 
 Run: TypeAlias = Callable[[Sequence[Array]], dict[str, Array]]
 """Takes plain arrays of one set of shapes, in the order of the graph's inputs."""
@@ -58,20 +61,19 @@ class Execution:
         return self.assessment.guards() if self.options.checked else Guards()
 
     @cached_property
-    def executable(self) -> "Executable":
-        from opplanner.backends.native import compile_program
+    def executable(self) -> "Executable | Linked":
+        from opplanner.backends.native.compiler import compile_parts, compile_program
 
-        return compile_program(self.program, self.guards, self.options.threads or _cores(), self.options.cpu)
+        compiled = compile_parts if has_parts(self.program) else compile_program
+        return compiled(self.program, self.guards, self.options.threads or _cores(), self.options.cpu)
 
     def bind(self, sizes: Mapping[str, int]) -> Run:
         """`sizes` must lie in the program's bounds."""
         program = self.program
-        for failure in reference.size_failures(program, sizes):
-            if self.options.checked or (isinstance(failure.about, Check) and failure.about.essential):
-                raise self._error(failure)
-        refuse_overflowing_shapes(program, sizes)
+        self._admit(sizes)
         if self.options.backend == "reference":
-            require_room(program, sizes)
+            if not program.data_sizes:
+                require_room(program, sizes)
             return lambda arrays: self._replayed(arrays, sizes)
         launch, names = self.executable.bind(sizes), list(program.outputs)
 
@@ -84,7 +86,7 @@ class Execution:
     def own_error(self, inputs: Mapping[str, Array], sizes: Mapping[str, int]) -> GuardError | None:
         """An operator's own reason to refuse inputs that lie outside the domain: it says more."""
         failures = reference.size_failures(self.program, sizes)
-        if not failures:
+        if not failures and not self.program.data_sizes:
             checks = [
                 c for c in self.program.checks if c.role is Role.REQUIREMENT and isinstance(c.condition, Var)
             ]
@@ -96,8 +98,14 @@ class Execution:
         """For values that leave their ranges or break an assumption."""
         if (outside := values_outside(self.program, inputs)) or reference.size_failures(self.program, sizes):
             return outside
-        failures = assumption_failures(self.program.checks, inputs, sizes, self.options.matmul)
+        failures = assumption_failures(entry_assumptions(self.program), inputs, sizes, self.options.matmul)
         return (self.own_error(inputs, sizes) or self._error(failures[0])) if failures else None
+
+    def _admit(self, sizes: Mapping[str, int]) -> None:
+        for failure in reference.size_failures(self.program, sizes):
+            if self.options.checked or (isinstance(failure.about, Check) and failure.about.essential):
+                raise self._error(failure)
+        refuse_overflowing_shapes(self.program, sizes)
 
     def _blamed(self, failure: reference.Failure) -> reference.Failure:
         """What was proved impossible shows that an assumption is broken, where it kept one from its test."""
@@ -119,15 +127,26 @@ class Execution:
         error.place = self.assessment.place_of(failure.node)
         return error
 
+    def _measured(self, inputs: Mapping[str, Array], sizes: Mapping[str, int]) -> dict[str, int]:
+        tests: dict[str, Any] = {} if self.options.checked else {"watch": (), "checks": ()}
+        found = measured(self.program, inputs, sizes, matmul=self.options.matmul, **tests)
+        if isinstance(found, reference.Replay):
+            raise self._error(found.failures[0 if self.options.checked else -1])
+        self._admit(found)
+        require_room(self.program, found)
+        return found
+
     def _replayed(self, arrays: Sequence[Array], sizes: Mapping[str, int]) -> dict[str, Array]:
         inputs = dict(zip(self.program.inputs, arrays, strict=True))
         with ieee_mode():
+            if self.options.checked and (outside := values_outside(self.program, inputs)):
+                raise self.own_error(inputs, sizes) or outside
+            if self.program.data_sizes:
+                sizes = self._measured(inputs, sizes)
             if not self.options.checked:
                 outputs = self.program.outputs
                 values = reference.evaluate(list(outputs.values()), inputs, sizes, self.options.matmul)
                 return dict(zip(outputs, map(reference.canonical, values), strict=True))
-            if outside := values_outside(self.program, inputs):
-                raise self.own_error(inputs, sizes) or outside
             replay = reference.replay(self.program, inputs, sizes, matmul=self.options.matmul)
         for failure in replay.failures:
             raise self._error(self._blamed(failure) if replay.outputs is None else failure)

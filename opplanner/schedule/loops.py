@@ -67,7 +67,8 @@ def loop_of(fusion: Fusion, group: FusionGroup, stored: Collection[Var]) -> Loop
 
     for var in group.members:
         if var.prim is Prim.IOTA:
-            builder.places[var] = builder.load(aligned(View.of(var)))
+            # Its own view is where it is stored, and a slot is either counted or addressed.
+            builder.places[var] = builder.load(replace(aligned(View.of(var)), base=COUNTING))
         elif var.prim is Prim.GATHER:
             builder.places[var] = gather(var)
         elif var.prim in REDUCTIONS and space.kind is not Kind.ROWS:

@@ -11,7 +11,7 @@ from opplanner.graph.node_graph import NodeGraph
 from opplanner.graph.nodes import Input, Node
 from opplanner.ir import Var
 from opplanner.ops.differentiation import gradient, variable
-from opplanner.shapes import Size, symbol
+from opplanner.shapes import Size, symbol, symbols_of
 from opplanner.shapes.size import Atom, nested_atoms, terms_of
 from opplanner.support.errors import Error, did_you_mean
 from opplanner.transforms.rewriting import EVERY_NODE, Rewrite, rewrite
@@ -31,7 +31,8 @@ def grad(graph: NodeGraph, of: str, wrt: Sequence[str] | str) -> NodeGraph:
     for axis, size in enumerate(result.shape):
         if not isinstance(size, int) and size not in names:
             names[size] = fresh(f"{cotangent}_{axis}")
-            tie = _equation(names[size], size) or f"{quoted(names[size])} == size({quoted(of)}, axis={axis})"
+            equation = symbols_of(size) <= {*size_names(graph)} and _equation(names[size], size)
+            tie = equation or f"{quoted(names[size])} == size({quoted(of)}, axis={axis})"
             backward.spec = backward.spec.overridden_by(Spec.of({"assume": tie}))
         shape.append(size if isinstance(size, int) else names[size])
     backward.add(Input(cotangent, result.dtype, tuple(shape)))

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from operator import add, or_
 from typing import Annotated
 
@@ -11,11 +11,12 @@ import numpy as np
 from pydantic import Field
 
 from opplanner.graph.operator import Sample, operator
-from opplanner.ir import Array, Prim, Tensor, Var, builder_of, sliced, var_of
+from opplanner.ir import Array, Builder, Prim, Tensor, Var, builder_of, sliced, var_of
 from opplanner.ir.primitives import POINTWISE
 from opplanner.ir.program import needed_for
+from opplanner.ops.differentiation.regions import Seeds, pulled_back
 from opplanner.ops.differentiation.rules import FLAT, RULES, Cotangent, cotangent_dtype
-from opplanner.shapes import show_shape
+from opplanner.shapes import evaluate, show_shape
 from opplanner.support.errors import Error
 
 _STOPPED = "(no gradient)"  # the name of a var that the backward pass does not enter
@@ -73,7 +74,9 @@ def gradient(
     for axis, size in enumerate(result.shape):
         cotangent = sliced(cotangent, axis, 0, size)
     leaves = [_leaf(x) for x in wrt]
-    found = _backward(result, cotangent.cast(cotangent_dtype(result.dtype)), set(leaves))
+    found = _backward(
+        builder_of(result), [(var_of(result), cotangent.cast(cotangent_dtype(result.dtype)))], set(leaves)
+    )
     return [
         found[leaf].cast(x.dtype) if leaf in found else x.constant(0).broadcast(x.shape)
         for x, leaf in zip(wrt, leaves, strict=True)
@@ -91,25 +94,38 @@ def _leaf(x: Tensor) -> Var:
     return var
 
 
-def _backward(result: Tensor, seed: Tensor, leaves: set[Var]) -> dict[Var, Tensor]:
-    builder, program = builder_of(result), needed_for([var_of(result)])
+def _backward(builder: Builder, seeds: Seeds, leaves: set[Var], after: int = 0) -> dict[Var, Tensor]:
+    """The vars up to the index `after` are taken as they are: nothing is pulled back through them."""
+    program = [var for var in needed_for(var for var, _ in seeds) if var.index > after or var in leaves]
     active = set(leaves)
     for var in program:
         is_flat = var.prim in FLAT or var.name == _STOPPED
-        if var.dtype.is_float and not is_flat and not active.isdisjoint(var.operands):
+        if (var.dtype.is_float or var.blocks) and not is_flat and not active.isdisjoint(var.operands):
             active.add(var)
-        if var.blocks and not active.isdisjoint(var.operands):
-            message = "No gradient is taken through a branch or a loop."
-            raise Error("unsupported-operator", message, "Take it with respect to a later value.", var.node)
-    pending = defaultdict(list, {var_of(result): [Cotangent(seed)]})
+    pending = defaultdict[Var, list[Cotangent]](list)
+    for var, seed in seeds:
+        pending[var].append(Cotangent(seed))
+    by_region = defaultdict[Var, dict[int, Tensor]](dict)
     found = {}
+    stem = builder.node if not after else builder.node.partition("/")[0]
     for var in reversed(program):
-        if var not in active or var not in pending:
+        if var not in active or not (var in pending or var in by_region):
             continue
-        with builder.at(f"{builder.node}/{var.node}"):
+        with builder.at(f"{stem}/{var.node.removeprefix(f'{stem}/') if after else var.node}"):
+            if var.blocks:
+                for x, share in pulled_back(
+                    builder, var, by_region[var], active, partial(_backward, builder)
+                ):
+                    pending[x].append(Cotangent(share))
+                continue
             total = _total(pending.pop(var))
             if var in leaves:
                 found[var] = total.dense()
+            if var.index <= after:
+                continue
+            if var.prim is Prim.RESULT:
+                by_region[var.operands[0]][evaluate(var.start, {})] = total.dense()
+                continue
             tensors = [Tensor(builder, x) for x in (var, *var.operands)]
             for place, operand in enumerate(var.operands):
                 if operand in active:
