@@ -64,7 +64,8 @@ def _wrapped(x: Array, bits: int, signed: bool) -> Array:
 )
 def narrow_integer(x: Tensor, bits: Annotated[int, Field(ge=1, le=7)] = 4, signed: bool = False) -> Tensor:
     low = (x & (2**bits - 1)).cast(DType.I8 if signed else DType.U8)
-    return (low ^ 2 ** (bits - 1)) - 2 ** (bits - 1) if signed else low
+    sign: int = 2 ** (bits - 1)
+    return (low ^ sign) - sign if signed else low
 
 
 def _binade(size: Tensor, least: int, most: int) -> Tensor:
@@ -116,11 +117,15 @@ def narrow_float(x: Tensor, format: FloatFormat, saturate: bool = True) -> Tenso
     clipped = y.maximum(-highest).minimum(highest)
     if saturate or limits.bits < 8:  # the smaller formats have neither NaN nor infinity
         return clipped
-    overflowed = y * _OVERFLOWING
+    # Asked of x, whose range is known best. The tie above the largest number goes to the even one of the two.
+    last_spacing = 2.0 ** (int(limits.maxexp) - 1 - digits)
+    tie = highest + last_spacing / 2
+    is_outside = abs(near) >= tie if highest / last_spacing % 2 else abs(near) > tie
+    overflowed = near.cast(DType.F32) * _OVERFLOWING
     if "fn" in format:
         with builder_of(x).excusing(Hazard.INVALID_OPERATION):
             overflowed = overflowed * 0
-    return where(abs(y) > highest, overflowed, clipped)
+    return where(is_outside, overflowed, clipped)
 
 
 _LEAST, _MOST = -127, 127

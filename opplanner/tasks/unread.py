@@ -30,7 +30,9 @@ def with_unread(report: Report, graph: NodeGraph) -> Report:
     properties = {code for kind, code in CLAIM_CODES.items() if kind != "value"}
 
     def corrected(o: Obligation) -> Obligation:
-        is_behind = o.node in nodes or any(text in o.message for text in claims)
+        is_nested = o.node not in graph.nodes and o.node not in graph.values  # perhaps in a loop behind
+        is_behind = o.node in nodes or (is_nested and nodes != stand_ins)
+        is_behind |= any(text in o.message for text in claims)
         if o.status == "refuted" and not (is_behind or is_assumed):
             return replace(
                 o, inputs={name: x for name, x in (o.inputs or {}).items() if name not in stand_ins}

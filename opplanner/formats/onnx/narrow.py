@@ -193,7 +193,7 @@ def _narrowing(call: Call, kind: Narrow) -> Rule:
         if kind.is_float:
             return s("quantize_float", x, step, zero, format=kind.numpy.name, saturate=saturate, **given)
         ends = (s.constant(end, kind.holder) for end in kind.range)
-        return s("clip", s("quantize", x, step, zero, to=kind.holder.value, **given), *ends)
+        return s("clip", s("quantize", x, step, zero, to=None if zero else kind.holder.value, **given), *ends)
 
     if call.op_type == "QuantizeLinear":
         main = "quantize_float" if kind.is_float else "quantize"

@@ -39,7 +39,7 @@ class StandIns:
 
     def takes(self, call: Call, label: str | None) -> bool:
         """Stands in for an unsupported call, which has a `label`, or one that reads a value of no type."""
-        lost = [name for name in call.inputs if name and name not in self._out.graph.values]
+        lost = [name for name in call.reads if name and name not in self._out.graph.values]
         if label:
             self.add(call, f"The operator {label} is not supported.")
         elif lost:
@@ -60,9 +60,10 @@ class StandIns:
     def finish(self, outputs: Collection[str]) -> None:
         graph = self._out.graph
         for call, reason in self._skipped:
-            read = [*call.inputs, *(name for node in call.nested() for name in node.input)]
             sinks = [
-                name for name in read if name in graph.values and name not in (*outputs, *graph.constants)
+                name
+                for name in call.reads
+                if name in graph.values and name not in (*outputs, *graph.constants)
             ]
             graph.outputs.update({name: name for name in sinks})
             graph.unread += (Unread(call.name, reason, tuple(filter(None, call.outputs)), tuple(sinks)),)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from onnx import helper, numpy_helper
-from testkit.onnx_models import graph_from, outputs, refusal
+from testkit.onnx_models import graph_from, model_of, outputs, refusal
 
 import opplanner as op
 
@@ -137,6 +137,18 @@ CASES = [
     single(
         "EmbedLayerNormalization", IDS, None, real(5, 32), real(5, 32), None, ROW, ROW, None, IDS, results=2
     ),
+    single(
+        "QEmbedLayerNormalization",
+        IDS,
+        MASK,
+        *whole(3, 5, 32),
+        *whole(2, 32),
+        MASK,
+        *[OUT[0] / 5] * 5,
+        *whole(5),
+        epsilon=1e-5,
+        results=2,
+    ),
     single("Gelu", X),
     single("BiasGelu", X, ROW),
     single("FastGelu", X, ROW),
@@ -198,6 +210,20 @@ def test_it_agrees_with_onnx_runtime(model, x):
         assert np.abs(got - want.astype(float)).max() <= (1 if want.dtype == np.uint8 else 2e-4)
 
 
+@pytest.mark.parametrize(("mask", "verdict"), [((1, 1), "proved"), ((0, 1), "unknown")])
+def test_a_decoder_s_cache_is_proved_if_the_mask_counts_every_token(mask, verdict):
+    model = model_of("""(float[b, seq, 64] x, int32[b, total] mask, float[b, 1, past, 16] k) => (float[] y)
+        <int64[1] axes = {1}, int32 one = {1}> {
+        count = ReduceSum(mask, axes)  last = Sub(count, one)
+        size = Shape<start=1>(mask)  n = Cast<to=6>(size)
+        y = com.microsoft.GroupQueryAttention<num_heads=2, kv_num_heads=1>(x, "", "", k, k, last, n) }""")
+    model.opset_import.add(domain="com.microsoft", version=1)
+    domain = {"ranges": {"x": (-9, 9), "k": (-9, 9), "mask": mask}, "assume": ["total == past + seq"]}
+    dims = {"seq": (1, 512), "past": (0, 512), "total": (1, 1024)}
+    planned = op.plan(graph_from(model), dims=dims, **domain, backend="reference")
+    assert {o.status for o in planned.obligations} == {"proved", verdict}
+
+
 def test_half_floats_are_rounded_once():
     x, ones = np.float16([[[6e4, -6e4]]]), np.ones(2, np.float16)
     y = outputs(single("SkipLayerNormalization", x, x, ones)[0], x=x)["y0"]
@@ -217,8 +243,9 @@ def test_scores_that_overflow_are_found(reach, verdict):
     assert op.check(graph_from(model), ranges={"x": (-reach, reach)}).verdict == verdict
 
 
-def test_weights_in_4_bits_stay_packed_and_bound_the_product():
-    model, _ = single("MatMulNBits", X, *PACKED, **BLOCKS)
+@pytest.mark.parametrize("zeros", [None, np.full(5, 0x88, np.uint8)])
+def test_weights_in_4_bits_stay_packed_and_bound_the_product(zeros):
+    model, _ = single("MatMulNBits", X, *PACKED, zeros, **BLOCKS)
     graph = graph_from(model)
     assert max(constant.array.nbytes for constant in graph._contents.constants.values()) == PACKED[0].nbytes
     codes = np.stack([PACKED[0] & 15, PACKED[0] >> 4], -1).reshape(5, 2, 16)

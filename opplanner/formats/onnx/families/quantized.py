@@ -6,9 +6,10 @@ from typing import Any, Literal
 from pydantic import PositiveInt
 
 from opplanner.formats.onnx.composing import Formula, Steps, Value, composed
-from opplanner.formats.onnx.families.fused_layers import activated, window_attributes
+from opplanner.formats.onnx.families.fused_layers import activated, embed_layer_norm, window_attributes
 from opplanner.formats.onnx.rules import Rule
 from opplanner.ir import DType
+from opplanner.support.errors import Error
 
 
 def _real(s: Steps, x: Value, step: Value, zero: Value | None) -> Value:
@@ -16,7 +17,7 @@ def _real(s: Steps, x: Value, step: Value, zero: Value | None) -> Value:
 
 
 def _stored(s: Steps, x: Value, step: Value | float, zero: Value | None, like: Value) -> Value:
-    return s("quantize", x, step, zero, to=(zero or like).dtype.value)
+    return s("quantize", x, step, zero, to=None if zero else like.dtype.value)
 
 
 def _by_rows(step: Value, x: Value) -> Value:
@@ -187,6 +188,20 @@ def where(
     )
 
 
+def embed(
+    s: Steps, ids: Value, segment_ids: Value | None, *others: Value | None, epsilon: float = 1e-12
+) -> list[Value | None]:
+    """Three tables, gamma, beta and the mask; then the steps of those five; then their zero points."""
+    if len(others) < 15 or not all(others[place] for place in (0, 1, 3, 4)):
+        raise Error("bad-inputs", f"{s.call.label} lacks an input.", "Export the model again.")
+    triples = zip(others[:5], others[6:11], (*others[11:], None), strict=False)
+    real: list[Any] = [x and s("dequantize", x, step, zero) for x, step, zero in triples]
+    words, positions, segments, gamma, beta = real
+    return embed_layer_norm(
+        s, ids, segment_ids, words, positions, segments, gamma, beta, others[5], None, epsilon=epsilon
+    )
+
+
 def _unpacked(s: Steps, x: Value, bits: int, count: int) -> Value:
     """The first `count` numbers along the last axis."""
     return (x if bits == 8 else s("unpack", x, bits=bits)).cut(0, count)
@@ -270,6 +285,7 @@ RULES = {
         "MatMulIntegerToFloat": composed("quantized_matmul", matmul_to_float),
         # `accuracy_level` allows a runtime less precision than the input has, and asks for none.
         "MatMulNBits": composed("matmul", matmul_n_bits, ignored=("accuracy_level",)),
+        "QEmbedLayerNormalization": composed("layer_norm", embed),
         "QGemm": composed("quantized_matmul", gemm),
         "QLinearAdd": composed("quantize", _binary("add")),
         "QLinearAveragePool": _unary(_pool("average_pool")),
