@@ -11,6 +11,7 @@ from opplanner.backends.reference.failures import failure_of_sizes
 from opplanner.claims.spec import Spec
 from opplanner.graph.node_graph import NodeGraph
 from opplanner.ir import Array, Program, Role, Var
+from opplanner.ir.data_sizes import testable
 from opplanner.planner.composition import composition
 from opplanner.planner.obligations import Assessment
 from opplanner.planner.programs import program_for
@@ -35,7 +36,8 @@ class Runner:
         self._dtypes = {name: source.dtype.numpy for name, source in graph.inputs.items()}
         self._runs: dict[tuple[tuple[int, ...], ...], Run] = {}
         with ieee_mode():
-            self._execution = Execution(Assessment(program_for(graph, spec), spec.waive), options)
+            program = program_for(graph, spec, is_checked=options.checked)
+            self._execution = Execution(Assessment(program, spec.waive), options)
             self._specialiser = Specialiser(graph, _left_to_runs(spec, self.assessment), options)
             if options.backend == "native" and not self.program.deferred:
                 _ = self._execution.executable
@@ -97,7 +99,7 @@ class Runner:
 
     def _bind(self, sizes: Mapping[str, int]) -> Run:
         outside = sizes_outside(self.program, sizes)
-        for check in self.program.checks:
+        for check in testable(self.program, sizes):
             is_assumed = check.role is Role.ASSUMPTION
             if (
                 not outside

@@ -1,5 +1,7 @@
 """Guesses and bounds for the states of a loop."""
 
+import math
+from fractions import Fraction
 from typing import Any
 
 from opplanner.analysis.ranges.facts.flags import SPECIAL
@@ -7,12 +9,15 @@ from opplanner.analysis.ranges.facts.rounding import INF, neighbour, rounded
 from opplanner.analysis.ranges.facts.value_set import ValueSet, join, span
 from opplanner.ir import DType
 
-_FACTORS = (2, 4, 16, 2**8, 2**16, 2**32, 2**64)
-_FACTORS_TOWARDS_ZERO = 3
+_STRIDES = (1, 1, 2, 4, 8, 16, 32, 64)  # between the exponents that an end may stop at
+_MOVES_TOWARDS_ZERO = 4
 
 
 class Widening:
-    """Moves an end that is not stable outwards by ever larger factors, and at last to that of the dtype."""
+    """Moves an end that is not stable to a power of 2, of ever fewer, and at last to the dtype's end.
+
+    All states share those stops, so two that feed each other do not drive each other on.
+    """
 
     def __init__(self, dtype: DType) -> None:
         self._dtype = dtype
@@ -25,18 +30,21 @@ class Widening:
         lo = old.lo if both.lo == old.lo else self._beyond(both.lo, -1)
         hi = old.hi if both.hi == old.hi else self._beyond(both.hi, 1)
         gap = old.gap if both.gap == old.gap else 0
-        return span(lo, hi, both.zero or (lo <= 0 <= hi and not gap), gap, both.whole, both.flags)
+        return join(both, span(lo, hi, both.zero or (lo <= 0 <= hi and not gap), gap, both.whole))
 
     def _beyond(self, end: Any, direction: int) -> Any:
         dtype, moves = self._dtype, self._moves[direction]
         self._moves[direction] += 1
-        if moves >= len(_FACTORS):
+        if moves >= len(_STRIDES):
             return dtype.highest if direction > 0 else dtype.lowest
-        if end * direction >= 0:
-            return min(max(end * _FACTORS[moves], dtype.lowest), dtype.highest)
-        if moves < _FACTORS_TOWARDS_ZERO and dtype.is_float:
-            return rounded(end / _FACTORS[moves], dtype)
-        return type(end)(0)
+        is_outwards = end * direction > 0
+        if not end or not (is_outwards or (moves < _MOVES_TOWARDS_ZERO and dtype.is_float)):
+            return type(end)(0)
+        stride, power = _STRIDES[moves], Fraction(2)
+        below = (math.frexp(end)[1] - 1) // stride * stride
+        size = power ** (below + stride * (is_outwards and power**below < abs(end)))
+        size = min(size, Fraction(dtype.highest if end > 0 else -dtype.lowest))
+        return rounded(type(end)(size if end > 0 else -size), dtype)
 
 
 def drifted(start: ValueSet, step: ValueSet | None, subtracts: bool, count: int, dtype: DType) -> ValueSet:

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from opplanner.backends import reference
+from opplanner.backends.reference.replay import measured
 from opplanner.claims.contracts import Provision, dtype_names
 from opplanner.claims.properties import property_claim
 from opplanner.claims.syntax import parse
@@ -223,7 +224,8 @@ class _OperatorTest:
         except Error:
             return
         self.note(SHAPES, case, claims.difference(list(planned.run(case.inputs).values()), results))
-        sizes = planned.sizes_of(case.inputs)
+        sizes = measured(planned.program, case.inputs, planned.sizes_of(case.inputs))
+        assert isinstance(sizes, dict)
         for var, y in zip(planned.program.outputs.values(), results, strict=False):
             inferred = evaluate_shape(var.shape, sizes)
             self.note(SHAPES, case, None if inferred == y.shape else f"it infers {inferred}, not {y.shape}")
@@ -241,7 +243,7 @@ def _despite_hazards(planned: Runner, case: Case) -> list[Array] | None:
     """What an unchecked run gives, where the requirements hold: a fact makes no exception for an overflow."""
     program = planned.program
     required = [c for c in program.checks if c.role is Role.REQUIREMENT and isinstance(c.condition, Var)]
-    if not (case.provision and case.provision.facts) or program.deferred:
+    if not (case.provision and case.provision.facts) or program.deferred or program.data_sizes:
         return None
     if reference.value_failures(required, case.inputs, {}, quick_matmul):
         return None
