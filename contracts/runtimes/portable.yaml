@@ -43,6 +43,7 @@ operators:
   cosh: {}
   cumprod: {}
   dequantize: {}
+  divide: {}  # it has a second quotient where an arctangent takes its limit
   einsum: {}
   gelu: {relative: 1.0e-6, absolute: 4.0e-6, min: -0.171, overflow: 1.7e+38}
   gemm: {}
