@@ -63,7 +63,7 @@ def _wrapped(x: Array, bits: int, signed: bool) -> Array:
     ),
 )
 def narrow_integer(x: Tensor, bits: Annotated[int, Field(ge=1, le=7)] = 4, signed: bool = False) -> Tensor:
-    low = (x & (2**bits - 1)).cast(DType.I8 if signed else DType.U8)
+    low: Tensor = (x & (2**bits - 1)).cast(DType.I8 if signed else DType.U8)
     sign: int = 2 ** (bits - 1)
     return (low ^ sign) - sign if signed else low
 
