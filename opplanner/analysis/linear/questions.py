@@ -54,7 +54,7 @@ def _for_hazard(var: Var, kind: str, program: Program, ranges: Ranges) -> Iterat
     if var.prim in _DIVISIONS:
         least = 1.0
         if dtype.is_float:
-            needed = max(4 * ranges.value(x).largest / dtype.highest, 4 * LEAST_NORMAL)
+            needed = max(ranges.value(x).largest / dtype.highest * 4, 4 * LEAST_NORMAL)
             least = 2.0 ** math.ceil(math.log2(needed))
         divisor = ranges.value(var.operands[1])
         if divisor.lo < least <= divisor.hi:
