@@ -3,9 +3,12 @@
 import math
 import time
 from collections.abc import Container, Iterable, Mapping
+from typing import Any
 
 from opplanner.backends import reference
 from opplanner.backends.reference.interpreter import Adjust, unadjusted
+from opplanner.backends.reference.regions import TooManySteps, allowing
+from opplanner.backends.reference.replay import measured
 from opplanner.claims.spec import Spec
 from opplanner.graph.node_graph import NodeGraph
 from opplanner.ir import Array, Check, Property, Role, Var
@@ -20,6 +23,7 @@ from opplanner.support.errors import Error
 _SMALL_BUDGET, _LARGE_BUDGET = 2 * SECOND, 12 * SECOND
 _FEWEST_RUNS, _AMPLE_RUNS = 4, 300
 _PER_TRIAL, _PER_WATCHED = SECOND // 4000, SECOND // 20_000
+_PER_LOOPED, _SHARES = SECOND // 25_000, 8  # no run's loops get more than a share of the budget
 
 
 class Trials:
@@ -76,17 +80,39 @@ class Trials:
         self, inputs: Inputs, sizes: Mapping[str, int], also: Iterable[Var] = ()
     ) -> tuple[dict[str, Witness], Mapping[Var, Array]]:
         """What these inputs refute, by obligation id, and the values of `also`. Nothing is recorded."""
-        cost = self.candidates.sizes.cost(sizes) + _PER_WATCHED * len(self._watch)
-        replay = reference.replay(
-            self.program,
-            inputs,
-            sizes,
-            watch=self._watch,
-            also=also,
-            matmul=quick_matmul,
-            memo=self._memo,
-            adjust=self.adjust,
-        )
+        with allowing(self.budget // _SHARES // _PER_LOOPED) as allowance:
+            try:
+                return self._run(inputs, sizes, also)
+            except TooManySteps:
+                return {}, {}
+            finally:
+                self.spent += allowance.spent * _PER_LOOPED
+
+    def _replay(
+        self, inputs: Inputs, sizes: Mapping[str, int], also: Iterable[Var]
+    ) -> tuple[reference.Replay, int]:
+        """And what a whole run costs. Data may ask for sizes that cannot be afforded."""
+        cost = self.candidates.sizes.cost
+        options: dict[str, Any] = {"watch": self._watch, "matmul": quick_matmul, "memo": self._memo}
+        options["adjust"] = self.adjust
+        if self.program.data_sizes:
+            self.spent += cost(sizes) // 2 + _PER_TRIAL
+            try:
+                found = measured(
+                    self.program, inputs, sizes, admit=lambda x: cost(x) <= self.budget // 4, **options
+                )
+            except Error:
+                raise TooManySteps from None
+            if isinstance(found, reference.Replay):
+                return found, 0
+            sizes = found
+        return reference.replay(self.program, inputs, sizes, also=also, **options), cost(sizes)
+
+    def _run(
+        self, inputs: Inputs, sizes: Mapping[str, int], also: Iterable[Var]
+    ) -> tuple[dict[str, Witness], Mapping[Var, Array]]:
+        replay, cost = self._replay(inputs, sizes, also)
+        cost += _PER_WATCHED * len(self._watch)
         self.spent += _PER_TRIAL + (cost if replay.outputs is not None else cost // 8)
         if any(map(_is_outside, replay.failures)) or (
             replay.outputs is None and self.candidates.broken_assumptions(inputs, sizes)
