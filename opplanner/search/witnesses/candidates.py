@@ -9,7 +9,8 @@ import numpy as np
 
 from opplanner.analysis.element_bounds import input_bounds
 from opplanner.backends import reference
-from opplanner.ir import Array, Check, Prim, Program, Role, Var
+from opplanner.ir import Array, Check, Prim, Program, Var
+from opplanner.ir.data_sizes import entry_assumptions
 from opplanner.ir.program import needed_for
 from opplanner.search.witnesses.patterns import HIGH, LOW, PLAIN, RANDOM, ZERO, Pattern, Slot, ordinary
 from opplanner.search.witnesses.sizes import SECOND, Sizes, SizeSpace
@@ -44,9 +45,7 @@ class Candidates:
         self.program = program
         self.landmarks = _landmarks(program)
         self.sizes = SizeSpace(program, self.landmarks)
-        self._assumptions = [
-            c for c in program.checks if c.role is Role.ASSUMPTION and isinstance(c.condition, Var)
-        ]
+        self._assumptions = entry_assumptions(program)
         conditions = (check.condition for check in self._assumptions if isinstance(check.condition, Var))
         self._constrained = [var.name for var in needed_for(conditions) if var.prim is Prim.INPUT]
         self._by_element = input_bounds(program)
