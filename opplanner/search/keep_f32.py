@@ -163,7 +163,8 @@ def nodes_to_keep(graph: NodeGraph, spec: Spec) -> list[str] | None:
     while True:
         holders = {holder_of(name, graph.nodes) for name in choice.kept}
         kept = [name for name in graph.nodes if name in holders]
-        trial = Assessment(program_for(graph, spec.model_copy(update={"keep_f32": tuple(kept)})), spec.waive)
+        program = program_for(graph, spec.model_copy(update={"keep_f32": tuple(kept)}))
+        trial = Assessment(program, spec.waive, single.effort_for_variants)
         if trial.is_settled:
             return kept
         if not choice.grow(open_nodes(trial)):

@@ -79,6 +79,7 @@ class StatedProperty:
             "assume": [_any_of(insides)] if all(insides) else [],
             "require": self._claims,
         }
+        self.is_inhabited = not graph.spec.assume and any(not region.constraints for region in self._regions)
         self.graph.spec = graph.spec.overridden_by(Spec.of(keys))
 
     def confined(self, witnesses: Mapping[str, Witness], trials: Trials) -> dict[str, Witness]:

@@ -17,6 +17,7 @@ from opplanner.analysis.element_bounds import ElementBounds
 from opplanner.analysis.linear.assembly import CONSTANT, Assembly, Ref
 from opplanner.analysis.linear.budget import Budget
 from opplanner.analysis.linear.layers import SOURCE, Rounding
+from opplanner.analysis.linear.relaxations import Relu
 from opplanner.analysis.linear.roundings import Roundings
 from opplanner.analysis.linear.rules import RULES, Use
 from opplanner.analysis.ranges import Ranges
@@ -177,8 +178,8 @@ class Extraction:
             )
         if ref is None:
             return self.out.leaf(self.limits(var, labels))
-        if ref.layer > before:
-            layer = self.out[ref.layer]
+        # A ReLU is shared, also by values that come before whatever this one's range leans on.
+        if ref.layer > before and not isinstance(layer := self.out[ref.layer], Relu):
             layer.limits = Interval(np.full(layer.size, -np.inf), np.full(layer.size, np.inf))
             layer.limits.lo[ref.array], layer.limits.hi[ref.array] = self.limits(var, labels)
         return ref

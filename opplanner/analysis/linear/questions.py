@@ -11,7 +11,7 @@ from opplanner.ir import Check, DType, Hazard, Prim, Program, Role, Var
 from opplanner.ir.program import needed_for
 
 _DIVISIONS = (Prim.DIV, Prim.FLOOR_DIV, Prim.REM, Prim.FLOOR_MOD)
-_LAST_EXPONENT = {DType.F32: 88.0, DType.F64: 709.0}
+_LAST_EXPONENT = {DType.F32: 88.6875, DType.F64: 709.0}
 
 
 class Question(NamedTuple):
