@@ -98,7 +98,7 @@ def check_graph(
 
         announce("Bounding round-off")
         errors = error_bounds(assessment.program, assessment.ranges)
-        notes = tuple(summary.notes_of(graph, spec, assessment, errors))
+        notes = tuple(summary.notes_of(graph, spec, assessment, errors, bool(stated and stated.is_inhabited)))
         outputs = summary.outputs_of(graph, assessment, errors)
         nodes = summary.nodes_of(graph, assessment, errors)
         result = stated.result(obligations, assessment, effort.is_overdue) if stated else None

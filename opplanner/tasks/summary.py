@@ -73,7 +73,11 @@ def nodes_of(
 
 
 def notes_of(
-    graph: NodeGraph, spec: Spec, assessment: Assessment, errors: Mapping[str, OutputBound]
+    graph: NodeGraph,
+    spec: Spec,
+    assessment: Assessment,
+    errors: Mapping[str, OutputBound],
+    is_inhabited: bool = False,
 ) -> Iterator[str]:
     yield from _waiver_notes(spec, assessment)
     yield from _precision_notes(graph, spec, assessment)
@@ -88,7 +92,8 @@ def notes_of(
     for check in assessment.ranges.unused_assumptions if spec.assume else ():
         if check.text:
             yield f"No proof uses the assumption {check.text}. A run still tests it."
-    if any(x.role is Role.ASSUMPTION for x in program.checks) and not Candidates(program).is_inhabited():
+    is_inhabited = is_inhabited or not any(x.role is Role.ASSUMPTION for x in program.checks)
+    if not is_inhabited and not Candidates(program).is_inhabited():
         yield (
             "No input was found that meets the assumptions. "
             "If there is none, what is proved is about nothing."
