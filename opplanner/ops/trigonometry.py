@@ -45,8 +45,8 @@ def asin(x: Tensor) -> Tensor:
 def acos(x: Tensor) -> Tensor:
     """The tangent of a quarter of the angle, from the sine and cosine of half of it, has no pole."""
     wide = accumulator(x)
-    sine, cosine = ((1 - wide) * 0.5).sqrt(), ((wide + 1) * 0.5).sqrt()
-    return (_atan(sine / (cosine + 1)) * 4).cast(x.dtype)
+    sine, cosine = (1 - wide).sqrt(), (wide + 1).sqrt()  # each times √2
+    return (_atan(sine / (cosine + 2**0.5)) * 4).cast(x.dtype)
 
 
 def has_sign_bit(x: Tensor) -> Tensor:
