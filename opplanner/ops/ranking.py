@@ -6,13 +6,14 @@ import numpy as np
 
 from opplanner.graph.operator import operator
 from opplanner.graph.sampling import bad, cases, good, integers, reals
-from opplanner.ir import Array, DType, Tensor, as_sizes, builder_of, needed_value, sliced, var_of, where
+from opplanner.ir import Array, DType, Tensor, builder_of, needed_value, sliced, var_of, where
+from opplanner.ir.data_sizes import size_up_to
 from opplanner.ir.ordering import sorting_order, taken_along
 from opplanner.ops.casts import DTypeName
 from opplanner.ops.reductions import arg_max
 from opplanner.ops.scatter import with_shape
 from opplanner.ops.slicing import surrounded
-from opplanner.shapes import AllOf, Compare, show_shape
+from opplanner.shapes import show_shape
 from opplanner.support.errors import Error
 
 _FEW = 64  # k is few if the row is this many times as long
@@ -40,13 +41,9 @@ def _top(x: Array, k: Array, axis: int, largest: bool) -> tuple[Array, Array]:
     results=2,
 )
 def top_k(x: Tensor, k: Tensor, axis: int = -1, largest: bool = True) -> tuple[Tensor, Tensor]:
-    axis, (count,) = x.axis(axis), as_sizes(k.reshape(()), "k")
-    builder_of(x).require(
-        AllOf((Compare(0, "<=", count), Compare(count, "<=", x.shape[axis]))),
-        "shape-mismatch",
-        f"k is {count}, and must be at most the size of axis {axis} of {show_shape(x.shape)}",
-        "Take the minimum of k and that size, or narrow the sizes with --dim.",
-    )
+    axis, message = x.axis(axis), f"k must be from 0 to the size of axis {axis} of {show_shape(x.shape)}"
+    fix = "Take the minimum of k and that size, or narrow the sizes with --dim."
+    count = size_up_to(k, x.shape[axis], "k", message, fix)
     size = x.shape[axis]
     if largest and isinstance(size, int) and isinstance(count, int) and 0 < count * _FEW <= size:
         indices = _largest_by_blocks(x.move_axis(axis, -1), size, count).move_axis(-1, axis)
