@@ -6,10 +6,12 @@ from opplanner.ir.builder import NeedsValue
 from opplanner.ir.dtypes import DType
 from opplanner.ir.emission import builder_of, var_of
 from opplanner.ir.known import as_sizes
-from opplanner.ir.primitives import Prim, Var
+from opplanner.ir.primitives import CONTROL, Prim, Var
 from opplanner.ir.program import Check, Program, Role, needed_for
 from opplanner.ir.tensor import Tensor
 from opplanner.shapes import MAX_ELEMENTS, AllOf, Compare, Size, evaluate, symbols_of
+
+_COMPARED_STEPS = 10
 
 
 def size_from(x: Tensor, purpose: str, most: Size = MAX_ELEMENTS) -> Size:
@@ -21,8 +23,22 @@ def size_from(x: Tensor, purpose: str, most: Size = MAX_ELEMENTS) -> Size:
     except NeedsValue:
         if builder.blocks:  # it would change from one iteration to the next
             raise
-    size = builder.data_size(var_of(count.maximum(0)), bounds.interval(most)[1])
+    var = var_of(count.maximum(0))
+    var = next((known for known in builder.data_sizes.values() if _computes_the_same(known, var)), var)
+    size = builder.data_size(var, bounds.interval(most)[1])
     return size if isinstance(most, int) else bounds.minimum(size, most)
+
+
+def _computes_the_same(a: Var, b: Var, depth: int = _COMPARED_STEPS) -> bool:
+    """Nodes share no step that can go wrong, but two selections by one mask must have one size."""
+    if a is b:
+        return True
+    fields = ("prim", "dtype", "shape", "axis", "perm", "start", "step", "dilation")
+    if not (depth and a.operands) or a.prim in CONTROL or len(a.operands) != len(b.operands):
+        return False
+    return all(getattr(a, key) == getattr(b, key) for key in fields) and all(
+        _computes_the_same(x, y, depth - 1) for x, y in zip(a.operands, b.operands, strict=True)
+    )
 
 
 def size_up_to(x: Tensor, most: Size, purpose: str, message: str, fix: str) -> Size:

@@ -15,7 +15,7 @@ from opplanner.ir.data_sizes import entry_assumptions
 from opplanner.ir.program import needed_for
 from opplanner.planner.obligations import Assessment
 from opplanner.planner.verdicts import Obligation
-from opplanner.runtime.inputs import refuse_overflowing_shapes, values_outside
+from opplanner.runtime.inputs import refuse_overflowing_shapes, sizes_outside, values_outside
 from opplanner.runtime.interpreting import ieee_mode, quick_matmul, require_room
 from opplanner.schedule.guards import Guards
 from opplanner.schedule.parts import has_parts
@@ -133,6 +133,8 @@ class Execution:
         if isinstance(found, reference.Replay):
             raise self._error(found.failures[0 if self.options.checked else -1])
         self._admit(found)
+        if outside := sizes_outside(self.program, found):
+            raise outside
         require_room(self.program, found)
         return found
 
