@@ -103,6 +103,16 @@ def load(
     return as_graph(loading.load(path, [only] if isinstance(only, str) else only, allow_unsupported))
 
 
+def from_torch(module: Any, args: Any, dynamic_shapes: Any = None) -> Graph:
+    """The graph of `module(*args)`, with its arithmetic as written and its source lines.
+
+    `dynamic_shapes` names the sizes that vary, as for `torch.onnx.export`.
+    """
+    from opplanner.formats.torch_module import read_module
+
+    return as_graph(read_module(module, args, dynamic_shapes))
+
+
 def check(
     graph: Graph,
     *,
@@ -254,10 +264,11 @@ def export(
     return export_graph(copy, folder, main).paths
 
 
-def grad(graph: Graph, of: str, wrt: Sequence[str] | str) -> Graph:
+def grad(graph: Graph, of: str, wrt: Sequence[str] | str, *, rules: str | None = None) -> Graph:
     """A copy of `graph` that also takes `grad_OF` and gives `grad_NAME` for each name in `wrt`.
 
     Each is the gradient of sum(OF · grad_OF). The names are those of float inputs, constants, values or
-    outputs. A new name that is taken gets `_2`, `_3` and so on.
+    outputs. A new name that is taken gets `_2`, `_3` and so on. `rules` is "exact" or "torch", and by default
+    "torch" only for a graph from `from_torch`.
     """
-    return as_graph(gradient.grad(contents(graph), of, wrt))
+    return as_graph(gradient.grad(contents(graph), of, wrt, rules))

@@ -28,9 +28,11 @@ def one_of(flag: str, choices: tuple[str, ...], help: str) -> Any:
     )
 
 
-def split_pair(flag: str, form: str, text: str, is_known: Callable[[str], bool]) -> tuple[str, str]:
+def split_pair(
+    flag: str, form: str, text: str, is_known: Callable[[str], bool], between: str = "="
+) -> tuple[str, str]:
     """NAME=VALUE where either side may hold `=`: the longest known name wins, or else the shortest."""
-    cuts = [place for place, sign in enumerate(text) if sign == "=" and place]
+    cuts = [place for place, sign in enumerate(text) if sign == between and place]
     if not cuts:
         raise Error("bad-usage", f"{flag} cannot be {text!r}.", f"Write it as {flag} {form}.")
     cut = next((cut for cut in reversed(cuts) if is_known(text[:cut])), cuts[0])

@@ -86,6 +86,12 @@ class Source:
             "--allow-unsupported", help="In check, let an operator that cannot be read give anything."
         ),
     ] = False
+    grad: Annotated[
+        Several, _flag("--grad", "OUTPUT:INPUT", "Take the backward graph, which also has grad_OUTPUT.")
+    ] = None
+    grad_rules: Annotated[
+        str | None, one_of("--grad-rules", ("exact", "torch"), "With torch, 0 × inf is NaN, as in autograd.")
+    ] = None
     operators: Operators = None
 
     def load(self, skipped: set[str] | None = None) -> "NodeGraph":
@@ -99,6 +105,7 @@ class Source:
 
         load_operators(self.operators)
         graph, project = load(self.graph, self.only or (), self.allow_unsupported), read_project()
+        graph = _backward(graph, self.grad or (), self.grad_rules)
         _override(graph, project.defaults, set())
         for spec in project.specs_for(self.graph):
             _override(graph, spec)
@@ -139,6 +146,22 @@ def sources_of(graph: list[Path] | None, **flags: Any) -> list[Source]:
         fix = "Give a file, or list some under [tool.opplanner.graphs] in pyproject.toml."
         raise Error("bad-usage", "No GRAPH is given.", fix)
     return [Source(path, **flags) for path in dict.fromkeys(graphs)]
+
+
+def _backward(graph: "NodeGraph", texts: Sequence[str], rules: str | None) -> "NodeGraph":
+    from opplanner.transforms.gradient import grad
+
+    if rules and not texts:
+        raise Error("bad-usage", "--grad-rules means nothing without --grad.", "Add --grad OUTPUT:INPUT.")
+    wanted: dict[str, list[str]] = {}
+    for text in texts:
+        of, wrt = split_pair(
+            "--grad", "OUTPUT:INPUT", text, {*graph.values, *graph.outputs}.__contains__, ":"
+        )
+        wanted.setdefault(of, []).append(wrt)
+    for of, names in wanted.items():
+        graph = grad(graph, of, names, rules)
+    return graph
 
 
 def _override(graph: "NodeGraph", spec: "Spec", skipped: set[str] | None = None) -> None:

@@ -30,6 +30,7 @@ class NodeGraph:
         self.spec = Spec()  # what `check` and `plan` start from
         self.origin: object = None  # what the reader of its file kept, so that writing can patch that file
         self.unread: tuple[Unread, ...] = ()
+        self.gradient_rules = "exact"  # what `grad` takes by default
         self._typed: Expansion | None = None
         self._dataflow: Dataflow[Node] | None = None
 
@@ -92,7 +93,7 @@ class NodeGraph:
         copy = NodeGraph(self.name)
         copy.inputs, copy.constants, copy.nodes = dict(self.inputs), dict(self.constants), dict(self.nodes)
         copy.outputs, copy.spec, copy.values = dict(self.outputs), self.spec, set(self.values)
-        copy.origin, copy.unread = self.origin, self.unread
+        copy.origin, copy.unread, copy.gradient_rules = self.origin, self.unread, self.gradient_rules
         return copy
 
     def require_whole(self) -> None:

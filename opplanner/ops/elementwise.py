@@ -1,12 +1,13 @@
 """Pointwise arithmetic, with broadcasting."""
 
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 
 from opplanner.graph.operator import operator
 from opplanner.graph.sampling import bad, cases, good, integers, reals
 from opplanner.ir import Array, DType, Prim, Tensor, pointwise, where
+from opplanner.ir.kinks import Kink, at_kink
 from opplanner.support.errors import Error
 
 _NOT_BOOL = bad("type-mismatch", [True])
@@ -151,7 +152,7 @@ def cos(x: Tensor) -> Tensor:
     scaled=("inputs",),
 )
 def minimum(*inputs: Tensor) -> Tensor:
-    return reduce(Tensor.minimum, inputs)
+    return reduce(partial(at_kink, Kink.TIE, Prim.MIN), inputs)
 
 
 @operator(
@@ -160,7 +161,7 @@ def minimum(*inputs: Tensor) -> Tensor:
     scaled=("inputs",),
 )
 def maximum(*inputs: Tensor) -> Tensor:
-    return reduce(Tensor.maximum, inputs)
+    return reduce(partial(at_kink, Kink.TIE, Prim.MAX), inputs)
 
 
 @operator(
@@ -176,5 +177,5 @@ def maximum(*inputs: Tensor) -> Tensor:
     floats="mixed",
 )
 def clip(x: Tensor, lo: Tensor | None = None, hi: Tensor | None = None) -> Tensor:
-    raised = x if lo is None else x.maximum(scalar(lo, x))
-    return raised if hi is None else raised.minimum(scalar(hi, x))
+    raised = x if lo is None else at_kink(Kink.CLAMP, Prim.MAX, x, scalar(lo, x))
+    return raised if hi is None else at_kink(Kink.CLAMP, Prim.MIN, raised, scalar(hi, x))

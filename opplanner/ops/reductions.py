@@ -22,6 +22,7 @@ from opplanner.ir import (
     sliced,
     where,
 )
+from opplanner.ir.kinks import Kink, at_kink
 from opplanner.numerics.axes import reduced_axes
 
 Axes: TypeAlias = int | list[int] | None
@@ -207,7 +208,7 @@ def reduce_sum_square(x: Tensor, axes: list[int]) -> Tensor:
 @_onnx_reduction(lambda x, **how: np.sqrt(np.sum(np.square(x * 1.0), **how)), _along_axes(), ["x"])
 def reduce_l2(x: Tensor, axes: list[int]) -> Tensor:
     real = as_real(x)
-    return _sum(real * real, axes).sqrt().cast(x.dtype)
+    return at_kink(Kink.NORM, Prim.SQRT, _sum(real * real, axes)).cast(x.dtype)
 
 
 @_onnx_reduction(

@@ -94,7 +94,7 @@ def check_graph(
             announce("Trying rewrites")
             obligations = with_advice(obligations, graph, assessment, kept)
 
-        obligations = tuple(map(summary.with_source, obligations))
+        obligations = tuple(summary.with_source(o, graph) for o in obligations)
 
         announce("Bounding round-off")
         errors = error_bounds(assessment.program, assessment.ranges)

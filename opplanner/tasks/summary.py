@@ -10,6 +10,7 @@ from opplanner.claims.spec import Spec
 from opplanner.graph.node_graph import NodeGraph
 from opplanner.ir import DType, Role, Var
 from opplanner.numerics import arrays
+from opplanner.ops.differentiation import gradient
 from opplanner.planner.obligations import Assessment
 from opplanner.planner.verdicts import Obligation
 from opplanner.report.model import NodeSummary, Output
@@ -20,8 +21,13 @@ from opplanner.support.places import RecordedPlace, source_line
 _CONSTANTS_NAMED = 8
 
 
-def with_source(obligation: Obligation) -> Obligation:
-    if not (place := obligation.place):
+def with_source(obligation: Obligation, graph: NodeGraph) -> Obligation:
+    """A step of a backward pass, GRAD/NODE, lies where that node does."""
+    name = obligation.node
+    while name and name not in graph.nodes and name not in graph.inputs:
+        name = name.partition("/")[2]
+    origin = graph.nodes.get(name) or graph.inputs.get(name)
+    if not (place := obligation.place or (origin and origin.place)):
         return obligation
     module = place.module if isinstance(place, RecordedPlace) else ""
     source = None if obligation.status == "proved" else source_line(place)
@@ -82,6 +88,7 @@ def notes_of(
     yield from _waiver_notes(spec, assessment)
     yield from _precision_notes(graph, spec, assessment)
     yield from _void_notes(assessment)
+    yield from _torch_notes(graph, assessment)
     for name, error in errors.items():
         if error.assumes:
             yield (
@@ -112,6 +119,22 @@ def _waiver_notes(spec: Spec, assessment: Assessment) -> Iterator[str]:
             yield f"The waiver {name} matches nothing. {did_you_mean(name, others)}"
         elif statuses[name] == "proved":
             yield f"The waiver {name} matches nothing that is open: that obligation is proved."
+
+
+def _torch_notes(graph: NodeGraph, assessment: Assessment) -> Iterator[str]:
+    passes = (node for node in assessment.program.nodes.values() if node.operator is gradient)
+    if assessment.is_settled and any(node.attributes.get("rules") != "torch" for node in passes):
+        yield (
+            "The gradient is proved under the exact rules. torch's may differ, as 0 × inf is NaN there: "
+            'check it with --grad-rules torch, or rules="torch".'
+        )
+    at_zero = (o for o in assessment.obligations if o.kind in ("division-by-zero", "invalid-domain"))
+    exported = (o for o in at_zero if o.status == "unknown" and isinstance(o.place, RecordedPlace))
+    if graph.gradient_rules != "torch" and (first := next(exported, None)):
+        yield (
+            "torch's exporter deletes small constants, such as + 1e-8. If the module adds one before "
+            f"{first.node}, export it with optimize=False, or use opplanner.from_torch."
+        )
 
 
 def _void_notes(assessment: Assessment) -> Iterator[str]:

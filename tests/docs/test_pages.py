@@ -24,6 +24,7 @@ KINDS = {
     "console models",
     "console cluster",
     "console tools",
+    "python tools",
     "sh",
     "yaml",
     "toml",
@@ -38,7 +39,7 @@ def run_page(text, folder, kinds=("python", "console")):
     parts = ["from testkit.pages import run_console"]
     for kind, body in blocks(text):
         if kind in kinds:
-            parts.append(body if kind == "python" else f"if __name__ == '__main__': run_console({body!r})")
+            parts.append(body if "python" in kind else f"if __name__ == '__main__': run_console({body!r})")
     shutil.copytree(EXAMPLES, folder / "examples", symlinks=True)
     (folder / "page.py").write_text("\n".join(parts), "utf-8")
     environment = os.environ | {"PYTHONPATH": str(ROOT / "tests")}
@@ -54,9 +55,13 @@ def test_blocks_run(name, tmp_path):
 
 
 @pytest.mark.tools
-@pytest.mark.parametrize("name", [name for name in PAGES if bodies("console tools", name)])
-def test_blocks_that_need_a_compiler_run(name, tmp_path):
-    done = run_page(PAGES[name].read_text("utf-8"), tmp_path, ("python", "console", "console tools"))
+@pytest.mark.parametrize(
+    "name", [name for name in PAGES if bodies("console tools", name) + bodies("python tools", name)]
+)
+def test_blocks_that_need_a_compiler_or_torch_run(name, tmp_path):
+    done = run_page(
+        PAGES[name].read_text("utf-8"), tmp_path, ("python", "console", "console tools", "python tools")
+    )
     assert done.returncode == 0, done.stderr
 
 
