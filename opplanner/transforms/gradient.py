@@ -17,7 +17,7 @@ from opplanner.support.errors import Error, did_you_mean
 from opplanner.transforms.rewriting import EVERY_NODE, Rewrite, rewrite
 
 
-def grad(graph: NodeGraph, of: str, wrt: Sequence[str] | str) -> NodeGraph:
+def grad(graph: NodeGraph, of: str, wrt: Sequence[str] | str, rules: str | None = None) -> NodeGraph:
     """`opplanner.grad` says what the result holds."""
     wrt = list(dict.fromkeys([wrt] if isinstance(wrt, str) else wrt))
     if not wrt:
@@ -51,7 +51,8 @@ def grad(graph: NodeGraph, of: str, wrt: Sequence[str] | str) -> NodeGraph:
 
     inputs = tuple(marked.get(name, name) for name in (target, cotangent, *sources))
     outputs = tuple(fresh(f"grad_{name}") for name in wrt)
-    backward.add(Node(fresh("grad"), gradient, inputs, outputs, {"count": len(wrt)}))
+    attributes = gradient.check_attributes({"count": len(wrt), "rules": rules or graph.gradient_rules})
+    backward.add(Node(fresh("grad"), gradient, inputs, outputs, attributes))
     backward.outputs |= dict(zip(outputs, outputs, strict=True))
     return backward
 

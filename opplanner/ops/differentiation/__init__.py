@@ -1,21 +1,23 @@
 """The operators that `grad` makes a backward graph of."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 from operator import add, or_
-from typing import Annotated
+from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import Field
 
 from opplanner.graph.operator import Sample, operator
 from opplanner.ir import Array, Builder, Prim, Tensor, Var, builder_of, sliced, var_of
+from opplanner.ir.kinks import Kink
 from opplanner.ir.primitives import POINTWISE
 from opplanner.ir.program import needed_for
 from opplanner.ops.differentiation.regions import Seeds, pulled_back
-from opplanner.ops.differentiation.rules import FLAT, RULES, Cotangent, cotangent_dtype
+from opplanner.ops.differentiation.rules import FLAT, RULES, Cotangent, Rule, cotangent_dtype
+from opplanner.ops.differentiation.torch_rules import TORCH_RULES
 from opplanner.shapes import evaluate, show_shape
 from opplanner.support.errors import Error
 
@@ -44,7 +46,7 @@ def stop_gradient(x: Tensor) -> Tensor:
     return Tensor(builder_of(x), replace(var_of(x + -0.0), name=_STOPPED))
 
 
-def _unrelated(result: Array, cotangent: Array, *wrt: Array, count: int) -> list[Array]:
+def _unrelated(result: Array, cotangent: Array, *wrt: Array, count: int, rules: str) -> list[Array]:
     """Separate inputs do not depend on one another. `conform` tests the gradient of every other operator."""
     return [np.zeros_like(x) for x in wrt]
 
@@ -58,7 +60,11 @@ def _gradient_samples(rng: np.random.Generator) -> Iterator[Sample]:
 
 @operator(oracle=_unrelated, samples=_gradient_samples, floats="stored", results=lambda given: given["count"])
 def gradient(
-    result: Tensor, cotangent: Tensor, *wrt: Tensor, count: Annotated[int, Field(ge=1, le=10**6)] = 1
+    result: Tensor,
+    cotangent: Tensor,
+    *wrt: Tensor,
+    count: Annotated[int, Field(ge=1, le=10**6)] = 1,
+    rules: Literal["exact", "torch"] = "exact",
 ) -> list[Tensor]:
     """Each step belongs to `THIS/NODE`, after this node and the one whose derivative it is."""
     if count != len(wrt):
@@ -74,9 +80,8 @@ def gradient(
     for axis, size in enumerate(result.shape):
         cotangent = sliced(cotangent, axis, 0, size)
     leaves = [_leaf(x) for x in wrt]
-    found = _backward(
-        builder_of(result), [(var_of(result), cotangent.cast(cotangent_dtype(result.dtype)))], set(leaves)
-    )
+    seeds = [(var_of(result), cotangent.cast(cotangent_dtype(result.dtype)))]
+    found = _backward(builder_of(result), rules == "torch", seeds, set(leaves))
     return [
         found[leaf].cast(x.dtype) if leaf in found else x.constant(0).broadcast(x.shape)
         for x, leaf in zip(wrt, leaves, strict=True)
@@ -88,13 +93,15 @@ def _leaf(x: Tensor) -> Var:
     var = var_of(x)
     while var.prim is Prim.CAST and var.operands[0].dtype.is_float:
         var = var.operands[0]
-    if var.name in ("", _STOPPED):
+    if var.name in ("", _STOPPED, *Kink):
         message = "A gradient is taken with respect to inputs of the graph and results of `variable`."
         raise Error("bad-inputs", message, "Let opplanner.grad build the node.")
     return var
 
 
-def _backward(builder: Builder, seeds: Seeds, leaves: set[Var], after: int = 0) -> dict[Var, Tensor]:
+def _backward(
+    builder: Builder, as_torch: bool, seeds: Seeds, leaves: set[Var], after: int = 0
+) -> dict[Var, Tensor]:
     """The vars up to the index `after` are taken as they are: nothing is pulled back through them."""
     program = [var for var in needed_for(var for var, _ in seeds) if var.index > after or var in leaves]
     active = set(leaves)
@@ -114,7 +121,7 @@ def _backward(builder: Builder, seeds: Seeds, leaves: set[Var], after: int = 0) 
         with builder.at(f"{stem}/{var.node.removeprefix(f'{stem}/') if after else var.node}"):
             if var.blocks:
                 for x, share in pulled_back(
-                    builder, var, by_region[var], active, partial(_backward, builder)
+                    builder, var, by_region[var], active, partial(_backward, builder, as_torch)
                 ):
                     pending[x].append(Cotangent(share))
                 continue
@@ -129,14 +136,19 @@ def _backward(builder: Builder, seeds: Seeds, leaves: set[Var], after: int = 0) 
             tensors = [Tensor(builder, x) for x in (var, *var.operands)]
             for place, operand in enumerate(var.operands):
                 if operand in active:
-                    pending[operand].append(_pullback(total, place, tensors))
+                    share = _pullback(total, place, tensors, TORCH_RULES if as_torch else RULES)
+                    # torch hands each operator plain zeros, which it then multiplies: 0 × inf is NaN.
+                    is_dense = as_torch and operand.node != var.node
+                    pending[operand].append(Cotangent(share.dense()) if is_dense else share)
     return found
 
 
-def _pullback(total: Cotangent, place: int, tensors: Sequence[Tensor]) -> Cotangent:
+def _pullback(
+    total: Cotangent, place: int, tensors: Sequence[Tensor], rules: Mapping[Prim, Rule]
+) -> Cotangent:
     prim = var_of(tensors[0]).prim
     g, live = (total.value, total.live) if prim in POINTWISE else (total.dense(), None)
-    share = RULES[prim](place, g, *tensors)
+    share = rules[prim](place, g, *tensors)
     if isinstance(share, Tensor):
         return Cotangent(share, live)
     return share if live is None or share.live is None else Cotangent(share.value, share.live & live)
