@@ -79,7 +79,7 @@ def hardmax(x: Tensor, axis: int = -1) -> Tensor:
 def _one_hot(indices: Array, depth: Array, values: Array, axis: int, from_end: bool) -> Array:
     classes, whole = np.arange(int(depth.item())), np.trunc(indices)[..., None]
     hot = (whole == classes) | ((whole == classes - len(classes)) & from_end)
-    return np.moveaxis(values[hot.astype(int)], -1, axis)
+    return np.asarray(np.moveaxis(values[hot.astype(int)], -1, axis))
 
 
 @operator(

@@ -62,7 +62,7 @@ def _combined(x: Tensor, updates: Tensor, positions: Tensor, axis: int, reductio
         case "max":
             return x.maximum(reduced(Prim.SCATTER_MAX, updates))
         case "min":
-            mirrored = python.neg if x.dtype.is_float else python.invert
+            mirrored = Tensor.__neg__ if x.dtype.is_float else Tensor.__invert__
             return x.minimum(mirrored(reduced(Prim.SCATTER_MAX, mirrored(updates))))
     total = plus_updates(accumulator(x) if x.dtype.is_float or x.dtype.bits == 64 else x.cast(DType.I64))
     count = reduced(Prim.SCATTER_SUM, total.constant(1).broadcast(updates.shape)) + 1

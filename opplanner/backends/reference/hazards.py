@@ -17,7 +17,7 @@ def spread(var: Var, marks: Sequence[Array], operands: Sequence[Array], shape: S
     """For each element of a computing primitive, the largest mark among the elements that it is made from."""
     reached = np.asarray(SPREAD_RULES[var.prim.kind](marks, var.axis))
     if var.prim.kind is PrimKind.SCATTER:
-        return np.maximum(
+        reached = np.maximum(
             reached, combined_at(np.maximum, 0, marks[0], operands[1], var.axis, shape[var.axis])
         )
     return reached

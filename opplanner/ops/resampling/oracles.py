@@ -81,7 +81,7 @@ def resized(
                     rows[np.clip(ties.get(rounding, (math.ceil if up else math.floor)(point)), 0, old - 1)]
                 )
                 continue
-            narrowing = min(scale, 1) if antialias else 1
+            narrowing = min(scale, Fraction(1)) if antialias else Fraction(1)
             reach = math.ceil(2 / narrowing)
             taps = range(math.floor(point) - reach, math.floor(point) + reach + 1)
             taps = range(max(taps.start, 0), min(taps.stop, old)) if exclude_outside else taps
@@ -99,7 +99,7 @@ def resized(
 
 def _padded(index: int, size: int, padding: str, corners: bool) -> int | None:
     if padding == "reflection":
-        cycle = [*range(size), *(range(size - 2, 0, -1) if corners else reversed(range(size)))]
+        cycle: list[int] = [*range(size), *(range(size - 2, 0, -1) if corners else reversed(range(size)))]
         return cycle[index % len(cycle)]
     return min(max(index, 0), size - 1) if padding == "border" or 0 <= index < size else None
 

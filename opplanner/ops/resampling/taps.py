@@ -19,7 +19,7 @@ _FAR = 16.0 * MAX_ELEMENTS  # a coordinate beyond it has no fraction, and is tak
 class Tap(NamedTuple):
     """One neighbour along one axis."""
 
-    index: Tensor  # on the axis
+    place: Tensor  # on the axis
     weight: Tensor  # f64
     exists: Tensor | None = None  # where it does not, it counts as 0
 
@@ -65,7 +65,7 @@ def weighted_corners(x: Tensor, leading: Sequence[Tensor], axes: Sequence[Sequen
     """In f64, for each choice of one tap on each axis. `x` is [*leading, *space, channels]."""
     terms = []
     for taps in product(*axes):
-        value = accumulator(gathered(x, *leading, *(tap.index for tap in taps)))
+        value = accumulator(gathered(x, *leading, *(tap.place for tap in taps)))
         if tests := [tap.exists for tap in taps if tap.exists is not None]:
             value = where(reduce(and_, tests).unsqueeze(-1), value, 0)
         terms.append(value * reduce(mul, (tap.weight for tap in taps)).unsqueeze(-1))

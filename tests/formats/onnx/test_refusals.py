@@ -12,19 +12,16 @@ import opplanner as op
 
 
 def test_every_unsupported_operator_is_listed_with_its_count():
-    error = refusal("""(float[2] x, bool c, string[1] s) => (float y) {
-        a = Frobnicate(x)  b = Frobnicate(a)  d = com.acme.Fused(b)  e = Cast<to=17>(d)  f = Bernoulli(x)
-        hidden = Tan(x)
-        y = If(c) <then_branch = t () => (float u) { u = Det(hidden) },
-                   else_branch = e () => (float v) { v = Add(e, f) }> }""")
+    error = refusal("""(float[2] x) => (float y) {
+        a = Frobnicate(x)  b = Frobnicate(a)  d = com.acme.Fused(b)  hidden = Wobble(x)
+        y = com.acme.Repeat(d) <body = t () => (float u) { u = Twiddle(hidden) }> }""")
     assert error.code == "unsupported-operator"
     assert error.message.partition(": ")[2].rstrip(".").split(", ") == [
-        "Det (1)",
         "Frobnicate (2)",
-        "If (1)",
-        "RandomUniformLike in Bernoulli (1)",
-        "Tan (1)",
+        "Twiddle (1)",
+        "Wobble (1)",
         "com.acme.Fused (1)",
+        "com.acme.Repeat (1)",
     ]
 
 
