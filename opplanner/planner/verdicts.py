@@ -28,6 +28,7 @@ class Obligation:
     module: str | None = None  # the path of the torch module that the node came from
     source: str | None = None  # the text of the line at `place`, for what is not proved
     known: bool = False  # a baseline holds this finding
+    conditional_on: str | None = None  # the id of an earlier finding that this proof needs not to occur
 
 
 def worst(obligations: Iterable[Obligation]) -> Status:

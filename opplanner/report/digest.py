@@ -12,7 +12,7 @@ from opplanner.claims.runtimes import arithmetic_of
 from opplanner.numerics import ARITHMETIC_VERSION
 from opplanner.planner.verdicts import STATUSES, Obligation, Status
 from opplanner.report.model import Output, Report
-from opplanner.report.wording import counted, domain_flags, interval, repeated, rounded, tensor_type
+from opplanner.report.wording import capped, counted, domain_flags, interval, repeated, rounded, tensor_type
 
 SCOPE = (
     f"Verdicts are about opplanner's arithmetic (version {ARITHMETIC_VERSION}). "
@@ -66,6 +66,20 @@ class Digest:
     @property
     def known_findings(self) -> list[Obligation]:
         return [finding for finding in self.findings if finding.known]
+
+    @property
+    def conditional(self) -> list[Obligation]:
+        return [o for o in self.by_status["proved"] if o.conditional_on]
+
+    @property
+    def conditions(self) -> str:
+        """Counts the conditional proofs apart, by the finding that they wait for."""
+        causes = Counter(o.conditional_on for o in self.conditional)
+        if not causes:
+            return ""
+        named = capped([f"{cause} ({count:,})" for cause, count in causes.most_common()], _SOURCES_SHOWN)
+        proofs = counted(len(self.by_status["proved"]), "proof")
+        return f"{causes.total():,} of {proofs}, valid only if an earlier finding does not occur: {named}"
 
     @property
     def against_baseline(self) -> str:

@@ -2,7 +2,7 @@
 
 import base64
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from importlib import resources
 from typing import Any
@@ -21,7 +21,7 @@ from opplanner.report.range_plot import range_plot
 from opplanner.report.wording import counted, interval, tensor_type, visible
 
 
-def render(report: Report) -> str:
+def render(report: Report, arguments: Sequence[str] = ()) -> str:
     script = _asset("page.js")
     script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     return fill("page.jinja", script=script, script_hash=script_hash, **report_context(report))

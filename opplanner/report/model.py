@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 from opplanner.claims.spec import Spec
 from opplanner.numerics import ARITHMETIC_VERSION
@@ -19,6 +19,7 @@ class Output:
     range: list[float] | None = None  # in stored units
     error_bound: float | None = None  # in real units
     error_sources: list[tuple[str, float]] = field(default_factory=list)  # the nodes that add most to it
+    node: str | None = None  # that makes it
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,38 @@ class NodeSummary:
     range: list[float] | None
     local_error: float | None  # what this node alone can add
     untainted_range: list[float] | None = None  # of the finite elements that no hazard has touched
+    scale: int = 1
+    overflow_range: list[float] | None = None  # before it is rounded to a dtype that may not hold it
+
+
+StepKind: TypeAlias = Literal["size", "input", "assumption", "contract", "requirement", "value", "claim"]
+
+
+@dataclass(frozen=True)
+class Step:
+    kind: StepKind
+    node: str | None
+    statement: str
+    rules: list[str]
+    premises: list[int]  # places in `Derivations.steps`
+
+
+@dataclass(frozen=True)
+class Derivations:
+    """Of all obligations at once, so that each step is given once."""
+
+    rules: dict[str, str]  # each with the place in the manual that argues it
+    steps: list[Step]
+    goals: dict[str, list[int]]  # by obligation id, the steps that end its derivation
+
+    def behind(self, obligation: str) -> list[Step]:
+        """Its goals and all that they rest on, back to the domain."""
+        pending = list(self.goals[obligation])
+        seen = set(pending)
+        for number in pending:
+            pending += (premises := [x for x in self.steps[number].premises if x not in seen])
+            seen.update(premises)
+        return [self.steps[number] for number in sorted(seen)]
 
 
 @dataclass(frozen=True, repr=False)
@@ -47,6 +80,7 @@ class Report:
     notes: tuple[str, ...] = ()  # waivers that match nothing, constants that a precision loses
     gone: list[str] | None = None  # with a baseline, the ids of its findings that are no longer found
     vnnlib_result: str | None = None  # with a VNN-LIB property: sat and its values, unsat, timeout or unknown
+    derivations: Derivations | None = None
 
     @property
     def verdict(self) -> Status:
@@ -69,6 +103,8 @@ class Report:
             "keep_f32": self.keep_f32,
             "notes": list(self.notes),
             "gone": self.gone,
+            "derivations": self.derivations
+            and vars(self.derivations) | {"steps": [dict(vars(step)) for step in self.derivations.steps]},
         }
 
     def __repr__(self) -> str:

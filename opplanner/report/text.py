@@ -41,6 +41,8 @@ def _counts(screen: Screen, digest: Digest) -> None:
         rows = ([row.kind, *row.cells(statuses), row.evidence] for row in digest.kinds)
         screen.line()
         screen.table(["kind", *statuses, "evidence"], rows, numeric=statuses)
+    if digest.conditions:
+        screen.paragraph(f"conditional: {digest.conditions}")
 
 
 def _findings(screen: Screen, findings: list[Obligation]) -> None:

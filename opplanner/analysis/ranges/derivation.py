@@ -48,10 +48,10 @@ class Derivations:
         self._state, self._operands = interpreter.state, interpreter.operands
 
     def of(self, finding: Finding) -> Derivation:
-        program, goal = self._program, self._goal(finding)
+        program, goal = self._program, self.goal(finding)
         used = self._closure([goal])
         variables = sorted((x for x in used if isinstance(x, Var)), key=lambda var: var.index)
-        inferences = tuple(map(self._inference, variables))
+        inferences = tuple(map(self.inference, variables))
         sizes = {name for var in variables for size in var.shape for name in symbols_of(size)}
         sizes.update(name for var in variables for name in size_names(self._state.values[var]))
         justifications = [x for inference in inferences for x in inference.justifications]
@@ -71,21 +71,23 @@ class Derivations:
 
     def unused_assumptions(self) -> list[Check]:
         """Those on tensors that no proof leans on. A claim that other analyses judge may lean on its cone."""
-        goals = [self._goal(finding) for finding in self._findings if finding.proved]
+        goals = [self.goal(finding) for finding in self._findings if finding.proved]
         used = self._closure([*goals, *(claim.var for claim in self._program.properties)])
         unused = (x for x in self._program.checks if x.role is Role.ASSUMPTION and x not in used)
         return [check for check in unused if isinstance(check.condition, Var)]
 
     def open_requirement(self, finding: Finding) -> Finding | None:
         """One that is only guarded, and that this finding leans on."""
-        found = self._open_requirements.get(self._goal(finding))
+        found = self._open_requirements.get(self.goal(finding))
         return None if found is finding else found
 
     @cached_property
     def _open_requirements(self) -> dict[Hashable, Finding]:
         found: dict[Hashable, Finding] = {}
         unproved = [x for x in self._findings if not x.proved and isinstance(x.about, Check)]
-        graph = self._closure(map(self._goal, self._findings) if unproved else ())
+        cited = set().union(*self._state.citations.values()) if unproved else set()
+        unproved = [x for x in unproved if x.about in cited]
+        graph = self._closure(map(self.goal, self._findings) if unproved else ())
         for finding in unproved:
             if finding.about in graph:
                 dependents = {finding.about, *nx.ancestors(graph, finding.about)}
@@ -93,7 +95,7 @@ class Derivations:
                 graph.remove_nodes_from(dependents)  # so that the whole takes linear time
         return found
 
-    def _goal(self, finding: Finding) -> Hashable:
+    def goal(self, finding: Finding) -> Hashable:
         about = finding.about
         if isinstance(about, Var) and finding.proved and finding.kind in self._state.hazards.get(about, ()):
             return UsesOf(about)
@@ -105,12 +107,12 @@ class Derivations:
         graph.add_nodes_from(goals)
         pending = list(graph)
         for subject in pending:
-            for premise in self._premises(subject):
+            for premise in self.premises(subject):
                 pending += [premise] * (premise not in graph)
                 graph.add_edge(subject, premise)
         return graph
 
-    def _premises(self, subject: Hashable) -> Iterator[Hashable]:
+    def premises(self, subject: Hashable) -> Iterator[Hashable]:
         yield from self._state.citations.get(subject, ())
         match subject:
             case Var():
@@ -122,7 +124,11 @@ class Derivations:
                 if self._state.values[var].flags & TAINTS:
                     yield from map(UsesOf, self._program.consumers[var])
 
-    def _inference(self, var: Var) -> Inference:
+    def only_passes_on(self, view: Var) -> bool:
+        values = self._state.values
+        return not self._state.citations.get(view) and values[view].hull == values[view.operands[0]].hull
+
+    def inference(self, var: Var) -> Inference:
         values, cited = self._state.values, self._state.citations.get(var, ())
         lemmas = [x for x in cited if isinstance(x, Justification)]
         return Inference(
@@ -138,4 +144,9 @@ def _bounds_any(check: Check, sizes: set[str]) -> bool:
     """Whether the bounds on one of these sizes may have come from `check`."""
     if isinstance(check.condition, Var) or sizes.isdisjoint(check.condition.symbols()):
         return False
+    return bounds_sizes(check)
+
+
+def bounds_sizes(check: Check) -> bool:
+    """Of a condition on sizes: whether the bounds on them take it in."""
     return check.role is Role.ASSUMPTION or (check.essential and not check.settled)

@@ -21,6 +21,7 @@ _SUBDIVISION_STEPS = 8  # cost about as much as one primitive
 OUTSIDE_CONTRACT = "outside-contract"
 _IMPOSSIBLE = "It cannot happen for any input in the domain."
 _CONDITIONAL = "It cannot happen, unless something has gone wrong at {} before."
+_WHEREVER = ", and that holds wherever nothing goes wrong at {}."
 _HARMLESS = "Where it happens, its result is discarded."
 
 
@@ -47,20 +48,28 @@ class Ranges:
             return list(self._findings())
 
     def derivation(self, finding: Finding) -> Derivation:
-        return self._derivations.of(finding)
+        return self.derivations.of(finding)
 
     def conditional_on(self, finding: Finding) -> Finding | None:
         """An earlier open finding, if this one is proved only for where that does not occur."""
         if not finding.proved:
             return None
-        return self._upstream_hazard(finding.about) or self._derivations.open_requirement(finding)
+        return self._upstream_hazard(finding.about) or self.derivations.open_requirement(finding)
+
+    def conditional_message(self, finding: Finding, cause: Finding) -> str:
+        """The finding's message, which owns up to `conditional_on`."""
+        if finding.message in (_IMPOSSIBLE, conditional := _CONDITIONAL.format(cause.node)):
+            return conditional
+        if finding.message.endswith(clause := _WHEREVER.format(cause.node)):
+            return finding.message
+        return finding.message.removesuffix(".") + clause
 
     @property
     def unused_assumptions(self) -> list[Check]:
-        return self._derivations.unused_assumptions()
+        return self.derivations.unused_assumptions()
 
     @cached_property
-    def _derivations(self) -> Derivations:
+    def derivations(self) -> Derivations:
         return Derivations(self._program, self._interpreter, self.findings)
 
     @property
@@ -164,7 +173,7 @@ class Ranges:
         if check.role is Role.CLAIM and self.is_void(condition):
             message = f"{check.message}, but {node} goes wrong for every element that this is about."
             return Finding(check.code, check.node, check, False, message, f"Mend {node} first.")
-        message = f"{check.message}, and that holds wherever nothing goes wrong at {node}."
+        message = check.message + _WHEREVER.format(node)
         return Finding(check.code, check.node, check, True, message)
 
 
