@@ -110,14 +110,15 @@ def windowed(x: Tensor, axis: int, count: Size, width: int, step: int = 1, dilat
     return emit(x, Prim.WINDOW, (*resized(x, axis, count), width), axis=axis, step=step, dilation=dilation)
 
 
-def gathered(x: Tensor, *indices: Tensor) -> Tensor:
+def gathered(x: Tensor, *indices: Tensor, name: str = "") -> Tensor:
     """`x[*indices]`, as NumPy has it."""
     if len(indices) > x.rank or not all(index.dtype.is_integer for index in indices):
         message = f"Shape {show_shape(x.shape)} takes at most {x.rank} indices, all integers."
         raise Error("type-mismatch", message, "Cast the indices to i64, and give one for each axis.")
     wide = [index.cast(DType.I64) for index in indices]
     shape = common_shape(builder_of(x), [index.shape for index in wide])
-    return emit(x, Prim.GATHER, shape + x.shape[len(indices) :], *(index.broadcast(shape) for index in wide))
+    spread = (index.broadcast(shape) for index in wide)
+    return emit(x, Prim.GATHER, shape + x.shape[len(indices) :], *spread, name=name)
 
 
 def concat(parts: Sequence[Tensor], axis: int) -> Tensor:

@@ -7,6 +7,9 @@ from opplanner.ir.primitives import Prim
 from opplanner.ir.tensor import Tensor
 from opplanner.shapes import Size
 
+SCATTERS_BACK = "(gradient by scatter)"
+"""Names a gather whose gradient is a scatter, in linear time. That of a plain one rounds in another order."""
+
 
 def sorting_order(x: Tensor, axis: int, descending: bool = False) -> Tensor:
     """The i64 indices that sort `x`. Equal elements keep their order, and NaN counts as the greatest."""
@@ -21,7 +24,7 @@ def taken_along(x: Tensor, indices: Tensor, axis: int) -> Tensor:
     """As `numpy.take_along_axis`, for indices whose other axes are no longer than those of `x`."""
     places = [x.iota(indices.shape, other) for other in range(x.rank)]
     places[x.axis(axis)] = indices
-    return gathered(x, *places)
+    return gathered(x, *places, name=SCATTERS_BACK)
 
 
 def checked_positions(indices: Tensor, size: Size) -> Tensor:
@@ -46,5 +49,7 @@ def overwritten(x: Tensor, updates: Tensor, positions: Tensor, axis: int) -> Ten
     last = scattered(Prim.SCATTER_MAX, x.iota(positions.shape, axis) + size, positions, axis, size)
     winners, both = last.maximum(x.iota(last.shape, axis)), concat([x, updates], axis)
     if winners.count() == size:  # whole slices move together
-        return both.take(winners.reshape([size]), axis)
+        return gathered(both.move_axis(axis, 0), winners.reshape([size]), name=SCATTERS_BACK).move_axis(
+            0, axis
+        )
     return taken_along(both, winners.broadcast(x.shape), axis)

@@ -5,7 +5,6 @@ import numpy as np
 from opplanner.graph.operator import operator
 from opplanner.graph.sampling import bad, cases, flags, good, integers, reals
 from opplanner.ir import Array, DType, NeedsValue, Tensor, builder_of, gathered, where
-from opplanner.ir.ordering import taken_along
 from opplanner.shapes import Compare, show_shape
 from opplanner.support.errors import Error
 
@@ -53,7 +52,9 @@ def gather_elements(x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
         builder_of(x).require(
             Compare(indices.shape[other], "<=", x.shape[other]), "shape-mismatch", message, fix
         )
-    return taken_along(x, indices, axis)
+    return gathered(
+        x, *(indices if other == x.axis(axis) else x.iota(indices.shape, other) for other in range(x.rank))
+    )
 
 
 def _gathered_tuples(x: Array, indices: Array, batch_dims: int) -> Array:

@@ -61,9 +61,10 @@ def _combined(x: Tensor, updates: Tensor, positions: Tensor, axis: int, reductio
             return (accumulator(x) * reduced(Prim.SCATTER_PROD, accumulator(updates))).cast(x.dtype)
         case "max":
             return x.maximum(reduced(Prim.SCATTER_MAX, updates))
-        case "min":
-            mirrored = Tensor.__neg__ if x.dtype.is_float else Tensor.__invert__
-            return x.minimum(mirrored(reduced(Prim.SCATTER_MAX, mirrored(updates))))
+        case "min" if x.dtype.is_float:
+            return x.minimum(-reduced(Prim.SCATTER_MAX, -updates))
+        case "min":  # unlike a negation, the complement cannot overflow
+            return x.minimum(~reduced(Prim.SCATTER_MAX, ~updates))
     total = plus_updates(accumulator(x) if x.dtype.is_float or x.dtype.bits == 64 else x.cast(DType.I64))
     count = reduced(Prim.SCATTER_SUM, total.constant(1).broadcast(updates.shape)) + 1
     return (total / count if x.dtype.is_float else total // count).cast(x.dtype)

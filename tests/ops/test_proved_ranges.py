@@ -173,3 +173,14 @@ def test_few_of_many_are_ranked_as_by_a_whole_sort(values):
     x = np.random.default_rng(0).choice(np.float32(values), (403, 5))
     whole = run(lambda x: ops.top_k(x, 403, axis=0)[1], x)
     assert run(lambda x: ops.top_k(x, 6, axis=0)[1], x).tolist() == whole[:6].tolist()
+
+
+def test_the_gradient_of_a_scatter_needs_no_table_of_all_pairs():
+    g = op.Graph()
+    x = g.input("x", "f32", [8, 30_000], range=(0, 1))
+    values, places = ops.top_k(x, 2)
+    g.output("y", ops.scatter_elements(x, places, 3 * values, axis=1))
+    given = np.random.default_rng(0).permutation(240_000).reshape(8, -1).astype(np.float32) / 240_000
+    plan = op.plan(op.grad(g, of="y", wrt=["x"]), backend="reference")
+    found = plan.run({"x": given, "grad_y": np.ones_like(given)})["grad_x"]
+    assert np.array_equal(found, np.where(given >= np.sort(given)[:, -2:-1], 3, 1))

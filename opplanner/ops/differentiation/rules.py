@@ -19,7 +19,7 @@ from opplanner.ir import (
     where,
 )
 from opplanner.ir.layout import resized
-from opplanner.ir.ordering import scattered, taken_along
+from opplanner.ir.ordering import SCATTERS_BACK, scattered, taken_along
 from opplanner.ir.primitives import SCATTERS
 from opplanner.numerics.functions import FUNCTIONS
 from opplanner.shapes import Size, element_count
@@ -133,14 +133,23 @@ def _concat(place: int, g: Tensor, y: Tensor, *parts: Tensor) -> Tensor:
 
 
 def _gather(_: int, g: Tensor, y: Tensor, data: Tensor, *indices: Tensor) -> Tensor:
-    """Every entry of the table is compared with every index. A scatter would round otherwise."""
+    """A scatter or, where the recorded bits depend on it, a comparison of every entry with every index."""
     table, reads = data.shape[: len(indices)], indices[0].count()
+    rows = g.reshape([reads, element_count(data.shape[len(indices) :])])
+    if var_of(y).name == SCATTERS_BACK:
+        flat = g.constant(0, DType.I64)
+        for index, size in zip(indices, table, strict=True):
+            place = index.maximum(-size).minimum(size)  # which changes no index that the gather accepts
+            flat = flat * size + where(place < 0, place + size, place)
+        sums = scattered(
+            Prim.SCATTER_SUM, rows.cast(DType.F64), flat.reshape([reads, 1]), 0, element_count(table)
+        )
+        return sums.cast(g.dtype).reshape(data.shape)
     hits = []
     for axis, index in enumerate(indices):
         entry, wanted = g.iota((*table, reads), axis), index.reshape([reads])
         hits.append((entry == wanted) | (entry - table[axis] == wanted))
     matches = reduce(and_, hits).reshape([element_count(table), reads])
-    rows = g.reshape([reads, element_count(data.shape[len(indices) :])])
     if g.dtype is DType.F32 and rows.shape[1] != 1:
         return (matches.cast(DType.F32) @ rows).reshape(data.shape)
     return where(matches.unsqueeze([2]), rows, 0).sum(1).reshape(data.shape)

@@ -7,6 +7,7 @@ from operator import add, and_, mul
 from typing import Literal, NamedTuple, TypeAlias
 
 from opplanner.ir import DType, Hazard, Prim, Tensor, accumulator, builder_of, gathered, pointwise, where
+from opplanner.ir.ordering import SCATTERS_BACK
 from opplanner.shapes import MAX_ELEMENTS, Compare, Size, show_shape
 from opplanner.support.errors import Error
 
@@ -65,7 +66,7 @@ def weighted_corners(x: Tensor, leading: Sequence[Tensor], axes: Sequence[Sequen
     """In f64, for each choice of one tap on each axis. `x` is [*leading, *space, channels]."""
     terms = []
     for taps in product(*axes):
-        value = accumulator(gathered(x, *leading, *(tap.place for tap in taps)))
+        value = accumulator(gathered(x, *leading, *(tap.place for tap in taps), name=SCATTERS_BACK))
         if tests := [tap.exists for tap in taps if tap.exists is not None]:
             value = where(reduce(and_, tests).unsqueeze(-1), value, 0)
         terms.append(value * reduce(mul, (tap.weight for tap in taps)).unsqueeze(-1))
