@@ -10,7 +10,16 @@ from opplanner.ir.freedoms import Freedom
 from opplanner.report import codes
 
 KEBAB = re.compile(r"[a-z]+(-[a-z]+)+")
-OTHER_LITERALS = {*Freedom, "gelu-erf"}
+SMT_COMMANDS = {
+    "check-sat",
+    "declare-const",
+    "declare-fun",
+    "get-model",
+    "set-info",
+    "set-logic",
+    "set-option",
+}
+OTHER_LITERALS = {*Freedom, *SMT_COMMANDS, "gelu-erf", "log-sum-exp"}
 
 
 def codes_in_source():
