@@ -36,6 +36,9 @@ def check(
         Path | None,
         typer.Option(metavar="FILE", help="Save the spec, with what the report suggests, for --spec."),
     ] = None,
+    why: Annotated[
+        str | None, typer.Option(metavar="ID", help="Print this obligation's derivation, not the report.")
+    ] = None,
     baseline: Annotated[
         Path | None,
         typer.Option(metavar="REPORT.json", help="Findings that this report holds do not fail the check."),
@@ -60,14 +63,18 @@ def check(
     from opplanner.planner.verdicts import worst
     from opplanner.report.formats import render
     from opplanner.report.terminal import without_colour
+    from opplanner.report.why import render as render_why
     from opplanner.support.atomic import atomic_file
     from opplanner.tasks.baseline import stale_waivers
 
-    if len(sources) > 1 and (write_spec or format == "html"):
-        message = f"{'--write-spec' if write_spec else '--format html'} is for one graph, not {len(sources)}."
+    if len(sources) > 1 and (write_spec or why or format == "html"):
+        flag = "--write-spec" if write_spec else "--why" if why else "--format html"
+        message = f"{flag} is for one graph, not {len(sources)}."
         raise Error("bad-usage", message, "Check each graph by itself.")
     if format == "vnncomp" and not vnnlib:
         raise Error("bad-usage", "--format vnncomp answers a VNN-LIB property.", "Add --vnnlib FILE.")
+    if why and format != "text" and not output:
+        raise Error("bad-usage", "--why prints text.", f"Add --output FILE for the {format} report.")
     will_write(write_spec)
     will_write(output)
     project = read_project()
@@ -75,7 +82,10 @@ def check(
     usual = (
         project.baseline if not (output and project.baseline and _is_same(output, project.baseline)) else None
     )
-    reports = _reports(sources, baseline or usual, timeout, vnnlib)
+    reports = _reports(sources, baseline or usual, timeout, vnnlib, bool(why) or format in ("json", "html"))
+    derivation = why and render_why(reports[sources[0].graph], why)
+    # `run` takes neither a VNN-LIB property nor an operator that cannot be read.
+    arguments = [] if vnnlib or sources[0].allow_unsupported else sources[0].arguments()
     with undone_on_failure() as remember:
         for number, (file, report) in enumerate(reports.items(), 1):
             if witness_dir:
@@ -86,10 +96,10 @@ def check(
                 _write_spec(report, write_spec)
         if output:
             remember(output)
-            text = render(reports, format)
+            text = render(reports, format, arguments)
             with atomic_file(output) as stream:
                 stream.write(f"{without_colour(text) if format == 'text' else text}\n".encode())
-        emit(render(reports, "text" if output else format))
+        emit(derivation or render(reports, "text" if output else format, arguments))
     if (fail_on_stale_waivers or project.fail_on_stale_waivers) and (
         stale := stale_waivers(reports.values())
     ):
@@ -99,7 +109,7 @@ def check(
 
 
 def _reports(
-    sources: list[Source], baseline: Path | None, timeout: float | None, vnnlib: Path | None
+    sources: list[Source], baseline: Path | None, timeout: float | None, vnnlib: Path | None, derive: bool
 ) -> "dict[Path, Report]":
     with phases() as announce:
         from opplanner.formats.baseline_file import read_baseline, report_for
@@ -114,10 +124,10 @@ def _reports(
         for source, foreign in zip(sources, skipped, strict=True):
             announce(f"Reading {source.graph.name}")
             if len(sources) == 1:
-                report = check_graph(source.load(), announce, timeout, violation)
+                report = check_graph(source.load(), announce, timeout, violation, derive)
             else:
                 with located(str(source.graph)):
-                    report = check_graph(source.load(foreign), announce, timeout, violation)
+                    report = check_graph(source.load(foreign), announce, timeout, violation, derive)
             if earlier is not None:
                 report = against_baseline(report, report_for(earlier, report.graph, source.graph))
             reports[source.graph] = report

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -93,6 +93,16 @@ class Source:
         str | None, one_of("--grad-rules", ("exact", "torch"), "With torch, 0 × inf is NaN, as in autograd.")
     ] = None
     operators: Operators = None
+
+    def arguments(self) -> list[str]:
+        """The words that give another command this same source."""
+        words = [str(self.graph)]
+        for field in fields(self)[1:]:
+            flag = {"dims": "--dim", "ranges": "--range"}.get(field.name, f"--{field.name.replace('_', '-')}")
+            if (value := getattr(self, field.name)) not in (field.default, [], ()):
+                for one in value if isinstance(value, list | tuple) else [value]:
+                    words += [flag] if one is True else [flag, str(one)]
+        return words
 
     def load(self, skipped: set[str] | None = None) -> "NodeGraph":
         """The graph, with its spec overridden by pyproject.toml, `--domain-from`, `--spec` and the flags.

@@ -26,6 +26,7 @@ from opplanner.search.witnesses.suspects import replay_suspects
 from opplanner.search.witnesses.trials import Trials
 from opplanner.support.errors import Error
 from opplanner.tasks import summary
+from opplanner.tasks.derivations import with_reasons
 from opplanner.tasks.unread import with_unread
 
 if TYPE_CHECKING:
@@ -40,8 +41,9 @@ def check_graph(
     announce: Callable[[str], None] = lambda _: None,
     timeout: float | None = None,
     vnnlib: "Violation | None" = None,
+    derive: bool = True,
 ) -> Report:
-    """Under the graph's own spec. `announce` is told of each phase as it starts."""
+    """Under the graph's own spec. `announce` hears of each phase as it starts. `derive` adds derivations."""
     if timeout is not None and not (isinstance(timeout, int | float) and 0 < timeout < math.inf):
         raise Error("bad-usage", f"The timeout cannot be {timeout!r}.", "Give a number of seconds above 0.")
     stated = None
@@ -104,7 +106,8 @@ def check_graph(
         result = stated.result(obligations, assessment, effort.is_overdue) if stated else None
         report = Report(graph.name, spec, obligations, outputs, nodes, domain, kept, notes)
     report = replace(report, vnnlib_result=result)
-    return with_unread(report, graph) if graph.unread else report
+    with ieee_mode():
+        return with_reasons(with_unread(report, graph) if graph.unread else report, assessment, derive)
 
 
 def _refuted(obligation: Obligation, witness: Witness, assessment: Assessment) -> Obligation:

@@ -8,7 +8,7 @@ import numpy as np
 from opplanner.analysis.roundoff import OutputBound
 from opplanner.claims.spec import Spec
 from opplanner.graph.node_graph import NodeGraph
-from opplanner.ir import DType, Role, Var
+from opplanner.ir import DType, Hazard, Prim, Role, Var
 from opplanner.numerics import arrays
 from opplanner.ops.differentiation import gradient
 from opplanner.planner.obligations import Assessment
@@ -44,8 +44,9 @@ def outputs_of(
             continue
         var, error = program.outputs[name], errors[name]
         scale, ends = program.scales.get(name, 1), _proved_range(assessment, var)
+        node = assessment.dataflow.producers.get(graph.outputs[name])
         outputs[name] = Output(
-            var.dtype.value, _shape(var), scale, ends, error.bound, list(error.contributors)
+            var.dtype.value, _shape(var), scale, ends, error.bound, list(error.contributors), node
         )
     return outputs
 
@@ -56,9 +57,14 @@ def nodes_of(
     program = assessment.program
     producers = assessment.dataflow.producers
     local = next((error.local for error in errors.values()), {})
+    overflowing = {
+        x.node: _untainted_range(assessment, x.about.operands[0])
+        for x in assessment.open_findings
+        if x.kind == Hazard.FLOAT_OVERFLOW and isinstance(x.about, Var) and x.about.prim is Prim.CAST
+    }
     summaries = []
     for node in program.nodes.values():
-        var = program.values[next(filter(None, node.outputs))]
+        var = program.values[result := next(filter(None, node.outputs))]
         reads = dict.fromkeys(
             producers.get(name, name) for name in node.inputs if name and name not in graph.constants
         )
@@ -73,6 +79,8 @@ def nodes_of(
                 ends,
                 local.get(node.name),
                 _untainted_range(assessment, var),
+                program.scales.get(result, 1),
+                overflowing.get(node.name),
             )
         )
     return tuple(summaries)
