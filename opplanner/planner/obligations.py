@@ -32,13 +32,32 @@ class Assessment:
     effort: Effort = field(default_factory=Effort)  # for what intervals leave open
 
     @cached_property
+    def _by_intervals(self) -> Ranges:
+        return analyze(self.program)
+
+    @cached_property
+    def _claims_by_intervals(self) -> list[Finding]:
+        return self._judged(self._by_intervals)
+
+    def _judged(self, ranges: Ranges) -> list[Finding]:
+        if not self.program.properties:
+            return []
+        from opplanner.analysis.properties import judge
+
+        return judge(self.program, ranges)
+
+    @cached_property
     def sharpened(self) -> Sharpened:
-        ranges = analyze(self.program)
-        if not self.effort.steps or all(finding.proved for finding in ranges.findings):
+        ranges = self._by_intervals
+        bounds_errors = any(claim.kind == "error" for claim in self.program.properties)
+        if not self.effort.steps:
+            return Sharpened(ranges)
+        claims = self._claims_by_intervals if bounds_errors else []
+        if all(finding.proved for finding in (*ranges.findings, *claims)):
             return Sharpened(ranges)
         from opplanner.analysis.linear.sharpening import sharpen
 
-        return sharpen(self.program, ranges, self.effort)
+        return sharpen(self.program, ranges, self.effort, claims)
 
     @cached_property
     def ranges(self) -> Ranges:
@@ -67,10 +86,7 @@ class Assessment:
     def findings(self) -> dict[str, list[Finding]]:
         """By obligation id. A node answers for all of its primitives' hazards of one kind at once."""
         found = list(self.ranges.findings)
-        if self.program.properties:
-            from opplanner.analysis.properties import judge
-
-            found += judge(self.program, self.ranges)
+        found += self._claims_by_intervals if self.ranges is self._by_intervals else self._judged(self.ranges)
         groups: dict[Hashable, list[Finding]] = {}
         for finding in found:
             key = (finding.kind, finding.node) if isinstance(finding.about, Var) else finding

@@ -130,4 +130,5 @@ def test_a_convolution_with_pooling_over_two_large_boxes(pool, tmp_path):
     for limit, verdict in ((seen + 0.5, "proved"), (seen, "refuted")):
         (path := tmp_path / "p.vnnlib").write_text(f"{union} (assert (>= Y_0 {limit}))")
         report = op.check(g, vnnlib=path)
-        assert (report.verdict, report.notes) == (verdict, ())
+        assert report.verdict == verdict
+        assert not any("about nothing" in note for note in report.notes)

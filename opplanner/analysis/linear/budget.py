@@ -31,6 +31,7 @@ class Sharpened:
     # Inputs at which something seems to go wrong, as f64 arrays that broadcast. Others may be anything.
     suspects: list[dict[str, Array]] = field(default_factory=list)
     spent: int = 0  # steps
+    is_cut_short: bool = False  # splitting was under way when the budget ended
     useful: int = 0  # those of them that led to a sharper range
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from opplanner.analysis.findings import Finding
 from opplanner.analysis.leeway import LEAST_NORMAL
 from opplanner.analysis.ranges import Ranges
-from opplanner.ir import Check, DType, Hazard, Prim, Program, Role, Var
+from opplanner.ir import Check, DType, Hazard, Prim, Program, Property, Role, Var
 from opplanner.ir.program import needed_for
 
 _DIVISIONS = (Prim.DIV, Prim.FLOOR_DIV, Prim.REM, Prim.FLOOR_MOD)
@@ -36,6 +36,8 @@ def questions_for(finding: Finding, program: Program, ranges: Ranges) -> Iterato
     if isinstance(about, Check) and isinstance(about.condition, Var):
         if about.role is Role.CLAIM or not _reads_own_result(about, about.condition, program):
             yield Question(about.condition)
+    elif isinstance(about, Property) and about.kind == "error":
+        yield Question(about.var)  # smaller values have smaller roundings
     elif isinstance(about, Var) and not any(ranges.value(x).flags for x in about.operands):
         yield from _for_hazard(about, finding.kind, program, ranges)
 

@@ -1,7 +1,7 @@
 """Asks the linear method about what intervals leave open, and hands the answers to the range analysis."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import count
 from typing import NamedTuple
@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from opplanner.analysis.element_bounds import ElementBounds, input_bounds, stated_bounds
+from opplanner.analysis.findings import Finding
 from opplanner.analysis.linear.branching import Outcome, decide
 from opplanner.analysis.linear.budget import PER_PRIMITIVE, SECOND, Budget, Effort, Sharpened
 from opplanner.analysis.linear.cases import CaseAnalysis, both
@@ -42,7 +43,8 @@ class _Posed(NamedTuple):
     assumptions: list[Check]  # that its cases take in
 
 
-def sharpen(program: Program, ranges: Ranges, effort: Effort) -> Sharpened:
+def sharpen(program: Program, ranges: Ranges, effort: Effort, claims: Sequence[Finding] = ()) -> Sharpened:
+    """`claims` are the findings of other analyses that use the ranges."""
     if (
         effort.steps < _FEWEST_STEPS
         or not program.arithmetic.freedoms <= ACCOUNTED_FOR
@@ -50,7 +52,7 @@ def sharpen(program: Program, ranges: Ranges, effort: Effort) -> Sharpened:
     ):
         return Sharpened(ranges)
     with np.errstate(all="ignore"):
-        return _Sharpening(program, ranges, effort).run()
+        return _Sharpening(program, ranges, effort).run(claims)
 
 
 class _Sharpening:
@@ -63,13 +65,14 @@ class _Sharpening:
             for check in program.checks
             if check.role is Role.ASSUMPTION and isinstance(check.condition, Var)
         }
+        self._cut_short: set[Question] = set()
         self._settled: set[Question] = set()  # asking again would gain nothing
 
-    def run(self) -> Sharpened:
+    def run(self, claims: Sequence[Finding]) -> Sharpened:
         """In rounds, since the values after an open hazard can be modelled only once it is gone."""
         program, result, budget = self._program, self._result, self._budget
         for turn in count():
-            open_findings = (finding for finding in result.ranges.findings if not finding.proved)
+            open_findings = (finding for finding in (*result.ranges.findings, *claims) if not finding.proved)
             asked = (q for finding in open_findings for q in questions_for(finding, program, result.ranges))
             questions = [q for q in dict.fromkeys(asked) if q not in self._settled]
             gained = False
@@ -84,7 +87,7 @@ class _Sharpening:
                 budget.charge(PER_PRIMITIVE * len(program.vars))
             if budget.left < _FEWEST_STEPS or not (gained or (questions and budget.is_timed and not turn)):
                 break
-        result.spent = budget.spent
+        result.spent, result.is_cut_short = budget.spent, bool(self._cut_short)
         return result
 
     @cached_property
@@ -102,6 +105,10 @@ class _Sharpening:
             elif posed := self._posed(question, labels, extraction):
                 may_retry = labels != attempts[-1] and (extraction.is_lossy or posed.assumptions)
                 outcome = self._decided(posed, budget.share(0.3) if may_retry else budget)
+                self._cut_short.discard(question)
+                if outcome.is_cut_short:
+                    self._cut_short.add(question)
+                    self._settled.discard(question)
                 if outcome.proved:
                     self._make_room(question, labels, outcome.clearance, budget)
                     return True
@@ -152,8 +159,6 @@ class _Sharpening:
 
     def _decided(self, posed: _Posed, budget: Budget) -> Outcome:
         question, outcome = posed.question, decide(posed.problem, budget, self._effort.announce)
-        if outcome.is_cut_short:
-            self._settled.discard(question)
         if outcome.proved:
             self._learn_ranges(posed.extraction, outcome.boxes)
             value = TRUE if question.is_condition else by_channel(question.lo, question.hi)

@@ -15,7 +15,7 @@ from opplanner.ir import Program, Var
 _MAX_CONTRIBUTORS = 10
 _TRACED_STEPS = 1_000_000  # shared among the outputs
 
-_ANALYSED: WeakKeyDictionary[Program, ErrorAnalysis] = WeakKeyDictionary()
+_ANALYSED: WeakKeyDictionary[Ranges, ErrorAnalysis] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -47,13 +47,13 @@ def error_bounds(program: Program, ranges: Ranges) -> dict[str, OutputBound]:
 
 
 def analysed(program: Program, ranges: Ranges) -> ErrorAnalysis:
-    """The pass over the outputs and the subjects of claims, made once for a program."""
-    if program not in _ANALYSED:
+    """The pass over the outputs and the subjects of claims, made once for a program's ranges."""
+    if ranges not in _ANALYSED:
         roots = {*program.outputs.values(), *(claim.var for claim in program.properties)}
         analysis = ErrorAnalysis(program, ranges, roots)
         analysis.rounded_shapes = rounded_shapes(program)
-        _ANALYSED[program] = analysis
-    return _ANALYSED[program]
+        _ANALYSED[ranges] = analysis
+    return _ANALYSED[ranges]
 
 
 def proved_error(forward: ErrorAnalysis, var: Var) -> float:

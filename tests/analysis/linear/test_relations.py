@@ -130,13 +130,25 @@ def test_the_attack_finds_what_sampling_misses():
     assert x.astype(float) @ w > 0.999 * np.abs(w).sum()
 
 
-def test_element_ranges_hold_runs_and_beat_intervals():
+def network():
     rng = np.random.default_rng(0)
     g = op.Graph()
     x = g.input("x", "f32", ["batch", 3], range=(-1, 1))
     for shape in ((3, 12), (12, 12), (12, 12)):
         x = ops.relu(x @ rng.normal(size=shape).astype(np.float32))
     g.output("y", x)
+    return g
+
+
+def test_an_error_claim_gains_from_smaller_ranges():
+    g = network()
+    claim = f"error(y) <= {0.95 * op.check(g).outputs['y'].error_bound}"
+    assert is_proved(g, require=[claim])
+    assert not is_proved(g, Effort(0), require=[claim])
+
+
+def test_element_ranges_hold_runs_and_beat_intervals():
+    g, rng = network(), np.random.default_rng(0)
     program = program_of(g)
     ranges, y = analyze(program), program.outputs["y"]
     lo, hi = element_ranges(program, ranges, program.vars)[y]
