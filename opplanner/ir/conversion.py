@@ -53,7 +53,7 @@ def dtype_for(value: Any) -> DType:
         return DType.F32 if any(isinstance(x, float | np.floating) for x in array.flat) else DType.I64
     if array.dtype.kind not in "biuf":
         message = f"{repr(value)[:80]} is no number or array."
-        raise Error("type-mismatch", message, "Give each input by itself, and get named sizes by shape_of.")
+        raise Error("type-mismatch", message, "Give each input by itself, as a value, number or array.")
     return DType.I64 if not array.size else DType.F32 if array.dtype.kind == "f" else DType.of(array)
 
 

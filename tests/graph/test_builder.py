@@ -109,8 +109,8 @@ def test_inside_a_definition_an_operator_takes_numbers_and_lists():
         (lambda g, x: g.input("z", "f33", []), "Did you mean 'f32'?"),
         (lambda g, x: g.output(x, "y"), "output(name, value)"),
         (lambda g, x: ops.concat([x, x]), "concat(*inputs, axis)"),
-        (lambda g, x: ops.reshape(x, ["n", -1]), "shape_of"),
-        (lambda g, x: ops.relu(ops.reshape(x, x, name="r")).shape, "at r: The shape of relu_2 is needed"),
+        (lambda g, x: ops.reshape(x, ["m", -1]), "no size called 'm'"),
+        (lambda g, x: ops.relu(ops.reshape(x, x, name="r")).shape, "The shape of relu_2 is needed"),
         (lambda g, x: ops.squeeze(x)[0], "Settle which sizes are 1 before the run"),
     ],
 )
