@@ -67,6 +67,11 @@ STEPS = [
     lambda _, x, y: x - y[:1],
     lambda _, x, y: ops.concat(x[:, 1:], y[:, :1] * 2, axis=1) - y,
     lambda _, x, y: ops.reduce_sum(x * y, axes=[1]) - x,
+    lambda _, x, y: ((big := ops.abs(x) * 1e7) + (ops.abs(y) + 1)) - ops.minimum(big, ops.abs(y) * 1e8),
+    lambda _, x, y: ops.sqrt(ops.abs(x) + ops.abs(y)) - ops.sqrt(ops.abs(x)),
+    lambda _, x, y: ops.maximum(x, y) * y - x * y,
+    lambda _, x, y: ops.maximum(x, y)[:, ::-1] - x,
+    lambda _, x, y: ops.reduce_max(x, axes=[1]) - y[:, :1] + x * 0,
 ]
 
 

@@ -5,6 +5,7 @@ from functools import reduce
 from itertools import chain
 from typing import Any, NamedTuple, TypeAlias
 
+import networkx as nx
 import numpy as np
 
 from opplanner.analysis.linear.assembly import CONSTANT, Ref
@@ -29,7 +30,15 @@ class Term(NamedTuple):
     sign: int = 1
 
 
-Inequality: TypeAlias = tuple[Term, Term, int]  # a + offset ≤ b
+class Inequality(NamedTuple):
+    """a + offset ≤ b. Bounds have margins, so `is_strict` counts only where two of these plainly clash."""
+
+    a: Term
+    b: Term
+    offset: int
+    is_strict: bool
+
+
 Cases: TypeAlias = list[tuple[Any, ...]]  # any of these, each of which is all of its members
 ALWAYS: Cases = [()]
 
@@ -63,6 +72,12 @@ class CaseAnalysis:
         cases: Cases = []
         value, offset = self._ranges.value(var), int(not var.dtype.is_float)
         for end, is_high in [(lo, False)] * (value.lo < lo) + [(hi, True)] * (value.hi > hi):
+            if end == 0 and var.prim is Prim.SUB and self._is_plain(var):
+                # Rounding does not turn the sign of a difference.
+                a, b = var.operands[:: -1 if is_high else 1]
+                if (found := self._ordered(a, b, labels, is_strict=True)) is not None:
+                    cases = either(cases, _any(found.flat))
+                    continue
             if (terms := self._terms(var, labels, is_high, 0)) is None:
                 return ALWAYS
             limit = [(Term(CONSTANT, end),)]
@@ -81,7 +96,7 @@ class CaseAnalysis:
         rows = []
         for case in dict.fromkeys(cases):
             lo, hi = self._box([x for x in case if _bounds_source(x)], whole)
-            if (lo > hi).any():
+            if (lo > hi).any() or _is_circular(case):
                 continue
             key = b"" if lo is whole.lo else lo.tobytes() + hi.tobytes()
             boxes[key] = lo, hi
@@ -99,7 +114,7 @@ class CaseAnalysis:
 
     def _box(self, inequalities: list[Inequality], whole: Interval) -> tuple[Array, Array]:
         lo, hi = whole.lo.copy(), whole.hi.copy()
-        for a, b, offset in inequalities:
+        for a, b, offset, _ in inequalities:
             x, direction, limit = (a, a.sign, b) if a.layer == SOURCE else (b, -b.sign, a)
             end, place = limit.place * limit.sign * x.sign, int(x.place)
             if self._flush and abs(end) <= 4 * self._flush:
@@ -112,7 +127,7 @@ class CaseAnalysis:
 
     def _margins(self, inequalities: list[Inequality]) -> Sum:
         """a + offset − b of each. At most one side is a number, and the offset is 0 unless it is whole."""
-        bias = np.array([offset for *_, offset in inequalities], float)
+        bias = np.array([x.offset for x in inequalities], float)
         terms = []
         for side, sign in ((0, 1.0), (1, -1.0)):
             layers, places, signs = np.array([x[side] for x in inequalities], float).reshape(-1, 3).T
@@ -149,6 +164,10 @@ class CaseAnalysis:
             return _joined(both if truth else either, sides)
         return self._ordered(*((a, b) if truth else (b, a)), labels, (var.prim is Prim.LT) == truth)
 
+    def _is_plain(self, var: Var) -> bool:
+        flagged = any(self._ranges.value(x).flags for x in var.operands)
+        return self._extraction.follows_its_rule(var) and not flagged
+
     def _ordered(self, a: Var, b: Var, labels: Labels, is_strict: bool) -> Array | None:
         low, high = self._terms(a, labels, False, 0), self._terms(b, labels, True, 0)
         if low is None or high is None:
@@ -161,10 +180,7 @@ class CaseAnalysis:
         if self._shape(var, labels, 0) is None or (ref := self._extraction.ref(var, labels)) is None:
             return None
         found = None
-        is_plain = self._extraction.follows_its_rule(var) and not any(
-            self._ranges.value(x).flags for x in var.operands
-        )
-        if depth < 4 and is_plain and not ref.is_constant:
+        if depth < 4 and self._is_plain(var) and not ref.is_constant:
             deeper = depth + (var.prim not in VIEWS)
             if var.prim is Prim.ABS and var.dtype.is_float:
                 if (x := self._extraction.ref(var.operands[0], labels)) is not None:
@@ -243,8 +259,16 @@ def _at_most(low: Cases, high: Cases, offset: int, is_strict: bool = False) -> C
         numbers = [(a, b) for a, b in pairs if a.layer == b.layer == CONSTANT]
         is_possible = all(a.place * a.sign + offset <= b.place * b.sign for a, b in numbers)
         if is_possible and not (is_strict and any(a == b for a, b in pairs)):
-            cases.append(tuple((a, b, offset) for a, b in pairs if (a, b) not in numbers))
+            cases.append(
+                tuple(Inequality(a, b, offset, is_strict) for a, b in pairs if (a, b) not in numbers)
+            )
     return cases
+
+
+def _is_circular(case: tuple[Inequality, ...]) -> bool:
+    """Whether it has a < b, and also a chain of orders from b to a."""
+    orders: nx.DiGraph[Term] = nx.DiGraph([(x.a, x.b) for x in case] if len(case) <= 64 else [])
+    return any(x.is_strict and x.a in orders and nx.has_path(orders, x.b, x.a) for x in case)
 
 
 def _bounds_source(inequality: Inequality) -> bool:

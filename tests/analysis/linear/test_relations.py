@@ -110,6 +110,12 @@ def test_an_assumption_between_inputs_is_used_and_cited():
     assert not is_proved(g, assume=["a + b <= 1.6"])
 
 
+def test_a_chain_of_assumed_orders_needs_no_room():
+    g = graph(lambda a, b: ops.sqrt(a[:, 2] - a[:, 0]))
+    assert is_proved(g, assume=["a[:, 0] <= a[:, 1]", "a[:, 1] <= a[:, 2]"])
+    assert not is_proved(g, assume=["a[:, 0] <= a[:, 1]", "a[:, 2] <= a[:, 1]"])
+
+
 def test_rows_under_one_name_are_not_one_row():
     g = graph(lambda a, b: (a + 1) - ops.transpose(a), ("n", "n"))
     assert not is_proved(g, require=["y >= 0.5"])
