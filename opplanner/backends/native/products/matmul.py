@@ -24,6 +24,7 @@ from opplanner.backends.native.products.operands import (
     helpers,
 )
 from opplanner.backends.native.products.packing import packed
+from opplanner.backends.native.products.pairs import PairedRows, fits_half_words, paired
 from opplanner.backends.native.products.tiles import Tile
 from opplanner.ir import Array, DType, Prim
 from opplanner.ir.mapped import release_pages
@@ -39,20 +40,24 @@ _packed_weights: weakref.WeakValueDictionary[tuple[View, int, int, Tile], Array]
 
 def launch(step: MatmulStep, machine: Machine) -> Launch:
     dtype = step.left.view.dtype
-    tile = Tile.of(machine.target, dtype)
-    weights = _weights(step, machine, tile) if dtype.is_float else None
+    in_pairs = dtype is DType.I32 and machine.target.is_x86 and not step.guards_overflow
+    in_pairs = in_pairs and fits_half_words(step.left.view.base)
+    weights = _weights(step, machine, in_pairs) if dtype.is_float or in_pairs else None
+    pairs = DType.of(weights[0]) if in_pairs and weights else None
     kernel = Matmul(
         dtype,
         packs_left=step.left.column_stride != 1 or step.guards_overflow,
         packs_right=weights is None,
         guards_overflow=step.guards_overflow,
         epilogue=EpilogueSpec.of(step.epilogue, step.result),
+        pairs=pairs,
     )
     in_place = None if weights or step.guards_overflow else InPlace.of(step.right)
     views = [
         x.view for x in (step.left, *step.epilogue.reads, step.result, *[step.right] * kernel.packs_right)
     ]
-    return MatmulLaunch(kernel, views, step, tile, weights, in_place, helpers=helpers(dtype, in_place))
+    tile, called = Tile.of(machine.target, dtype, bool(pairs)), helpers(dtype, in_place, pairs=pairs)
+    return MatmulLaunch(kernel, views, step, tile, weights, in_place, helpers=called)
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,12 +76,15 @@ class MatmulLaunch(Launch):
         source = (
             Source.WEIGHTS if weights else Source.IN_PLACE if in_place and m <= FEW_ROWS else Source.SCRATCH
         )
-        blocks = blocks_of(batch, m, k, n, tile, threads, source)
+        blocks = blocks_of(batch, m, divide_up(k, kernel.steps_in_word), n, tile, threads, source)
+        blocks = blocks._replace(depth=blocks.depth * kernel.steps_in_word)
         down, across = divide_up(m, blocks.rows), divide_up(n, blocks.columns)
-        arguments = Arguments(kernel.dtype, tile, sizes)
+        arguments = Arguments(kernel.dtype, tile, sizes, kernel.pairs)
         arguments.add(m, k, n, *blocks, down, across)
         arguments.add(*((1, down) if goes_down_first(m, k, n) else (across, 1)))
         arguments.left(step.left, kernel.packs_left, blocks.rows, blocks.depth)
+        if kernel.pairs:
+            arguments.room(blocks.rows * tile.padded(blocks.depth), DType.I16)
         if weights is None:
             arguments.right(
                 step.right, blocks.depth, blocks.columns, in_place if source is Source.IN_PLACE else None
@@ -89,9 +97,10 @@ class MatmulLaunch(Launch):
         return arguments.work(batch * down * across, batch * m * k * n)
 
 
-def _weights(step: MatmulStep, machine: Machine, tile: Tile) -> tuple[Array, Matrices] | None:
+def _weights(step: MatmulStep, machine: Machine, in_pairs: bool) -> tuple[Array, Matrices] | None:
     """A constant right operand as panels, and where in them each matrix of the batch starts."""
     right, (_, _, k, n) = step.right, step.extent
+    tile = Tile.of(machine.target, right.view.dtype, in_pairs)
     stack = tuple((size if stride != 0 else 1, stride) for size, stride in right.batch)
     runs = (*stack, *right.rows, *right.columns)
     view = replace(
@@ -100,13 +109,14 @@ def _weights(step: MatmulStep, machine: Machine, tile: Tile) -> tuple[Array, Mat
     count, stored = count_of(tuple(size for size, _ in stack)), count_of(view.base.shape)
     if not (isinstance(count, int) and isinstance(k, int) and isinstance(n, int) and isinstance(stored, int)):
         return None
-    matrix = k * tile.padded(n)
+    matrix = divide_up(k, 2 if in_pairs else 1) * tile.padded(n)
     if count * matrix > max(2 * stored, 1 << 16):  # mostly padding, or a view that repeats its elements
         return None
     if (panels := _packed_weights.get(key := (view, k, n, tile))) is None:
-        if (elements := machine.constant(view)) is None:
+        if (elements := machine.constant(view)) is None or (in_pairs and not fits_half_words(elements)):
             return None
-        panels = _packed_weights[key] = packed(elements.reshape(count, k, n), tile)
+        matrices = elements.reshape(count, k, n)
+        panels = _packed_weights[key] = packed(paired(matrices) if in_pairs else matrices, tile)
         if view.base.prim is Prim.CONSTANT:
             release_pages(view.base.array)
     strides = dense_strides(view.shape[: len(stack)])
@@ -123,16 +133,22 @@ class Matmul:
     packs_right: bool  # or else it was packed when the plan was made
     guards_overflow: bool
     epilogue: EpilogueSpec
+    pairs: DType | None = None  # of the weights, where each word holds two steps
+
+    @property
+    def steps_in_word(self) -> int:
+        return 2 if self.pairs else 1
 
     def emit(self, function: Function) -> None:
-        engine = Engine(function, self.dtype)
+        engine = Engine(function, self.dtype, bool(self.pairs))
         m, k, n, most_rows, most_steps, most_columns, down, across = (function.next_index() for _ in range(8))
         row_pitch, column_pitch = function.next_index(), function.next_index()  # in tasks
         left = Left(engine, self.packs_left)
+        pairs = PairedRows(engine) if self.pairs else None
         if self.packs_right:
             right = Right(engine)
         else:
-            weights, stack = function.next_pointer(self.dtype), Axes(engine)
+            weights, stack = function.next_pointer(self.pairs or self.dtype), Axes(engine)
         block, epilogue = engine.block(), EpilogueCode(engine, self.epilogue)
         bound = _SumBound(engine) if self.guards_overflow else None
 
@@ -150,11 +166,13 @@ class Matmul:
             if self.packs_right:
                 panels = right.panels(step, steps)
             else:
-                start = matrix + column * k
-                deeper = start + (step + steps) * engine.tile.width
-                beside = matrix + (function.task + 1) // column_pitch % across * most_columns * k
+                a = pairs.of(a, steps) if pairs else a
+                depth, first, words = ((x + 1) // 2 if pairs else x for x in (k, step, steps))
+                start = matrix + column * depth
+                deeper = start + (first + words) * engine.tile.width
+                beside = matrix + (function.task + 1) // column_pitch % across * most_columns * depth
                 upcoming = choose(step + steps < k, deeper, beside)
-                panels = Panels(engine.multiply, start, columns, k, step, steps, upcoming)
+                panels = Panels(engine.multiply, start, columns, depth, first, words, upcoming)
             panels.product(a, block, resume=step)
             if bound:
                 padded = engine.tile.padded

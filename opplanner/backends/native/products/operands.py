@@ -28,8 +28,8 @@ from opplanner.schedule.views import View
 from opplanner.shapes import MAX_ELEMENTS, Size
 
 
-def helpers(dtype: DType, *in_place: InPlace | None) -> tuple[Kernel, ...]:
-    return Offsets(), Pack(dtype), Multiply(dtype), *(way.kernel for way in in_place if way)
+def helpers(dtype: DType, *in_place: InPlace | None, pairs: DType | None = None) -> tuple[Kernel, ...]:
+    return Offsets(), Pack(dtype), Multiply(dtype, pairs), *(way.kernel for way in in_place if way)
 
 
 class InPlace(NamedTuple):
@@ -49,9 +49,11 @@ class InPlace(NamedTuple):
 class Arguments:
     """Collects a kernel's arguments and hands out its scratch memory."""
 
-    def __init__(self, dtype: DType, tile: Tile, sizes: Mapping[str, int]) -> None:
+    def __init__(
+        self, dtype: DType, tile: Tile, sizes: Mapping[str, int], pairs: DType | None = None
+    ) -> None:
         self._dtype, self._tile, self._sizes = dtype, tile, sizes
-        self._values: list[View | Array | Size | Kernel] = [*helpers(dtype)]
+        self._values: list[View | Array | Size | Kernel] = [*helpers(dtype, pairs=pairs)]
         self._scratch_bytes = 0
 
     def add(self, *values: View | Array | Size) -> None:
@@ -101,8 +103,8 @@ class Arguments:
 class Engine:
     """The kernels that all products of one dtype share."""
 
-    def __init__(self, function: Function, dtype: DType) -> None:
-        self.function, self.dtype, self.tile = function, dtype, Tile.of(function.target, dtype)
+    def __init__(self, function: Function, dtype: DType, in_pairs: bool = False) -> None:
+        self.function, self.dtype, self.tile = function, dtype, Tile.of(function.target, dtype, in_pairs)
         self.offsets, self.pack, self.multiply = Helper(function), Helper(function), Helper(function)
 
     def room(self, dtype: DType | None = None) -> Pointer:

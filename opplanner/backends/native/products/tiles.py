@@ -7,17 +7,19 @@ wide as its columns, rounded up to whole vectors. The left operand is read where
 from __future__ import annotations
 
 import itertools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 from opplanner.backends.native.codegen.function import Function, Index, Local, Pointer, choose, equal, word
 from opplanner.backends.native.codegen.target import Target
-from opplanner.backends.native.codegen.vectors import Vector, VectorEmitter
+from opplanner.backends.native.codegen.vectors import SIGNED, Vector, VectorEmitter
 from opplanner.backends.native.products.calls import read
 from opplanner.ir import DType, Prim
 
 LINE_BYTES = 64
 _BAND = 96  # rows: they stay in the second-level cache while the panels go by
+_PAIR_PRODUCTS = {128: "sse2.pmadd.wd", 256: "avx2.pmadd.wd", 512: "avx512.pmaddw.d.512"}
 Count = TypeVar("Count", int, Index)
 
 
@@ -28,9 +30,11 @@ class Tile(NamedTuple):
     unroll: int
 
     @classmethod
-    def of(cls, target: Target, dtype: DType) -> Tile:
+    def of(cls, target: Target, dtype: DType, in_pairs: bool = False) -> Tile:
         """As many sums as the registers hold beside one row of the panel and one element of the left."""
         lanes, vectors = target.vector_bits // dtype.bits, target.registers // 8
+        if in_pairs:  # unrolled, LLVM regroups the sums and spills them
+            return cls(6, vectors, lanes, 1)
         if dtype.is_float and target.has_fma:
             # Unrolled further for AArch64, LLVM hoists loads until the sums spill.
             return cls(6, vectors, lanes, 4 if target.is_x86 else 2)
@@ -76,14 +80,32 @@ def multiply_add(emitter: VectorEmitter, a: Vector, b: Vector, total: Vector) ->
     return emitter.apply(Prim.ADD, total, emitter.apply(Prim.MUL, a, b))
 
 
+def _multiply_add_pairs(emitter: VectorEmitter, a: Vector, b: Vector, total: Vector) -> Vector:
+    halves = VectorEmitter(emitter.function, 2 * emitter.lanes)
+    name = f"llvm.x86.{_PAIR_PRODUCTS[emitter.lanes * 32]}"
+    operands = (halves.cast(halves.bitcast(x, SIGNED[x.dtype.bits // 2]), DType.I16).value for x in (a, b))
+    sums = emitter.function.call(name, total.value.type, *operands)
+    return emitter.apply(Prim.ADD, total, Vector(sums, DType.I32))
+
+
+MultiplyAdd = Callable[[VectorEmitter, Vector, Vector, Vector], Vector]
+
+
 @dataclass(frozen=True)
 class Multiply:
     """Takes a `Product` whose right operand is in panels."""
 
     dtype: DType
+    # With it, a step is two of k: a left element holds two i16, and a right one, of this dtype, two halves.
+    pairs: DType | None = None
 
     def emit(self, function: Function) -> None:
-        product, tile = Product.taken_by(function, self.dtype), Tile.of(function.target, self.dtype)
+        product, tile = (
+            Product.taken_by(function, self.dtype),
+            Tile.of(function.target, self.dtype, bool(self.pairs)),
+        )
+        if self.pairs:
+            product = product._replace(right=product.right.to(self.pairs))
         first_panel = product.right + product.first_step * tile.width
         with function.loop(0, product.rows, _BAND) as row:
             rest = product.rows - row
@@ -93,10 +115,10 @@ class Multiply:
                 upcoming=choose(rest > _BAND, first_panel, product.upcoming),
                 sums=product.sums + row * product.stride,
             )
-            _emit_band(function, tile, band)
+            _emit_band(function, tile, band, _multiply_add_pairs if self.pairs else multiply_add)
 
 
-def _emit_band(function: Function, tile: Tile, band: Product) -> None:
+def _emit_band(function: Function, tile: Tile, band: Product, add: MultiplyAdd) -> None:
     rows, columns, dtype = band.rows, band.columns, band.right.dtype
     # The tiles of one panel share the work of fetching the next, so that memory is never waited for.
     tiles = (rows + (tile.rows - 1)) // tile.rows
@@ -121,17 +143,19 @@ def _emit_band(function: Function, tile: Tile, band: Product) -> None:
                 with function.when(
                     function.builder.and_(equal(height, shape.rows), equal(width, shape.width))
                 ):
-                    _emit_tile(function, shape, place, ahead, pace)
+                    _emit_tile(function, shape, place, ahead, pace, add)
             position.set((row + height).value)
 
 
 def _lines_ahead(tile: Tile, dtype: DType) -> int:
-    """How many lines of the next panel a turn of the loop asks for: up to half of those that it reads."""
-    return min(tile.unroll * tile.width * dtype.bits // (16 * LINE_BYTES), 4)
+    """How many lines of the next panel a turn of the loop asks for: about half of those that it reads."""
+    return min(max(tile.unroll * tile.width * dtype.bits // (16 * LINE_BYTES), 1), 4)
 
 
-def _emit_tile(function: Function, tile: Tile, place: Product, ahead: Local, pace: Index) -> None:
-    dtype = place.right.dtype
+def _emit_tile(
+    function: Function, tile: Tile, place: Product, ahead: Local, pace: Index, add: MultiplyAdd
+) -> None:
+    dtype, right_dtype = place.sums.dtype, place.right.dtype
     wide, single = VectorEmitter(function, tile.lanes), VectorEmitter(function, 1)
     rows = [place.left + read(place.offsets + row) for row in range(tile.rows)]
     homes = {
@@ -143,7 +167,7 @@ def _emit_tile(function: Function, tile: Tile, place: Product, ahead: Local, pac
     with function.when(place.resume > 0):
         for key, home in homes.items():
             sums[key].set(wide.load(home).value)
-    row_bytes = tile.width * dtype.bits // 8
+    row_bytes = tile.width * right_dtype.bits // 8
 
     def step(k: Index, later: int) -> None:
         at = place.right + k * tile.width + later * tile.width
@@ -155,14 +179,14 @@ def _emit_tile(function: Function, tile: Tile, place: Product, ahead: Local, pac
             a = wide.splat(single.load(start + k + later))
             for vector, b in enumerate(right):
                 total = Vector(sums[row, vector].get(), dtype)
-                sums[row, vector].set(multiply_add(wide, a, b, total).value)
+                sums[row, vector].set(add(wide, a, b, total).value)
 
     unrolled = place.steps // tile.unroll * tile.unroll
     with function.loop(0, unrolled, tile.unroll) as k:
         for later in range(tile.unroll):
             step(k, later)
         wanted = Pointer(function.builder, ahead.get(), DType.U8)
-        for line in range(_lines_ahead(tile, dtype)):
+        for line in range(_lines_ahead(tile, right_dtype)):
             function.prefetch(wanted + line * LINE_BYTES, level=2)
         ahead.set((wanted + pace).value)
     if tile.unroll > 1:
