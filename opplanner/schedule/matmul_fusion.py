@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from opplanner.ir import DType, Prim, Var
 from opplanner.ir.primitives import POINTWISE, REDUCTIONS
+from opplanner.schedule.block_weights import BlockWeights, block_weights_of
 from opplanner.schedule.dataflow import Dataflow
 from opplanner.schedule.instructions import WEIGHTS, Op
 from opplanner.schedule.kernel_builder import epilogue_of
@@ -18,8 +19,8 @@ _MAX_WEIGHT = 256  # of what one kernel takes on beside its products
 _ROW_REDUCTIONS = REDUCTIONS - {Prim.REDUCE_M2}
 
 
-def match(flow: Dataflow) -> list[Step]:
-    matcher = _Matcher(flow)
+def match(flow: Dataflow, special_products: bool) -> list[Step]:
+    matcher = _Matcher(flow, special_products)
     steps: list[Step] = []
     for var in flow.vars:
         if var.prim is Prim.MATMUL and var not in matcher.fused:
@@ -29,8 +30,8 @@ def match(flow: Dataflow) -> list[Step]:
 
 
 class _Matcher:
-    def __init__(self, flow: Dataflow) -> None:
-        self.flow = flow
+    def __init__(self, flow: Dataflow, special_products: bool) -> None:
+        self.flow, self._forms_weights = flow, special_products
         self.fused: set[Var] = set()
         self._places = {var: place for place, var in enumerate(flow.vars)}
 
@@ -42,8 +43,9 @@ class _Matcher:
             extent, left, right = _transposed(extent, left, right)
         epilogue, result = self._epilogue(product, extent, members)
         guarded = any(test.op is Op.TEST_HAZARD for test in self.flow.tests.get(product, ()))
-        common = self._common(members, (left, right, *epilogue.reads), result)
-        return MatmulStep(Kind.MATMUL, *common, extent, left, right, epilogue, result, guarded)
+        weights = self._block_weights(product, right, members) if self._forms_weights else None
+        common = self._common(members, (left, *[right] * (weights is None), *epilogue.reads), result)
+        return MatmulStep(Kind.MATMUL, *common, extent, left, right, epilogue, result, guarded, weights)
 
     def attention(self, scores: Var) -> AttentionStep | None:
         flow, extent = self.flow, Extent.of(scores)
@@ -102,6 +104,29 @@ class _Matcher:
                 del flow.folded[copy]
                 return operand
         return operand_of(view)
+
+    def _block_weights(self, product: Var, right: Matrices, members: list[Var]) -> BlockWeights | None:
+        """The product takes over the work of forming them, which must have no test and no other use."""
+        flow, base = self.flow, right.view.base
+        if (
+            base not in self._places
+            or flow.consumers[base] != [product]
+            or not (found := block_weights_of(right))
+        ):
+            return None
+        forming, worklist = {base}, [base]
+        while worklist:
+            sources = {view.base for view in flow.reads(worklist.pop()) if view.base in self._places}
+            worklist += sources - forming
+            forming |= sources
+        if any(var in flow.tests or not flow.is_used_only_by(var, {product, *forming}) for var in forming):
+            return None
+        if any(view.base in forming for view in flow.reads(product)[:1]) or not forming.isdisjoint(
+            self.fused
+        ):
+            return None
+        members += forming
+        return found
 
     def _epilogue(self, product: Var, extent: Extent, members: list[Var]) -> tuple[Epilogue, Matrices]:
         flow, chain = self.flow, [product]

@@ -34,11 +34,14 @@ class Schedule:
         return self.layout(sizes).total + sum(bytes_of(var, sizes) for var in self.outputs)
 
 
-def schedule_of(program: Program, guards: Guards) -> Schedule:
+def schedule_of(program: Program, guards: Guards, *, special_products: bool = False) -> Schedule:
+    """`special_products` is for a backend that has kernels for `MatmulStep.block_weights`."""
     ranges = {program.inputs[name]: limits for name, limits in guards.ranges.items()}
     if guards.ranges:  # a checked run
         guards = replace(guards, hazards=guards.hazards | faults_beside_outputs(program))
-    return _schedule(program.outputs.values(), guards, ranges, program.bounds, fold=True)
+    return _schedule(
+        program.outputs.values(), guards, ranges, program.bounds, fold=True, special_products=special_products
+    )
 
 
 def faults_beside_outputs(program: Program) -> set[Var]:
@@ -50,11 +53,16 @@ def faults_beside_outputs(program: Program) -> set[Var]:
 
 
 def _schedule(
-    results: Iterable[Var], guards: Guards, ranges: Mapping[Var, Range], bounds: Bounds, fold: bool
+    results: Iterable[Var],
+    guards: Guards,
+    ranges: Mapping[Var, Range],
+    bounds: Bounds,
+    fold: bool,
+    special_products: bool = False,
 ) -> Schedule:
     results = tuple(results)
     flow = Dataflow(results, guards, ranges, bounds, fold)
-    fusion = Fusion(flow, [*matmul_fusion.match(flow), *ordering_steps(flow)])
+    fusion = Fusion(flow, [*matmul_fusion.match(flow, special_products), *ordering_steps(flow)])
     stored = {*flow.live_out, *flow.destinations}
     for entry in fusion.order:
         if isinstance(entry, FusionGroup):

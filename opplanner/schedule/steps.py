@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from opplanner.ir import Prim, Var
 from opplanner.numerics.order import MOMENT_TILE, TILE
+from opplanner.schedule.block_weights import BlockWeights
 from opplanner.schedule.instructions import Instruction, Op
 from opplanner.schedule.matmul_layout import Matrices, matrices_of
 from opplanner.schedule.views import View, count_of
@@ -112,6 +113,7 @@ class MatmulStep(Step):
     epilogue: Epilogue
     result: Matrices
     guards_overflow: bool  # of integers: a wrapped sum does not show it, so the epilogue cannot test it
+    block_weights: BlockWeights | None = None  # what `right` is formed from, if it has no memory
 
 
 @dataclass(frozen=True, eq=False)

@@ -52,7 +52,9 @@ class _Printer:
         assert isinstance(step, MatmulStep | AttentionStep)
         sizes = " ".join(f"{name}={size}" for name, size in step.extent._asdict().items())
         if isinstance(step, MatmulStep):
-            yield sizes + " test_overflow" * step.guards_overflow
+            yield (
+                sizes + " test_overflow" * step.guards_overflow + " block_weights" * bool(step.block_weights)
+            )
             product = f"{self._matrices(step.left)} @ {self._matrices(step.right)}"
         else:
             yield f"{sizes} width={step.width}"

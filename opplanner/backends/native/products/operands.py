@@ -56,7 +56,7 @@ class Arguments:
         self._values: list[View | Array | Size | Kernel] = [*helpers(dtype, pairs=pairs)]
         self._scratch_bytes = 0
 
-    def add(self, *values: View | Array | Size) -> None:
+    def add(self, *values: View | Array | Size | Kernel) -> None:
         self._values += values
 
     def room(self, count: int, dtype: DType | None = None) -> None:
