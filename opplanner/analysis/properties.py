@@ -1,4 +1,4 @@
-"""Judges the claims that no guard can test: determinism, exactness, error bounds and batch invariance."""
+"""Judges the claims that no guard can test: determinism, exactness, error bounds, invariance and masking."""
 
 import math
 from collections.abc import Sequence
@@ -9,12 +9,13 @@ from fractions import Fraction
 from opplanner.analysis.dependence import Mixed, dependence
 from opplanner.analysis.findings import Finding
 from opplanner.analysis.leeway import STRICT, leeways
+from opplanner.analysis.masking import Influence
 from opplanner.analysis.ranges import Ranges
 from opplanner.analysis.roundoff.bounds import analysed, contributors, proved_error
 from opplanner.analysis.roundoff.forward import ErrorAnalysis
 from opplanner.ir import Program, Property, Var
 from opplanner.ir.freedoms import Freedom
-from opplanner.ir.program import CLAIM_CODES, needed_for
+from opplanner.ir.program import ACROSS_RUNS, CLAIM_CODES, needed_for
 
 
 def judge(program: Program, ranges: Ranges) -> list[Finding]:
@@ -22,10 +23,12 @@ def judge(program: Program, ranges: Ranges) -> list[Finding]:
     findings: dict[Property, Finding] = {}
     by_dim: dict[str, list[Property]] = {}
     for claim in program.properties:
-        if claim.kind in ("deterministic", "batch_invariant") and (lost := _left_to_runtime(program, claim)):
+        if claim.kind in ("deterministic", *ACROSS_RUNS) and (lost := _left_to_runtime(program, claim)):
             findings[claim] = lost
         elif claim.kind == "batch_invariant":
             by_dim.setdefault(claim.dim, []).append(claim)
+        elif claim.source:
+            findings[claim] = _masking(program, ranges, claim, claim.source.name)
         elif claim.kind == "deterministic":
             # Any operator, a user's too, is made of primitives, and each of them has one result.
             findings[claim] = _proved(claim, "each primitive has one result, in a fixed order")
@@ -61,7 +64,8 @@ def _left_to_runtime(program: Program, claim: Property) -> Finding | None:
         x for x in Freedom if x in leeway.freedoms and (x is not Freedom.FLUSH or not leeway.varies)
     )
     reason = f"under {freedom}, {program.arithmetic.name} may give {_named(program, var.node)} other bits"
-    return _lost(program, claim, var.node, reason, "Require an error bound, or run it with --runtime own.")
+    instead = "Check and run it" if claim.source else "Require an error bound, or run it"
+    return _lost(program, claim, var.node, reason, f"{instead} with --runtime own.")
 
 
 def _named(program: Program, node: str) -> str:
@@ -80,6 +84,19 @@ def _invariance(
         fix = f"Make this node work on each row by itself, or run one row at a time with --dim {dim}=1..1."
         findings[claim] = _lost(program, claim, state.var.node, reason, fix)
     return findings
+
+
+def _masking(program: Program, ranges: Ranges, claim: Property, source: str) -> Finding:
+    part = f"{source} where the condition holds" if claim.condition else f"{source} at later positions"
+    if (leak := Influence(program, ranges, claim).leak) is None:
+        return _proved(claim, f"no value of {claim.value} changes with {part}")
+    cause = f"{_named(program, leak.var.node)} {leak.reason}"
+    reason = f"{claim.value} may change with the elements of {part}: {cause}"
+    fix = (
+        "Check the mask that should reach this node. If it is right, bound the inputs so that nothing "
+        "under it is NaN or infinite, and assume that each row keeps a position, as in mask[:, 0] == 1."
+    )
+    return _lost(program, claim, leak.var.node, reason, fix)
 
 
 def _accuracy(program: Program, forward: ErrorAnalysis, claim: Property) -> Finding:

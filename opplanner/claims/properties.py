@@ -3,19 +3,23 @@
 import ast
 import math
 from dataclasses import dataclass
-from typing import Literal
+from typing import get_args
 
 from opplanner.claims.syntax import Expression
+from opplanner.ir.program import PropertyKind
 
-KINDS = ("deterministic", "exact", "error", "batch_invariant")
+KINDS = get_args(PropertyKind)
 
 
 @dataclass(frozen=True)
 class PropertyClaim:
-    kind: Literal["deterministic", "exact", "error", "batch_invariant"]
+    kind: PropertyKind
     value: str
     bound: float = 0.0
     dim: str = ""
+    source: str = ""  # the input of `ignores` and `causal`
+    condition: ast.expr | None = None
+    axis: int = 0
 
 
 def property_claim(expression: Expression) -> PropertyClaim | None:
@@ -37,6 +41,14 @@ def property_claim(expression: Expression) -> PropertyClaim | None:
             )
     calls = (node.func for node in ast.walk(expression.tree) if isinstance(node, ast.Call))
     if any(isinstance(function, ast.Name) and function.id in KINDS for function in calls):
-        forms = "deterministic(y), exact(y), error(y) <= 1e-5 or batch_invariant(y, batch)"
+        forms = (
+            "deterministic(y), exact(y), error(y) <= 1e-5, batch_invariant(y, batch), "
+            "ignores(y, x, mask == 0) or causal(y, x, axis=1)"
+        )
         raise expression.error("the claim has no known form", f"Write one claim at a time: {forms}.")
     return None
+
+
+def _last_argument(name: str, rest: list[ast.expr], keywords: list[ast.keyword]) -> ast.expr | None:
+    given = [*rest, *(keyword.value for keyword in keywords if keyword.arg == name)]
+    return given[0] if len(given) == len(rest) + len(keywords) == 1 else None

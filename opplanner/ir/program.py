@@ -47,11 +47,15 @@ class Check:
     text: str = ""  # of a CLAIM, as it was written
 
 
+PropertyKind = Literal["deterministic", "exact", "error", "batch_invariant", "ignores", "causal"]
+ACROSS_RUNS = ("batch_invariant", "ignores", "causal")  # these compare one run with another
+
+
 @dataclass(frozen=True, eq=False)
 class Property:
     """A required claim that no guard can test."""
 
-    kind: Literal["deterministic", "exact", "error", "batch_invariant"]
+    kind: PropertyKind
     text: str  # as it was written
     node: str  # the node that makes the value or, for a contract's requirement, the one that needs it
     value: str
@@ -59,6 +63,13 @@ class Property:
     scale: int = 1
     bound: float = 0.0  # of `error`, in real units (stored / scale)
     dim: str = ""  # of `batch_invariant`
+    source: Var | None = None  # the input of `ignores` and `causal`
+    condition: Var | None = None  # of `ignores`: a bool tensor that broadcasts to `source`
+    axis: int = 0  # of `causal`, in `source` and in `var`; it may count from the end
+
+    @property
+    def roots(self) -> list[Var]:
+        return [self.var, *filter(None, [self.condition])]
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,6 +101,8 @@ CLAIM_CODES = {
     "exact": "not-exact",
     "error": "error-bound",
     "batch_invariant": "batch-dependence",
+    "ignores": "not-ignored",
+    "causal": "not-causal",
 }
 
 

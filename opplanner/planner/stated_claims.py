@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator
 
 from opplanner.analysis.findings import Finding
 from opplanner.ir import Program, Var
-from opplanner.ir.program import CLAIM_CODES, DeferredClaim
+from opplanner.ir.program import ACROSS_RUNS, CLAIM_CODES, DeferredClaim
 from opplanner.planner.verdicts import Obligation
 
 
@@ -34,7 +34,7 @@ def _obligation(name: str, kind: str, claim: DeferredClaim) -> Obligation:
     if claim.kind == "deterministic":
         message = f"{claim.text} holds: each primitive has one result, in a fixed order."
         return Obligation(name, kind, claim.node, "proved", "derived", message, place=claim.place)
-    then = "No run can judge it." if claim.kind == "batch_invariant" else "Each run judges it."
+    then = "No run can judge it." if claim.kind in ACROSS_RUNS else "Each run judges it."
     message = f"{claim.text} is required, but only a run can tell the shape of what it is about. {then}"
     fix = "Settle the shape before the run: use constants and shapes, not the values of an input."
     return Obligation(name, kind, claim.node, "unknown", None, message, fix, place=claim.place)

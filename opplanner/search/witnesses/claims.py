@@ -6,6 +6,7 @@ from opplanner.schedule.parts import has_parts
 from opplanner.search.witnesses.accuracy import AccuracySearch
 from opplanner.search.witnesses.candidates import Witness
 from opplanner.search.witnesses.invariance import dependent_batch
+from opplanner.search.witnesses.leaks import leaking_pair
 from opplanner.search.witnesses.sizes import SECOND
 
 
@@ -21,6 +22,8 @@ def refute_claims(assessment: Assessment) -> dict[str, Witness]:
             continue
         if claim.kind == "batch_invariant":
             witness = dependent_batch(assessment.program, claim)
+        elif claim.source:
+            witness = leaking_pair(assessment.program, claim)
         else:
             witness = AccuracySearch(assessment, claim).run()
         if witness:
