@@ -10,6 +10,7 @@ from opplanner.claims.runtimes import arithmetic_of
 from opplanner.claims.spec import Spec
 from opplanner.claims.stated import stated_condition
 from opplanner.claims.syntax import Expression, parse
+from opplanner.graph.masking_claims import masking_property
 from opplanner.graph.node_graph import NodeGraph
 from opplanner.ir import Builder, Check, Program, Range, Resolver, Role, Tensor, Var, var_of
 from opplanner.ir.program import DeferredClaim, needed_for
@@ -66,6 +67,8 @@ def lower(
                         place = graph.nodes[node].place if node in graph.nodes else None
                         kind = claim.kind if claim else "value"
                         deferred_claims.append(DeferredClaim(kind, expression.text, node, place))
+                elif claim and claim.source:
+                    expansion.properties.append(masking_property(claim, expression, scope, builder, ranges))
                 elif claim:
                     expansion.add_property(claim, expression.text, claim.value)
                 else:
@@ -76,7 +79,12 @@ def lower(
         var for check in builder.checks for var in (check.condition, check.subject) if isinstance(var, Var)
     ]
     expansion.escapes += builder.data_sizes.values()
-    roots = [*outputs.values(), *checked, *expansion.escapes, *(claim.var for claim in expansion.properties)]
+    roots = [
+        *outputs.values(),
+        *checked,
+        *expansion.escapes,
+        *(x for claim in expansion.properties for x in claim.roots),
+    ]
     return Program(
         vars=needed_for([*roots, *(var_of(values[name]) for name in graph.inputs)]),
         inputs={name: var_of(values[name]) for name in graph.inputs},
@@ -144,6 +152,7 @@ def _property_of(
         if role is Role.ASSUMPTION:
             raise expression.error("a claim is assumed that no run can test", "Require it instead.")
         _refuse_unknown([claim.value], graph.values | graph.outputs.keys(), "value")
+        _refuse_unknown([claim.source] if claim.source else [], graph.inputs, "input")
         _refuse_unknown([claim.dim] if claim.dim else [], dims, "size")
     return claim
 

@@ -113,6 +113,17 @@ Claims:
       and makes `run --split` refuse. The obligation lies at the node that mixes rows; dynamic quantisation, with
       one scale for the whole batch, is a common one.
     fix: Make that node work on each row by itself, or run one row at a time.
+  not-ignored:
+    meaning: >-
+      A required `ignores(y, x, condition)` is lost: y may change with elements of x where the condition holds,
+      such as padding. The obligation lies at the node that lets them in. A witness is an input, and its message
+      names the one element to change.
+    fix: Apply the mask at that node, or assume that each row keeps a position, as in `sum(mask, axis=1) >= 1`.
+  not-causal:
+    meaning: >-
+      A required `causal(y, x, axis)` is lost: y at some position may change with x at a later one. A mask that is
+      off by one does this, and so does a row of attention whose keys are all masked.
+    fix: Mend the mask at that node, or assume that the first position is never padding, as in `mask[:, 0] == 1`.
 
 Errors in a run:
   outside-domain:
