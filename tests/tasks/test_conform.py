@@ -135,7 +135,10 @@ def test_every_operator_has_an_entry_and_every_entry_an_operator():
 
 @pytest.mark.parametrize("name", SHIPPED)
 def test_shipped_operator_conforms(name):
-    outcomes = {outcome.claim: outcome for outcome in conform(SHIPPED[name])}
+    """Each dtype costs two compilations, so each provision gets one, drawn by name. The command tries all."""
+    rng = np.random.default_rng(list(name.encode()))
+    dtypes = [x.dtypes[rng.integers(len(x.dtypes))] for x in SHIPPED[name].contract.provides]
+    outcomes = {outcome.claim: outcome for outcome in conform(SHIPPED[name], dtypes=dtypes)}
     assert [outcome.failure for outcome in outcomes.values() if outcome.failure] == []
     assert [claim for claim, outcome in outcomes.items() if not outcome.trials] == []
 

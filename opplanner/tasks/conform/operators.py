@@ -1,7 +1,7 @@
 """Tries to falsify an operator's contract against its oracle, and holds the backends against each other."""
 
 import platform
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
@@ -27,11 +27,14 @@ RUNS, SHAPES, BACKENDS, GRADIENT = "good samples run", "shapes", "backends agree
 AXES = "pointwise axes"
 
 
-def conform(operator: Operator, seed: int = 0) -> list[Outcome]:
-    """One outcome for each claim. One with no trials was reached by no sample."""
+def conform(operator: Operator, seed: int = 0, dtypes: Iterable[DType] = DType) -> list[Outcome]:
+    """One outcome for each claim. One with no trials was reached by no sample.
+
+    Samples are tried as they are, and then in each of `dtypes` that none of them has.
+    """
     trial = _OperatorTest(operator, np.random.default_rng(seed))
     with trial.testing(RUNS, None):
-        trial.run_all()
+        trial.run_all(dtypes)
     if not trial.outcomes[RUNS].trials:
         trial.note(RUNS, None, "no sample is a good one")
     return list(trial.outcomes.values())
@@ -97,7 +100,7 @@ class _OperatorTest:
         except Exception as failure:
             self.note(claim, case, f"it raised {type(failure).__name__}: {failure}")
 
-    def run_all(self) -> None:
+    def run_all(self, dtypes: Iterable[DType]) -> None:
         good = []
         for number, sample in enumerate(self.operator.samples(self.rng), 1):
             case = Case.of(self.operator, sample, number)
@@ -106,7 +109,7 @@ class _OperatorTest:
                 continue
             with self.testing(RUNS, case):
                 good.append(self.good_sample(case))
-        for dtype in DType:
+        for dtype in dtypes:
             if dtype not in self.seen and self.contract.provision(dtype):
                 alike = sorted(good, key=lambda case: case.dtype.is_float != dtype.is_float)
                 any(self.other_dtype(case.in_dtype(dtype)) for case in alike[:4])
