@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias
 from pydantic import Field
 
 from opplanner.backends import reference
-from opplanner.backends.reference.replay import assumption_failures, measured
+from opplanner.backends.reference.replay import assumption_failures
 from opplanner.backends.reference.values import Matmul
 from opplanner.ir import Array, Check, Role, Var
 from opplanner.ir.data_sizes import entry_assumptions
@@ -127,29 +127,34 @@ class Execution:
         error.place = self.assessment.place_of(failure.node)
         return error
 
-    def _measured(self, inputs: Mapping[str, Array], sizes: Mapping[str, int]) -> dict[str, int]:
-        tests: dict[str, Any] = {} if self.options.checked else {"watch": (), "checks": ()}
-        found = measured(self.program, inputs, sizes, matmul=self.options.matmul, **tests)
-        if isinstance(found, reference.Replay):
-            raise self._error(found.failures[0 if self.options.checked else -1])
-        self._admit(found)
-        if outside := sizes_outside(self.program, found):
+    def _has_room(self, sizes: Mapping[str, int]) -> bool:
+        """For the sizes from data so far. Raises the reason where it has none."""
+        program = self.program
+        refuse_overflowing_shapes(program, sizes)
+        if outside := sizes_outside(program, sizes):
             raise outside
-        require_room(self.program, found)
-        return found
+        require_room(
+            program, {**{name: program.bounds.range_of(name)[0] for name in program.data_sizes}, **sizes}
+        )
+        return True
 
     def _replayed(self, arrays: Sequence[Array], sizes: Mapping[str, int]) -> dict[str, Array]:
         inputs = dict(zip(self.program.inputs, arrays, strict=True))
         with ieee_mode():
             if self.options.checked and (outside := values_outside(self.program, inputs)):
                 raise self.own_error(inputs, sizes) or outside
-            if self.program.data_sizes:
-                sizes = self._measured(inputs, sizes)
-            if not self.options.checked:
+            tests: dict[str, Any] = {} if self.options.checked else {"watch": (), "checks": ()}
+            if tests and not self.program.data_sizes:
                 outputs = self.program.outputs
                 values = reference.evaluate(list(outputs.values()), inputs, sizes, self.options.matmul)
                 return dict(zip(outputs, map(reference.canonical, values), strict=True))
-            replay = reference.replay(self.program, inputs, sizes, matmul=self.options.matmul)
+            replay = reference.replay(
+                self.program, inputs, sizes, matmul=self.options.matmul, admit=self._has_room, **tests
+            )
+        if tests:  # only what ended the run counts
+            if replay.outputs is None:
+                raise self._error(replay.failures[-1])
+            return replay.outputs
         for failure in replay.failures:
             raise self._error(self._blamed(failure) if replay.outputs is None else failure)
         assert replay.outputs is not None

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
+from itertools import count
 
 import numpy as np
 
@@ -12,12 +13,15 @@ from opplanner.ir.primitives import VIEWS
 from opplanner.shapes import evaluate_shape
 
 _SMALL_PRODUCT = 1 << 18
+# NumPy takes a chain one link at a time, so many long ones cost more than the native backend's start-up.
+_SHORT_CHAIN, _LONGER_CHAINS, _MANY = 16, count(), 100
 _SMALL_MEMORY = 1 << 27
 
 
 def quick_matmul(a: Array, b: Array) -> Array:
     """The f32 MATMUL primitive, by whichever backend gives its bits sooner."""
-    if a.size * b.shape[-1] <= _SMALL_PRODUCT and a.shape[-1] <= 256:
+    is_small = a.size * b.shape[-1] <= _SMALL_PRODUCT and a.shape[-1] <= 256
+    if is_small and (a.shape[-1] <= _SHORT_CHAIN or next(_LONGER_CHAINS) < _MANY):
         return fma_chains(a, b)
     from opplanner.backends.native import matmul_arrays
 

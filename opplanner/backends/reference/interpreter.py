@@ -46,7 +46,7 @@ class Trace:
     values: dict[Var, Array] = field(default_factory=dict)  # of the roots; after a fault, of those before it
     taints: dict[Var, Taint] = field(default_factory=dict)
     fault: Event | None = None
-    # The sinks at which a region ended the run: tainted, or requirements that are false.
+    # Where a region or a gate ended the run: tainted sinks, false requirements, or sizes that do not fit.
     stops: list[Var] = field(default_factory=list)
     _hazards: list[Event] = field(default_factory=list)
 
@@ -100,13 +100,16 @@ def trace(
     matmul: Matmul | None = None,
     memo: dict[Var, Array] | None = None,
     adjust: Adjust = unadjusted,
+    gates: Mapping[Var, Callable[[Array], bool]] | None = None,
 ) -> Trace:
     """The values and taint of `roots`.
 
     `watch` limits whose hazards taint, `matmul` is a quicker equal of the primitive, and `memo` keeps clean
-    constants from one call to the next.
+    constants from one call to the next. Each of `gates` sees the value of its root, may add to `sizes`, and
+    says whether to go on.
     """
     run = Interpreter(set(roots), inputs, sizes, watch, matmul or fma_chains, memo, adjust)
+    run.gates = gates or {}
     with np.errstate(all="ignore"):
         run.run(None)
     return run.outcome
@@ -128,6 +131,7 @@ class Interpreter:
         self.roots, self.sizes, self.outcome = roots, sizes, Trace()
         self.values, self.taints, self.stops = self.outcome.values, self.outcome.taints, self.outcome.stops
         self._adjust = adjust
+        self.gates: Mapping[Var, Callable[[Array], bool]] = {}
         self._inputs, self._watch, self._matmul, self._memo = inputs, watch, matmul, memo
         self._results: dict[Var, list[Array]] = {}  # of each REGION
         steps = needed_for(roots)
@@ -149,6 +153,9 @@ class Interpreter:
             elif var.prim is Prim.RESULT:
                 values[var] = self._results[var.operands[0]][evaluate(var.start, {})]
             elif var.prim not in (Prim.STATE, Prim.COUNTER) and not self._compute(var):
+                return False
+            if var in self.gates and (var in taints or not self.gates[var](values[var])):
+                self.stops.append(var)
                 return False
             for operand in var.operands:
                 if self._last_use.get(operand) is var:

@@ -2,14 +2,13 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from functools import partial
 
 from opplanner.backends.reference.failures import Failure, failure_of, failure_of_sizes, failure_of_values
 from opplanner.backends.reference.interpreter import Adjust, Trace, trace, unadjusted
 from opplanner.backends.reference.values import Matmul, canonical
 from opplanner.ir import Array, Check, Prim, Program, Role, Var
-from opplanner.ir.data_sizes import oversized, testable
-from opplanner.support.errors import GuardError
+from opplanner.ir.data_sizes import entry_assumptions, oversized, testable
 
 
 @dataclass(frozen=True)
@@ -17,6 +16,7 @@ class Replay:
     outputs: dict[str, Array] | None  # None where the run ended early, or the sizes do not fit
     failures: list[Failure]  # operators' requirements, assumptions, hazards, a fault, then claims
     values: Mapping[Var, Array] = field(default_factory=dict)  # of those in `also` that were reached
+    sizes: Mapping[str, int] = field(default_factory=dict)  # likewise with those from data
 
 
 def replay(
@@ -30,28 +30,39 @@ def replay(
     matmul: Matmul | None = None,
     memo: dict[Var, Array] | None = None,
     adjust: Adjust = unadjusted,
+    admit: Callable[[Mapping[str, int]], bool] = lambda _: True,
 ) -> Replay:
-    """By default all hazards taint and all checks are tested. The inputs' ranges are the caller's to test."""
-    if program.data_sizes.keys() - sizes.keys():
-        checks = list(program.checks if checks is None else checks)
-        found = measured(
-            program, inputs, sizes, watch=watch, checks=checks, matmul=matmul, memo=memo, adjust=adjust
+    """By default all hazards taint and all checks are tested. The inputs' ranges are the caller's to test.
+
+    `admit` is asked whether to go on each time that a size from data becomes known.
+    """
+    sizes = dict(sizes)
+
+    def fits() -> bool:
+        return not any(
+            isinstance(x.about, Check) and x.about.essential for x in size_failures(program, sizes)
         )
-        if isinstance(found, Replay):
-            return found
-        sizes = found
-    failures = size_failures(program, sizes)
-    if any(isinstance(failure.about, Check) and failure.about.essential for failure in failures):
-        return Replay(None, failures)
+
+    def measure(name: str, value: Array) -> bool:
+        sizes[name] = int(value)
+        return fits() and admit(sizes) and oversized(program, sizes) is None
+
+    if not fits():
+        return Replay(None, size_failures(program, sizes))
+    gates = {var: partial(measure, name) for name, var in program.data_sizes.items()}
     tested = [
         check for check in (program.checks if checks is None else checks) if check.role is not Role.FACT
     ]
     sinks = program.sinks() if watch is None or watch else []
-    roots = [*program.outputs.values(), *sinks, *_vars_of(tested), *also]
-    outcome = trace(roots, inputs, sizes, watch=watch, matmul=matmul, memo=memo, adjust=adjust)
+    roots = [*program.outputs.values(), *sinks, *_vars_of(tested), *also, *gates]
+    outcome = trace(roots, inputs, sizes, watch=watch, matmul=matmul, memo=memo, adjust=adjust, gates=gates)
+    failures = size_failures(program, sizes)
     broken = _broken(tested, outcome)
     if outcome.fault or outcome.stops:
-        broken[Role.ASSUMPTION] = assumption_failures(tested, inputs, sizes, matmul)
+        on_entry = [check for check in entry_assumptions(program) if check in tested]
+        broken[Role.ASSUMPTION] = (
+            assumption_failures(on_entry, inputs, sizes, matmul) or broken[Role.ASSUMPTION]
+        )
     failures += [*broken[Role.REQUIREMENT], *broken[Role.ASSUMPTION]]
     failures += map(failure_of, outcome.hazards_reaching(sinks))
     if outcome.fault:
@@ -59,46 +70,19 @@ def replay(
         var = next(var for var, value in reversed(list(bad)) if value is outcome.fault.result)
         was_tainted = outcome.tainted(var).flat[outcome.fault.element]
         return Replay(
-            None, failures if was_tainted else [*failures, failure_of(outcome.fault)], outcome.values
+            None, failures if was_tainted else [*failures, failure_of(outcome.fault)], outcome.values, sizes
         )
     if outcome.stops:
-        return Replay(None, failures, outcome.values)
+        return Replay(None, failures, outcome.values, sizes)
     outputs = {name: canonical(outcome.values[var]) for name, var in program.outputs.items()}
-    return Replay(outputs, failures + broken[Role.CLAIM], outcome.values)
+    return Replay(outputs, failures + broken[Role.CLAIM], outcome.values, sizes)
 
 
 def measured(
-    program: Program,
-    inputs: Mapping[str, Array],
-    sizes: Mapping[str, int],
-    *,
-    checks: Sequence[Check] | None = None,
-    admit: Callable[[Mapping[str, int]], bool] = lambda _: True,
-    **options: Any,
-) -> dict[str, int] | Replay:
-    """`sizes` with those from data, or else the replay that failed on the way to one or was not admitted."""
-    sizes = dict(sizes)
-    for name, var in program.data_sizes.items():
-        before = tuple(x for x in program.vars if x.index <= var.index)
-        part = replace(program, vars=before, outputs={name: var}, escapes=(), data_sizes={})
-        reached = [
-            x for x in program.checks if isinstance(x.condition, Var) and x.condition.index <= var.index
-        ]
-        tested = reached if checks is None else [check for check in reached if check in checks]
-        part = replace(part, checks=(*testable(program, sizes), *reached))
-        outcome = replay(part, inputs, sizes, checks=tested, **options)
-        on_sizes = len(size_failures(part, sizes))
-        if outcome.outputs is None or outcome.failures[on_sizes:]:
-            return Replay(None, outcome.failures)
-        sizes[name] = int(outcome.outputs[name])
-        if (count := oversized(program, sizes)) is not None:
-            message = (
-                f"A tensor would have {count} elements with {name} = {sizes[name]}, which is 2**48 or more."
-            )
-            raise GuardError("shape-overflow", message, "Pass smaller inputs.", var.node)
-        if not admit(sizes):
-            return Replay(None, [])
-    return sizes
+    program: Program, inputs: Mapping[str, Array], sizes: Mapping[str, int], **_: object
+) -> dict[str, int]:
+    """`sizes`, and those from data that an unchecked run reaches."""
+    return dict(replay(program, inputs, sizes, watch=(), checks=()).sizes if program.data_sizes else sizes)
 
 
 def size_failures(program: Program, sizes: Mapping[str, int]) -> list[Failure]:
