@@ -167,6 +167,10 @@ class Expansion:
                 continue
             if claim := property_claim(expression):
                 single = {p.name for p in operator.inputs if p.kind is not p.VAR_POSITIONAL} - absent
+                if claim.source:
+                    raise expression.error(
+                        f"a contract cannot require {claim.kind}", "Require it in the spec."
+                    )
                 if claim.value not in single:
                     raise expression.error(f"{claim.value!r} is no single input of {operator.name}")
                 if sources:

@@ -12,7 +12,7 @@ from opplanner.backends.reference.replay import assumption_failures
 from opplanner.backends.reference.values import Matmul
 from opplanner.ir import Array, Check, Role, Var
 from opplanner.ir.data_sizes import entry_assumptions
-from opplanner.ir.program import needed_for
+from opplanner.ir.program import ACROSS_RUNS, needed_for
 from opplanner.planner.obligations import Assessment
 from opplanner.planner.verdicts import Obligation
 from opplanner.runtime.inputs import refuse_overflowing_shapes, sizes_outside, values_outside
@@ -49,11 +49,11 @@ class Execution:
         self.assessment, self.program, self.options = assessment, assessment.program, options
         if self.program.properties:
             _refuse(assessment.unguardable())
-        # A run plans for its own sizes alone, so it never sees another batch.
+        # A run plans for its own sizes alone, so it never sees another batch or input.
         _refuse(
             obligation
             for claim, obligation in assessment.deferred_claims()
-            if claim.kind == "batch_invariant" and obligation.status == "unknown"
+            if claim.kind in ACROSS_RUNS and obligation.status == "unknown"
         )
 
     @cached_property
