@@ -23,9 +23,10 @@ def render(plan: Runner) -> str:
     program, screen = plan.program, Screen()
     sizes = _example_sizes(plan)
     if has_parts(program):
-        schedules = [piece.schedule for piece in pieces_in(parts_of(program, plan.guards))]
+        parts = parts_of(program, plan.guards, special_products=True)
+        schedules = [piece.schedule for piece in pieces_in(parts)]
     else:
-        schedules = [schedule_of(program, plan.guards)]
+        schedules = [schedule_of(program, plan.guards, special_products=True)]
     steps = [step for schedule in schedules for step in schedule.steps]
     guards, sources = _guards_by_var(plan), {*plan.graph.inputs, *plan.graph.constants}
     flops = [sum(_flops(var, sizes) for var in step.vars) for step in steps]

@@ -70,8 +70,8 @@ def has_parts(program: Program) -> bool:
     return bool(program.data_sizes) or any(var.blocks for var in program.vars)
 
 
-def parts_of(program: Program, guards: Guards) -> list[Part]:
-    return _Cutter(program, guards).parts()
+def parts_of(program: Program, guards: Guards, *, special_products: bool = False) -> list[Part]:
+    return _Cutter(program, guards, special_products).parts()
 
 
 def pieces_in(parts: Sequence[Part]) -> Iterator[Piece]:
@@ -88,8 +88,8 @@ def pieces_in(parts: Sequence[Part]) -> Iterator[Piece]:
 class _Cutter:
     """Works backwards, so that each piece knows which of its values later ones read."""
 
-    def __init__(self, program: Program, guards: Guards) -> None:
-        self._program, self._guards = program, guards
+    def __init__(self, program: Program, guards: Guards, special_products: bool) -> None:
+        self._program, self._guards, self._special_products = program, guards, special_products
         self._names = {var: name for name, var in program.data_sizes.items()}
         hazards = guards.hazards | (faults_beside_outputs(program) if guards.ranges else set())
         conditions = [check.condition for check in guards.checks if isinstance(check.condition, Var)]
@@ -187,7 +187,7 @@ class _Cutter:
             Piece(
                 alone,
                 own,
-                schedule_of(alone, own),
+                schedule_of(alone, own, special_products=self._special_products),
                 tuple(map(copies.__getitem__, outside)),
                 reads,
                 tuple(x for _, x in moves),

@@ -25,14 +25,15 @@ from opplanner.shapes import Sym, evaluate, evaluate_shape
 
 def compile_program(program: Program, guards: Guards, threads: int = 1, cpu: str | None = None) -> Executable:
     inputs = list(program.inputs.values())
-    executable = compile_schedule(schedule_of(program, guards), inputs, host_target(cpu), threads)
+    schedule = schedule_of(program, guards, special_products=True)
+    executable = compile_schedule(schedule, inputs, host_target(cpu), threads)
     _release_llvm(program)
     return executable
 
 
 def compile_parts(program: Program, guards: Guards, threads: int = 1, cpu: str | None = None) -> Linked:
     """For a program with regions or with sizes from data."""
-    parts, target = parts_of(program, guards), host_target(cpu)
+    parts, target = parts_of(program, guards, special_products=True), host_target(cpu)
     executables = {x: compile_schedule(x.schedule, x.inputs, target, threads) for x in pieces_in(parts)}
     libraries = {kernel: _library(kernel, target) for kernel in Control}
     _release_llvm(program)
