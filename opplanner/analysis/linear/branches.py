@@ -156,6 +156,7 @@ class Brancher:
         """Raises the bound on a weighted sum of each case's margins. Marks in `closed` where it passes 0."""
         problem, last, cases = self._problem, self._network.last, branches.cases
         adam, sides = Adam(), branches.of("side")
+        stride = 0.1 if sides else 0.4  # after the split of one neuron, the blends are nearly right
         scales: dict[int, Array] = {}
         for turn in range(rounds + 1):
             bound = relaxation.bound(last, problem.weighted(cases, weights)[:, None], tuning)
@@ -166,7 +167,7 @@ class Brancher:
             rate = 0.05 ** (turn / rounds)
             for number, gradient in by_blend.items():
                 tuning.blends[number] = blended(
-                    tuning.blends[number] + 0.4 * rate * adam.step(number, gradient)
+                    tuning.blends[number] + stride * rate * adam.step(number, gradient)
                 )
             if not turn:
                 for number, layer in self._network.relaxed.items():

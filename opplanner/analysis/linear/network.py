@@ -40,13 +40,14 @@ class Network:
 
     @cached_property
     def shallow(self) -> frozenset[int]:
-        """Layers whose intervals are already the best bounds: one affine step from the source."""
+        """Layers whose intervals are already the best bounds: one product from the source."""
         copies, found = {SOURCE}, {SOURCE}
         for number, layer in self.layers.items():
-            if isinstance(layer, Affine) and len(layer.operands) == 1 and layer.operands[0] in copies:
+            if isinstance(layer, Sum) and len(layer.operands) == 1:  # scales and moves elements
+                for kind in (copies, found):
+                    kind.update([number] * (layer.operands[0] in kind))
+            elif isinstance(layer, Affine) and layer.operands[0] in copies and len(layer.operands) == 1:
                 found.add(number)
-                if isinstance(layer, Sum):
-                    copies.add(number)
         return frozenset(found)
 
     def values(self, points: Array) -> dict[int, Array]:
