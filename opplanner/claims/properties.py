@@ -31,6 +31,15 @@ def property_claim(expression: Expression) -> PropertyClaim | None:
             return PropertyClaim("exact", value)
         case ast.Call(ast.Name("batch_invariant"), [ast.Name(value), ast.Name(dim)], []):
             return PropertyClaim("batch_invariant", value, dim=dim)
+        case ast.Call(ast.Name("ignores"), [ast.Name(value), ast.Name(source), *rest], keywords):
+            if condition := _last_argument("condition", rest, keywords):
+                return PropertyClaim("ignores", value, source=source, condition=condition)
+        case ast.Call(ast.Name("causal"), [ast.Name(value), ast.Name(source), *rest], keywords):
+            match _last_argument("axis", rest, keywords):
+                case ast.Constant(int() as axis):
+                    return PropertyClaim("causal", value, source=source, axis=int(axis))
+                case ast.UnaryOp(ast.USub(), ast.Constant(int() as axis)):
+                    return PropertyClaim("causal", value, source=source, axis=-axis)
         case ast.Compare(
             ast.Call(ast.Name("error"), [ast.Name(value)], []),
             [ast.LtE() | ast.Lt() as sign],

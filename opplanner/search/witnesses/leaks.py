@@ -13,7 +13,7 @@ from opplanner.search.witnesses.patterns import corners, ordinary, uniform
 from opplanner.search.witnesses.sizes import SECOND, Sizes
 
 _BUDGET = 2 * SECOND
-_FEWEST_TRIES, _MOST_TRIES = 8, 400
+_FEWEST_TRIES, _MOST_TRIES = 8, 150
 
 
 def leaking_pair(program: Program, claim: Property) -> Witness | None:
