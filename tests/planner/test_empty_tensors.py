@@ -49,4 +49,6 @@ def test_every_operator_takes_or_refuses_an_empty_tensor(name):
         report = op.check(g)
         if report.verdict == "proved":
             inputs = {name: np.ones(x.shape, bool) for name, x in g.inputs.items()}
-            assert op.plan(g, backend="reference").run(inputs)["y"].shape == g.outputs["y"].shape
+            shape = op.plan(g, backend="reference").run(inputs)["y"].shape
+            # A size that is not a number depends on the data.
+            assert all(a == b or isinstance(b, str) for a, b in zip(shape, g.outputs["y"].shape, strict=True))
