@@ -1,11 +1,15 @@
 """Lays out a small graph, or a part of a large one, in layers from top to bottom."""
 
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import islice, pairwise
+from os.path import commonprefix
 from statistics import fmean
 
 import networkx as nx
+
+from opplanner.report.wording import visible
 
 WHOLE_UP_TO = 40
 """A graph with more boxes than this is drawn in parts."""
@@ -14,13 +18,17 @@ _WIDTH, _HEIGHT = 168, 40
 _LANE, _GAP, _PITCH, _MARGIN = 4, 14, 62, 8  # a lane carries an edge through a layer
 _UPSTREAM, _DOWNSTREAM, _A_STEP = 3, 2, 3
 _STUB = 12
+_LABEL = 22  # characters
+_MOST_SOURCES = 2
 
 
 @dataclass(frozen=True)
 class Box:
     name: str
     detail: str
-    status: str  # an obligation's, `input`, or `plain` for a node with nothing to prove
+    status: (
+        str  # an obligation's, `input`, `gap` for nodes left out, or `plain` for one with nothing to prove
+    )
     reads: Sequence[str] = ()
     tip: str = ""
 
@@ -32,6 +40,7 @@ class Drawing:
     boxes: list[tuple[Box, int, int]]  # with the middle of its top side
     edges: list[str]  # SVG paths
     stubs: list[str]  # the same, of edges that leave the drawing
+    labels: Mapping[str, str]  # by the names of the boxes
     box_size: tuple[int, int] = (_WIDTH, _HEIGHT)
 
 
@@ -52,8 +61,8 @@ class Diagram:
     def whole(self) -> Drawing:
         return self._drawn(list(self.boxes))
 
-    def around(self, name: str) -> Drawing:
-        """What leads to `name` and what follows it, a few steps each way."""
+    def around(self, name: str, sources: Iterable[str] = ()) -> Drawing:
+        """What leads to `name` and what follows it, a few steps each way, and the way from `sources`."""
         near = {name: None}
         for neighbours, steps in ((self._flow.pred, _UPSTREAM), (self._flow.succ, _DOWNSTREAM)):
             front = [name]
@@ -63,13 +72,27 @@ class Diagram:
                 )
                 front = list(reached)[:_A_STEP]
                 near |= dict.fromkeys(front)
-        return self._drawn(list(near))
+        gaps = []
+        leading = (source for source in dict.fromkeys(sources) if nx.has_path(self._flow, source, name))
+        for source in islice(leading, _MOST_SOURCES):
+            path = nx.shortest_path(self._flow, source, name)
+            missing = path[: min(map(path.index, near.keys() & set(path)))]
+            if len(missing) > 3:
+                between = Box(f"{len(missing) - 1} nodes from {source}", "not drawn", "gap", [source])
+                gaps.append((between, path[len(missing)]))
+                missing = [source]
+            near |= dict.fromkeys(missing)
+        return self._drawn(list(near), gaps)
 
-    def _drawn(self, names: list[str]) -> Drawing:
-        shown = set(names)
+    def _drawn(self, names: list[str], gaps: Sequence[tuple[Box, str]] = ()) -> Drawing:
+        """Each of `gaps` stands for the nodes between what it reads and the box that is named with it."""
+        boxes = {name: self.boxes[name] for name in names} | {gap.name: gap for gap, _ in gaps}
+        shown = set(boxes)
         flow: nx.DiGraph[Hashable] = nx.DiGraph()
         flow.add_nodes_from(names)
         flow.add_edges_from((read, name) for name in names for read in self._flow.pred[name] if read in shown)
+        for gap, reader in gaps:
+            nx.add_path(flow, [*gap.reads, gap.name, reader])
         depth = _depths(flow)
         # A long edge gets a lane in each layer that it crosses, shared by the edges from one box.
         routes = [[a, *((a, level) for level in range(depth[a] + 1, depth[b])), b] for a, b in flow.edges]
@@ -93,7 +116,26 @@ class Diagram:
         ]
         width = max(x[stop] + widths[stop] // 2 for stop in flow) + _MARGIN
         height = max(y.values()) + _HEIGHT + _STUB + _MARGIN
-        return Drawing(width, height, [(self.boxes[name], x[name], y[name]) for name in names], edges, stubs)
+        labels = _labels(names) | {gap.name: gap.name.partition(" from ")[0] for gap, _ in gaps}
+        placed = [(box, x[name], y[name]) for name, box in boxes.items()]
+        return Drawing(width, height, placed, edges, stubs, labels)
+
+
+def _labels(names: Iterable[str]) -> dict[str, str]:
+    """Exported names mostly differ at their ends. Those that do not also show where they first differ."""
+    alike = defaultdict(list)
+    for name in names:
+        text = visible(name)
+        alike[text if len(text) <= _LABEL else f"…{text[1 - _LABEL :]}"].append(name)
+    labels: dict[str, str] = {}
+    for tail, group in alike.items():
+        start = max(len(commonprefix([visible(name) for name in group])) - 6, 0)  # noqa: RUF071  (no paths)
+        for name in group:
+            label = (
+                tail if len(group) == 1 else f"{'…' * bool(start)}{visible(name)[start:][:9]}…{tail[-11:]}"
+            )
+            labels[name] = f"{label[-17:]} ({len(labels) + 1})" if label in labels.values() else label
+    return labels
 
 
 def _depths(flow: "nx.DiGraph[Hashable]") -> dict[Hashable, int]:

@@ -32,6 +32,8 @@ def _blocks(digest: Digest) -> Iterator[str]:
     if statuses:
         counts = ([_prose(row.kind), *row.cells(statuses), row.evidence] for row in digest.kinds)
         yield table(["kind", *statuses, "evidence"], counts, numeric=statuses)
+    if digest.conditions:
+        yield f"**Conditional:** {_prose(digest.conditions)}"
     yield from _section("Needs attention", [_finding(finding) for finding in digest.new_findings])
     yield from _section("Known", [f"- {o.status} {code(o.id)}" for o in digest.known_findings])
     yield from _section("Gone", [f"- {code(name)}" for name in report.gone or ()])

@@ -80,6 +80,7 @@ class Report:
     notes: tuple[str, ...] = ()  # waivers that match nothing, constants that a precision loses
     gone: list[str] | None = None  # with a baseline, the ids of its findings that are no longer found
     vnnlib_result: str | None = None  # with a VNN-LIB property: sat and its values, unsat, timeout or unknown
+    input_scales: Mapping[str, int] = field(default_factory=dict)  # those that are not 1
     derivations: Derivations | None = None
 
     @property
@@ -103,6 +104,8 @@ class Report:
             "keep_f32": self.keep_f32,
             "notes": list(self.notes),
             "gone": self.gone,
+            "vnnlib_result": self.vnnlib_result,
+            "input_scales": dict(self.input_scales),
             "derivations": self.derivations
             and vars(self.derivations) | {"steps": [dict(vars(step)) for step in self.derivations.steps]},
         }

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 from opplanner.ir import DType
 from opplanner.report.model import NodeSummary, Report
-from opplanner.report.wording import interval, rounded, tensor_type
+from opplanner.report.wording import brief_interval, in_real_units, rounded, tensor_type
 
 _MOST_BARS = 2000
 _TICKS = {"10": 10, "1e4": 1e4, "1e12": 1e12, "1e38": 1e38, "1e308": 1e308}
+_TICK_ROOM = 11  # per cent of the axis
 
 Span = tuple[float, float]
 """Start and length, in per cent of the axis."""
@@ -27,6 +28,14 @@ class Bar:
     limits: Span
     proved: Span | None
     is_partial: bool  # some elements may be tainted or not finite, and lie outside
+    overflow: Span | None  # before rounding, where that passes the limits
+    remark: str
+
+    @property
+    def layers(self) -> list[tuple[str, Span]]:
+        """From the back to the front."""
+        spans = {"overflow": self.overflow, "limits": self.limits, "values": self.proved}
+        return [(name, span) for name, span in spans.items() if span]
 
 
 @dataclass(frozen=True)
@@ -55,7 +64,11 @@ def range_plot(report: Report, statuses: Mapping[str, str]) -> RangePlot:
     plotted = (node for node in report.nodes if node.untainted_range or statuses[node.name] != "plain")
     chosen = {node.name for node in sorted(plotted, key=priority, reverse=True)[:_MOST_BARS]}
     nodes = [node for node in report.nodes if node.name in chosen]
-    end = max((dtype_of(node).highest for node in nodes), default=1)
+    dtypes = set(map(dtype_of, nodes))
+    reaches = (abs(end) for node in nodes for end in node.overflow_range or ())
+    end = max([1, *(dtype.highest for dtype in dtypes), *reaches])
+    if any(node.overflow_range for node in nodes):
+        end = max(end, 1e12)  # room for a bar to pass the limit of f16
 
     def place(value: float) -> float:
         return 50 + math.copysign(50 * min(_squeezed(value) / _squeezed(end), 1), value)
@@ -63,25 +76,37 @@ def range_plot(report: Report, statuses: Mapping[str, str]) -> RangePlot:
     def span(lo: float, hi: float) -> Span:
         return round(place(lo), 2), round(place(hi) - place(lo), 2)
 
+    def remark(node: NodeSummary) -> str:
+        if node.overflow_range:
+            return f"{brief_interval(node.overflow_range)} before rounding"
+        return "may overflow" if node.name in overflowing else in_real_units(node.untainted_range, node.scale)
+
+    overflowing = {
+        o.node for o in report.obligations if o.kind.endswith("-overflow") and o.status != "proved"
+    }
     bars = [
         Bar(
             node.name,
             node.operator,
             statuses[node.name],
             dtype := dtype_of(node),
-            tensor_type(dtype, node.shape),
-            interval([float(end) if abs(end) >= 1e9 else end for end in node.untainted_range or ()]),
+            tensor_type(dtype, node.shape, node.scale),
+            brief_interval(node.untainted_range),
             "" if node.local_error is None else rounded(node.local_error, up=True, digits=2),
             span(dtype.lowest, dtype.highest),
             span(*node.untainted_range) if node.untainted_range else None,
             node.range is None,
+            span(*node.overflow_range) if node.overflow_range else None,
+            remark(node),
         )
         for node in nodes
     ]
-    marks = {"0": 0.0} | {
-        sign + label: float(f"{sign}{at}") for label, at in _TICKS.items() for sign in ("", "-")
-    }
-    ticks = [(label, round(place(at), 2)) for label, at in marks.items() if abs(at) <= end]
+    limits = sorted(dtype.highest for dtype in dtypes if dtype.is_float)
+    marks = {f"{at:,.0f}" if at < 1e6 else f"{at:.1e}".replace("+", ""): at for at in limits} | _TICKS
+    ticks = [("0", 50.0)]
+    for label, at in marks.items():
+        if at <= end and all(abs(place(at) - taken) >= _TICK_ROOM for _, taken in ticks):
+            ticks += [(label, round(place(at), 2)), (f"-{label}", round(place(-at), 2))]
     return RangePlot(bars, ticks, len(report.nodes) - len(nodes))
 
 

@@ -50,6 +50,7 @@ def _properties(report: Report) -> dict[str, Any]:
         "scope": digest.scope,
         "domain": digest.domain,
         "obligations": {status: len(group) for status, group in digest.by_status.items()},
+        "conditionalProofs": {o.id: o.conditional_on for o in digest.conditional},
         # As results, GitHub would show these as open alerts: it does not read `suppressions`.
         "waived": [
             {"id": o.id, "fingerprint": o.fingerprint, "justification": visible(o.waiver)}

@@ -68,6 +68,15 @@ def interval(ends: Sequence[float] | None) -> str:
     return f"{rounded(ends[0], up=False)}..{rounded(ends[1], up=True)}" if ends else "none proved"
 
 
+def brief_interval(ends: Sequence[float] | None) -> str:
+    """As `interval`, but long integers are rounded too."""
+    return interval([float(end) if abs(end) >= 1e9 else end for end in ends or ()])
+
+
+def in_real_units(stored: Sequence[float] | None, scale: int) -> str:
+    return f"real {interval([end / scale for end in stored])}" if stored and scale != 1 else ""
+
+
 def tensor_type(dtype: str | None, shape: Iterable[object] | None, scale: int = 1) -> str:
     if dtype is None or shape is None:
         return "known at run time"

@@ -103,7 +103,7 @@ class _Writer:
         return finding if isinstance(finding.about, Property) else self._source.goal(finding)
 
     def _numbered(self, subjects: Iterable[Hashable]) -> list[int]:
-        numbers = {}
+        numbers: dict[int, None] = {}
         for subject in subjects:
             subject = self._unwrapped(subject) if isinstance(subject, Var) else subject
             if (number := self._numbers.setdefault(subject, len(self._subjects))) == len(self._subjects):
@@ -165,17 +165,19 @@ class _Writer:
         sizes = {name for size in var.shape if not isinstance(size, int) for name in symbols_of(size)}
         premises += map(_Size, sorted(sizes.union(size_names(inference.value))))
         extent = self._extent(inference.value, var.dtype)
+        if scale := self._program.scales.get(self._names.get(var, "")):
+            extent += f" at scale {scale}"
         kind: StepKind = "input" if var.prim is Prim.INPUT else "value"
         if var.operands:
             operands = [
-                f"{self._name(x, var.node)} {self._extent(value, x.dtype)}"
+                self._name(x, var.node) + ("" if x.blocks else f" {self._extent(value, x.dtype)}")
                 for x, value in zip(var.operands, inference.operands, strict=False)
             ]
             if var.prim in _SIGNS:
                 formula = f" {_SIGNS[var.prim]} ".join(f"({operand})" for operand in operands)
             else:
                 formula = f"{f'to_{var.dtype}' if var.prim is Prim.CAST else var.prim}({', '.join(operands)})"
-            text = f"{self._name(var)} {extent}, from {formula}"
+            text = f"{self._name(var)} {'is a branch or loop' if var.blocks else extent}, from {formula}"
         else:
             text = f"{self._name(var)} {extent}"
         cited = self._cite([*inference.justifications, *rules])

@@ -11,7 +11,7 @@ from markdown_it import MarkdownIt
 from testkit.reports import named
 
 import opplanner as op
-from opplanner.report import data, html, markdown, notebook, sarif, tensors, text
+from opplanner.report import data, html, markdown, notebook, sarif, tensors, text, why
 from opplanner.report.digest import Digest
 
 MARKUP = [
@@ -59,7 +59,8 @@ RENDERERS = {
     "json": lambda name: data.render(named(name)),
     "sarif": lambda name: sarif.render({Path(name): named(name)}),
     "markdown": lambda name: markdown.render(named(name)),
-    "html": lambda name: html.render(named(name)),
+    "html": lambda name: html.render(named(name), [name]),
+    "why": lambda name: why.render(named(name), f"{name}@{name}"),
     "notebook": lambda name: notebook.report_html(named(name)),
     "graph": graph_page,
 }

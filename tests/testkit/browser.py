@@ -8,6 +8,7 @@ from contextlib import contextmanager
 FLAGS = [
     *("--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
     *("--disable-background-networking", "--disable-component-update", "--remote-debugging-pipe"),
+    "--disable-features=BackForwardCache",  # so that Back loads the page anew, the harder case
     *(["--no-sandbox"] if os.geteuid() == 0 else []),
 ]
 
@@ -35,12 +36,35 @@ class Tab:
             self._until(lambda message: message.get("method") == "Page.loadEventFired")
 
     def value(self, expression):
-        return self.call("Runtime.evaluate", expression=expression, returnByValue=True)["result"]["value"]
+        answer = self.call("Runtime.evaluate", expression=expression, returnByValue=True, awaitPromise=True)
+        assert "exceptionDetails" not in answer, answer
+        return answer["result"].get("value")
+
+    def texts(self, selector):
+        """Of the elements that are shown."""
+        return self.value(
+            f"[...document.querySelectorAll({selector!r})].filter(e => e.checkVisibility())"
+            ".map(e => e.textContent.trim())"
+        )
+
+    def press(self, key, code):
+        for event in ("keyDown", "keyUp"):
+            text = "\r" if key == "Enter" else ""
+            self.call("Input.dispatchKeyEvent", type=event, key=key, windowsVirtualKeyCode=code, text=text)
+
+    def back(self):
+        history = self.call("Page.getNavigationHistory")
+        self.events.clear()
+        self.call(
+            "Page.navigateToHistoryEntry", entryId=history["entries"][history["currentIndex"] - 1]["id"]
+        )
+        if not self.seen("Page.loadEventFired"):
+            self._until(lambda message: message.get("method") == "Page.loadEventFired")
 
     def click(self, selector):
         x, y = self.value(
             f"(e => (e.scrollIntoView({{block: 'center'}}), (r => [r.x + r.width / 2, r.y + r.height / 2])"
-            f"(e.getBoundingClientRect())))(document.querySelector({selector!r}))"
+            f"(e.getClientRects()[0])))(document.querySelector({selector!r}))"
         )
         for event in ("mousePressed", "mouseReleased"):
             self.call("Input.dispatchMouseEvent", type=event, x=x, y=y, button="left", clickCount=1)

@@ -1,8 +1,12 @@
 """Reports written out field by field, so that a test of a format does not move with the analyses."""
 
+from dataclasses import replace
+
+import numpy as np
+
 from opplanner.claims.spec import Spec
 from opplanner.planner.verdicts import Obligation
-from opplanner.report.model import NodeSummary, Output, Report
+from opplanner.report.model import Derivations, NodeSummary, Output, Report, Step
 
 
 def node(name, operator, reads, ends=(0.0, 1.0), dtype="f32"):
@@ -29,6 +33,7 @@ def sample():
     obligations = (
         proved("float-overflow", "p", "exhaustive"),
         proved("value-claim", "p"),
+        replace(proved("invalid-operation", "total"), conditional_on="invalid-domain@log_p"),
         Obligation(
             *("invalid-domain@log_p", "invalid-domain", "log_p", "refuted", None),
             "The operand of log must be above 0: p lies in [0, 1].",
@@ -36,6 +41,9 @@ def sample():
             witness="witnesses/1.npz",
             place="models/my head.yaml:8",
             fingerprint="invalid-domain/0123456789ab",
+            inputs={"logits": np.float32([[-80, 80.5]]), "target": np.arange(100, dtype=np.float32)},
+            module="head.loss",
+            source="log_p = p.log()",
         ),
         Obligation(
             "float-overflow@total",
@@ -64,7 +72,7 @@ def sample():
     outputs = {
         "p": Output("f32", ["batch", 10], 1, [0.0, 1.00000012], 4.8831e-4, [("p", 4.88e-4)]),
         "loss": Output("f32", [1], 1, None, None, []),
-        "deep": Output("f32", [1], 1, [-8.0, 8.0], 3e11, [("total", 2e11), ("log_p", 1e11)]),
+        "deep": Output("f32", [1], 1, [-8.0, 8.0], 3e11, [("total", 2e11), ("log_p", 1e11)], "total"),
         "count": Output("i64", [], 1000, [0, 2**63 - 1], 0.0, []),
         "rows": Output(None, None),
     }
@@ -77,7 +85,13 @@ def sample():
     )
     domain = {"dims": {"batch": [1, 16]}, "ranges": {"logits": [-4.5, 4.5]}, "assume": ["n >= 1"]}
     notes = ("In f16, the constant epsilon (1e-12) becomes zero.",)
-    return Report("head", spec, obligations, outputs, nodes, domain, ["log_p", "/sum/total:0"], notes)
+    steps = [
+        Step("input", "logits", "logits in [-80, 80]", ["source"], []),
+        Step("value", "p", "p in [0, 1]", ["sum"], [0]),
+    ]
+    links = {"source": "docs/proofs.md#sources", "sum": "docs/proofs.md#sums"}
+    report = Report("head", spec, obligations, outputs, nodes, domain, ["log_p", "/sum/total:0"], notes)
+    return replace(report, derivations=Derivations(links, steps, {"float-overflow@p": [1]}))
 
 
 def named(name):
@@ -92,7 +106,10 @@ def named(name):
     outputs = {name: Output("f32", [name], 1, [0.0, 1.0], 1e-7, [(name, 1e-7)])}
     domain = {"dims": {name: [1, 2]}, "ranges": {name: [0, 1]}, "assume": [name]}
     nodes = (node(name, name, [f"{name}!"]),)
-    return Report(name, spec, obligations, outputs, nodes, domain, [name], (name,))
+    extras = {"inputs": {name: np.zeros(1, np.float32)}, "module": name, "source": name}
+    obligations = tuple(replace(o, **extras) for o in obligations)
+    derivations = Derivations({}, [Step("contract", name, name, [], [])], {f"{name}@{name}": [0]})
+    return Report(name, spec, obligations, outputs, nodes, domain, [name], (name,), derivations=derivations)
 
 
 def chain(length, refuted=()):
