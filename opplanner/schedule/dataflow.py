@@ -4,23 +4,24 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from opplanner.ir import DType, Prim, Range, Var, faults_of
 from opplanner.ir.primitives import ORDERING, POINTWISE, REDUCTIONS, SOURCES, VIEWS
-from opplanner.ir.program import needed_for
+from opplanner.ir.program import consumers_in, needed_for
 from opplanner.schedule.guard_placement import GuardTest, place_guards
 from opplanner.schedule.guards import Guards
 from opplanner.schedule.instructions import is_number
-from opplanner.schedule.matmul_layout import storage_order
+from opplanner.schedule.matmul_layout import operand_of, storage_order
 from opplanner.schedule.views import View, around_axis, count_of, dense_strides
 from opplanner.shapes import Bounds, Shape, Size
 
 _SMALL_CONSTANT = 1 << 16
 _LARGEST_FOLDED_PRODUCT = 1 << 24
+_MOST_TAPS = 1024
 
 COUNTING = Var(0, Prim.IOTA, (), DType.I64, (), "", True)
 """A view of this has its own offsets as its elements, and needs no memory."""
@@ -44,9 +45,15 @@ class Dataflow:
     """
 
     def __init__(
-        self, outputs: Iterable[Var], guards: Guards, ranges: Mapping[Var, Range], bounds: Bounds, fold: bool
+        self,
+        outputs: Iterable[Var],
+        guards: Guards,
+        ranges: Mapping[Var, Range],
+        bounds: Bounds,
+        fold: bool,
+        special_products: bool = False,
     ) -> None:
-        self.bounds = bounds
+        self.bounds, self.special_products = bounds, special_products
         self.vars: list[Var] = []
         self.consumers: dict[Var, list[Var]] = defaultdict(list)  # through any view, unlike a program's
         self.tests: dict[Var, list[GuardTest]] = {}
@@ -56,6 +63,7 @@ class Dataflow:
         self.input_tests: list[Var] = []  # copies that are not in `vars`, to be done where the input is read
         self.destinations: dict[Var, View] = {}  # of the parts of a CONCAT
         self.indexed_axes: dict[Var, list[tuple[Size, Size]]] = {}  # of a GATHER: size and stride
+        self.depthwise: set[Var] = set()  # products that are stored with their batch innermost
         self.folded: dict[Var, None] = {}
         self.known: set[Var] = set()  # before the first run
         self._views: dict[Var, View] = {}
@@ -68,6 +76,7 @@ class Dataflow:
         conditions = [check.condition for check in guards.checks if isinstance(check.condition, Var)]
         order = needed_for([*outputs, *conditions, *guards.hazards, *ranges])
         tests = self._planned = place_guards(order, outputs, guards, ranges, bounds)
+        self._inner_concats = _inner_concats(order, {*outputs, *tests})
         places: dict[Var, list[int]] = defaultdict(list)
         for place, var in enumerate(outputs):
             places[var].append(place)
@@ -132,7 +141,12 @@ class Dataflow:
             # Equal at run time, but a kernel's loops need one spelling of the count.
             self._views[var] = replace(self._views[var], base=self._copy(var.operands[0]))
         elif var.prim is Prim.CONCAT:
-            self._concatenate(var)
+            if var not in self._inner_concats:
+                self._list(var, tuple(map(View.of, self._parts(var, View.of(var)))))
+        elif self.special_products and self._is_depthwise(var, operands):
+            self._list(var, operands)
+            self._views[var] = View(var, var.shape, (1, var.shape[0], 0))
+            self.depthwise.add(var)
         elif var.prim is Prim.GATHER:
             self._list(var, self._gather(var, operands))
         elif var.prim in ORDERING:
@@ -217,16 +231,30 @@ class Dataflow:
         self.live_out.add(base)
         return base
 
-    def _concatenate(self, var: Var) -> None:
-        whole, parts = View.of(var), []
-        start: Size = 0
-        for operand in var.operands:
-            if count_of(operand.shape) != 0:
+    def _parts(self, concat: Var, whole: View) -> list[Var]:
+        """The copies that fill `whole`."""
+        parts, offset = [], whole.offset
+        for operand in concat.operands:
+            place = replace(whole, shape=operand.shape, offset=offset)
+            if operand in self._inner_concats:
+                parts += self._parts(operand, place)
+            elif count_of(operand.shape) != 0:
                 parts.append(self._copy(operand))
-                offset = whole.strides[var.axis] * start
-                self.destinations[parts[-1]] = View(var, operand.shape, whole.strides, offset)
-            start += operand.shape[var.axis]
-        self._list(var, tuple(map(View.of, parts)))
+                self.destinations[parts[-1]] = place
+            offset += whole.strides[concat.axis] * operand.shape[concat.axis]
+        return parts
+
+    def _is_depthwise(self, var: Var, operands: tuple[View, ...]) -> bool:
+        """Whether it is a stack of short products of a matrix and a vector, with the stack innermost."""
+        if (var.prim, var.dtype, var.shape[2:]) != (Prim.MATMUL, DType.F32, (1,)) or len(
+            operands[1].shape
+        ) != 3:
+            return False
+        windows, (channels, _, taps) = operands[0], operands[0].shape
+        is_copy = windows.base.prim is Prim.RESHAPE and windows.base in self._reads
+        sources = None, self.reads(windows.base)[0] if is_copy else None
+        is_innermost = all(operand_of(windows, source).batch == ((channels, 1),) for source in sources)
+        return is_innermost and isinstance(taps, int) and taps <= _MOST_TAPS
 
     def _gather(self, var: Var, operands: tuple[View, ...]) -> tuple[View, ...]:
         table, *indices = operands
@@ -246,6 +274,13 @@ class Dataflow:
             probe = Var(var.index, Prim.GATHER, var.operands, DType.I64, shape, var.node, False)
             nowhere = View(COUNTING, table.shape[:count], (0,) * count)
             self._list(probe, self._gather(probe, (nowhere, *indices)))
+
+
+def _inner_concats(order: Sequence[Var], kept: Collection[Var]) -> set[Var]:
+    """Those that are only a part of another, as in padding along two axes, and so need no memory."""
+    concats = [var for var in order if var.prim is Prim.CONCAT and not var.is_constant and var not in kept]
+    users = consumers_in(order) if concats else {}
+    return {var for var in concats if [user.prim for user in users[var]] == [Prim.CONCAT]}
 
 
 def _scatters_floats(var: Var) -> bool:

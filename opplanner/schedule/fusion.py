@@ -87,6 +87,7 @@ class Fusion:
                 self._join(self._start(_elementwise(view.base)), [view.base], NO_CUTS)
             self._place(view.base)
         self.producers.update((view.base, step) for view in step.writes)
+        self.producers.update((var, step) for var in step.vars if var in self.flow.destinations)
         self._append(step)
 
     def _add_input_tests(self) -> None:

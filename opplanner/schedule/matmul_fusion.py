@@ -12,26 +12,26 @@ from opplanner.schedule.dataflow import Dataflow
 from opplanner.schedule.instructions import WEIGHTS, Op
 from opplanner.schedule.kernel_builder import epilogue_of
 from opplanner.schedule.matmul_layout import Matrices, operand_of, storage_order
-from opplanner.schedule.steps import AttentionStep, Epilogue, Extent, Kind, MatmulStep, Step
+from opplanner.schedule.steps import AttentionStep, DepthwiseStep, Epilogue, Extent, Kind, MatmulStep, Step
 from opplanner.schedule.views import View, count_of, dense_strides
 
 _MAX_WEIGHT = 256  # of what one kernel takes on beside its products
 _ROW_REDUCTIONS = REDUCTIONS - {Prim.REDUCE_M2}
 
 
-def match(flow: Dataflow, special_products: bool) -> list[Step]:
-    matcher = _Matcher(flow, special_products)
+def match(flow: Dataflow) -> list[Step]:
+    matcher = _Matcher(flow)
     steps: list[Step] = []
     for var in flow.vars:
         if var.prim is Prim.MATMUL and var not in matcher.fused:
-            steps.append(matcher.attention(var) or matcher.matmul(var))
+            steps.append(matcher.depthwise(var) or matcher.attention(var) or matcher.matmul(var))
             matcher.fused.update(steps[-1].vars)
     return steps
 
 
 class _Matcher:
-    def __init__(self, flow: Dataflow, special_products: bool) -> None:
-        self.flow, self._forms_weights = flow, special_products
+    def __init__(self, flow: Dataflow) -> None:
+        self.flow = flow
         self.fused: set[Var] = set()
         self._places = {var: place for place, var in enumerate(flow.vars)}
 
@@ -43,9 +43,19 @@ class _Matcher:
             extent, left, right = _transposed(extent, left, right)
         epilogue, result = self._epilogue(product, extent, members)
         guarded = any(test.op is Op.TEST_HAZARD for test in self.flow.tests.get(product, ()))
-        weights = self._block_weights(product, right, members) if self._forms_weights else None
+        weights = self._block_weights(product, right, members) if self.flow.special_products else None
         common = self._common(members, (left, *[right] * (weights is None), *epilogue.reads), result)
         return MatmulStep(Kind.MATMUL, *common, extent, left, right, epilogue, result, guarded, weights)
+
+    def depthwise(self, product: Var) -> DepthwiseStep | None:
+        if product not in self.flow.depthwise:
+            return None
+        members, (channels, places, taps, _) = [product], Extent.of(product)
+        windows, filters = self._operand(product, 0, members), operand_of(self.flow.reads(product)[1])
+        extent = Extent(1, places, taps, channels)
+        epilogue, result = self._epilogue(product, extent, members)
+        common = self._common(members, (windows, filters, *epilogue.reads), result)
+        return DepthwiseStep(Kind.MATMUL, *common, extent, windows, filters, epilogue, result, False)
 
     def attention(self, scores: Var) -> AttentionStep | None:
         flow, extent = self.flow, Extent.of(scores)
@@ -138,17 +148,26 @@ class _Matcher:
         members += chain[1:]
         last = chain[-1]
         copy = next(iter(flow.consumers[last]), last)
-        if (
-            self._is_elidable_copy(copy)
-            and flow.is_used_only_by(last, [copy])
-            and (place := _place_in(copy, flow.reads(copy)[0]))
-            and (result := extent.cut(place))
-        ):
+        if flow.is_used_only_by(last, [copy]) and (result := self._straight_into(copy, extent)):
             members.append(copy)
             return epilogue_of(flow, [*chain, copy], extent), result
         result = extent.cut(View.of(last))
         assert result is not None
         return epilogue_of(flow, chain, extent), result
+
+    def _straight_into(self, copy: Var, extent: Extent) -> Matrices | None:
+        """Where a product's results go, if their one use is a copy, or a part of a concatenation."""
+        flow = self.flow
+        if self._is_elidable_copy(copy):
+            source = flow.reads(copy)[0]
+            place = _place_in(View(copy, source.shape, dense_strides(source.shape)), source)
+            return place and extent.cut(place)
+        part = flow.destinations.get(copy)
+        if part is None or part.base in flow.canonical or copy in self.fused:
+            return None
+        place = _place_in(part, flow.reads(copy)[0])
+        result = place and extent.cut(place)
+        return result if result and result.column_stride == 1 else None
 
     def _fusable_uses(self, root: Var, accepts: Callable[[Var, set[Var]], bool]) -> Iterator[Var]:
         """The vars that can be computed from `root` and from each other, in program order."""
@@ -197,9 +216,9 @@ def _transposed(extent: Extent, matrix: Matrices, vector: Matrices) -> tuple[Ext
     return Extent(batch, 1, k, m), left, Matrices(matrix.view, matrix.batch, matrix.columns, matrix.rows)
 
 
-def _place_in(copy: Var, source: View) -> View | None:
+def _place_in(copy: View, source: View) -> View | None:
     """Where in `copy` each element of its source's base goes, if `source` only reorders them."""
     order = storage_order(source)
     if order is None or count_of(source.shape) != count_of(source.base.shape):
         return None
-    return View(copy, source.shape, dense_strides(source.shape)).transpose(tuple(order))
+    return copy.transpose(tuple(order))

@@ -35,7 +35,7 @@ class Schedule:
 
 
 def schedule_of(program: Program, guards: Guards, *, special_products: bool = False) -> Schedule:
-    """`special_products` is for a backend that has kernels for `MatmulStep.block_weights`."""
+    """`special_products` is for a backend that has kernels for `DepthwiseStep` and for block weights."""
     ranges = {program.inputs[name]: limits for name, limits in guards.ranges.items()}
     if guards.ranges:  # a checked run
         guards = replace(guards, hazards=guards.hazards | faults_beside_outputs(program))
@@ -61,8 +61,8 @@ def _schedule(
     special_products: bool = False,
 ) -> Schedule:
     results = tuple(results)
-    flow = Dataflow(results, guards, ranges, bounds, fold)
-    fusion = Fusion(flow, [*matmul_fusion.match(flow, special_products), *ordering_steps(flow)])
+    flow = Dataflow(results, guards, ranges, bounds, fold, special_products)
+    fusion = Fusion(flow, [*matmul_fusion.match(flow), *ordering_steps(flow)])
     stored = {*flow.live_out, *flow.destinations}
     for entry in fusion.order:
         if isinstance(entry, FusionGroup):

@@ -117,6 +117,14 @@ class MatmulStep(Step):
 
 
 @dataclass(frozen=True, eq=False)
+class DepthwiseStep(MatmulStep):
+    """A matrix times a vector for each channel. The operands' batch is the channels, which lie innermost.
+
+    So they do in the result: the extent is (1, places, taps, channels), with a row for each place.
+    """
+
+
+@dataclass(frozen=True, eq=False)
 class AttentionStep(Step):
     """result = epilogue(rows(queries · keys) · values), where `rows` reduces along each row of scores."""
 

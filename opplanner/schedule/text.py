@@ -11,7 +11,15 @@ from opplanner.ir.primitives import SOURCES
 from opplanner.schedule.instructions import EFFECTS, Instruction, Op
 from opplanner.schedule.matmul_layout import Matrices
 from opplanner.schedule.schedule import Schedule
-from opplanner.schedule.steps import AttentionStep, Epilogue, Loop, MatmulStep, OrderingStep, Step
+from opplanner.schedule.steps import (
+    AttentionStep,
+    DepthwiseStep,
+    Epilogue,
+    Loop,
+    MatmulStep,
+    OrderingStep,
+    Step,
+)
 from opplanner.schedule.views import View
 from opplanner.shapes import show_shape
 
@@ -53,7 +61,10 @@ class _Printer:
         sizes = " ".join(f"{name}={size}" for name, size in step.extent._asdict().items())
         if isinstance(step, MatmulStep):
             yield (
-                sizes + " test_overflow" * step.guards_overflow + " block_weights" * bool(step.block_weights)
+                sizes
+                + " test_overflow" * step.guards_overflow
+                + " block_weights" * bool(step.block_weights)
+                + " depthwise" * isinstance(step, DepthwiseStep)
             )
             product = f"{self._matrices(step.left)} @ {self._matrices(step.right)}"
         else:

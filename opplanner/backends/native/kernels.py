@@ -15,7 +15,7 @@ from opplanner.backends.native.loops.merge_kernel import merge_launches
 from opplanner.backends.native.loops.ordering_kernels import ordering_launch
 from opplanner.backends.native.loops.row_kernel import row_launches
 from opplanner.backends.native.products import attention, block_matmul, depthwise, matmul
-from opplanner.schedule.steps import AttentionStep, Kind, Loop, MatmulStep, OrderingStep, Step
+from opplanner.schedule.steps import AttentionStep, DepthwiseStep, Kind, Loop, MatmulStep, OrderingStep, Step
 
 KERNEL_NAME = "kernel"
 
@@ -23,10 +23,12 @@ KERNEL_NAME = "kernel"
 def launches_of(step: Step, machine: Machine) -> list[Launch]:
     if isinstance(step, AttentionStep):
         return [attention.launch(step, machine)]
+    if isinstance(step, DepthwiseStep):
+        return [depthwise.launch(step, machine)]
     if isinstance(step, MatmulStep) and step.block_weights:
         return [block_matmul.launch(step, step.block_weights, machine)]
     if isinstance(step, MatmulStep):
-        return [(depthwise if depthwise.fits(step) else matmul).launch(step, machine)]
+        return [matmul.launch(step, machine)]
     if isinstance(step, OrderingStep):
         return [ordering_launch(step)]
     assert isinstance(step, Loop)

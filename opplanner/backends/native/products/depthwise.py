@@ -1,106 +1,116 @@
-"""Many short products of a vector and a matrix, whose batch lies innermost: a depthwise convolution.
-
-Vectors run along the batch, and each block of sums is then turned, so that the epilogue sees its usual rows.
-"""
+"""A depthwise convolution. Vectors run along the channels, and the epilogue has a row for each place."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+import numpy as np
+
+from opplanner.backends.native.codegen.evaluation import Cursor
 from opplanner.backends.native.codegen.function import Function, Index, Local
 from opplanner.backends.native.codegen.vector_loop import Widths, vector_loop
 from opplanner.backends.native.codegen.vectors import Vector, VectorEmitter
 from opplanner.backends.native.launch import Launch, Machine, Work, divide_up
 from opplanner.backends.native.products.blocks import evenly, wanted_tasks
-from opplanner.backends.native.products.calls import read, write
+from opplanner.backends.native.products.calls import read
 from opplanner.backends.native.products.operands import (
     Arguments,
     Axes,
-    Block,
     Engine,
     EpilogueCode,
     EpilogueSpec,
-    Right,
     helpers,
 )
 from opplanner.backends.native.products.tiles import Tile
-from opplanner.ir import DType
-from opplanner.schedule.matmul_layout import Matrices
-from opplanner.schedule.steps import MatmulStep
+from opplanner.ir import Array, DType
+from opplanner.schedule.steps import DepthwiseStep
+from opplanner.schedule.views import View
 from opplanner.shapes import evaluate_shape
 
-_MOST_TAPS = 256
-_ITEMS, _PLACES = 64, 128  # of a block
+_PLACES = 7  # at a time: independent sums that share each weight, and whose addresses fit the registers
+_SUMS = 1 << 12  # of a block, which stays in the first-level cache
+_CHANNELS = 1 << 10  # of a block
 
 
-def fits(step: MatmulStep) -> bool:
-    taps, strides = step.extent.k, [stride for _, stride in step.right.batch]
-    is_short = isinstance(taps, int) and taps <= _MOST_TAPS
-    return step.left.view.dtype is DType.F32 and step.extent.m == 1 and is_short and strides == [1]
-
-
-def launch(step: MatmulStep, machine: Machine) -> Launch:
-    kernel, tile = Depthwise(EpilogueSpec.of(step.epilogue, step.result)), Tile.of(machine.target, DType.F32)
-    return DepthwiseLaunch(kernel, (*step.reads, *step.writes), step, tile, helpers=helpers(DType.F32))
+def launch(step: DepthwiseStep, machine: Machine) -> Launch:
+    filters = replace(step.right.view, shape=step.right.view.shape[:2], strides=step.right.view.strides[:2])
+    filters = filters.transpose((1, 0))
+    known = machine.constant(filters)
+    kernel = Depthwise(known is not None, EpilogueSpec.of(step.epilogue, step.result))
+    tile, weights = (
+        Tile.of(machine.target, DType.F32),
+        filters if known is None else np.array(known, order="C"),
+    )
+    return DepthwiseLaunch(
+        kernel, (*step.reads, *step.writes), step, tile, weights, helpers=helpers(DType.F32)
+    )
 
 
 @dataclass(frozen=True, eq=False)
 class DepthwiseLaunch(Launch):
-    step: MatmulStep
+    step: DepthwiseStep
     tile: Tile
+    filters: View | Array  # [taps, channels]
 
     def work(self, sizes: Mapping[str, int], threads: int) -> Work:
-        step, tile, data = self.step, self.tile, self.step.right
-        filters = Matrices(step.left.view, (), step.left.columns, step.left.batch)
-        batch, _, k, n = evaluate_shape(step.extent, sizes)
-        down = divide_up(batch, _ITEMS)
-        cuts = max(divide_up(n, _PLACES), divide_up(wanted_tasks(batch * k * n, threads), max(down, 1)))
-        places = evenly(n, cuts, tile.lanes)
-        arguments = Arguments(DType.F32, tile, sizes)
-        arguments.add(batch, k, n, places, down, data.view)
-        arguments.axes(data.rows, k)
-        arguments.axes(data.columns, places)
-        arguments.right(filters, k, _ITEMS)
-        for count in (_ITEMS, places):
-            arguments.room(count, DType.I64)
-        for _ in range(2):
-            arguments.room(_ITEMS * places)
-        arguments.streams((*step.epilogue.reads, step.result), _ITEMS)
-        return arguments.work(down * divide_up(n, places), batch * k * n)
+        step, filters = self.step, self.filters
+        _, places, taps, channels = evaluate_shape(step.extent, sizes)
+        columns = evenly(channels, divide_up(channels, _CHANNELS), self.tile.lanes)
+        cuts = max(divide_up(places * columns, _SUMS), wanted_tasks(places * taps * channels, threads))
+        rows, across = evenly(places, cuts, _PLACES), divide_up(channels, columns)
+        arguments = Arguments(DType.F32, self.tile, sizes)
+        arguments.add(places, taps, channels, rows, columns, across, step.left.view, filters)
+        arguments.add(*(filters.strides if isinstance(filters, View) else (channels, 1)))
+        arguments.axes(step.left.rows, rows)
+        arguments.axes(step.left.columns, taps)
+        arguments.block(rows, columns)
+        arguments.streams((*step.epilogue.reads, step.result), rows)
+        return arguments.work(divide_up(places, rows) * across, places * taps * channels)
 
 
 @dataclass(frozen=True)
 class Depthwise:
+    has_dense_filters: bool
     epilogue: EpilogueSpec
 
     def emit(self, function: Function) -> None:
         engine = Engine(function, DType.F32)
-        batch, k, n, most_places, down = (function.next_index() for _ in range(5))
-        data, tap_axes, place_axes = function.next_pointer(DType.F32), Axes(engine), Axes(engine)
-        filters, item_list, place_list = Right(engine), engine.room(DType.I64), engine.room(DType.I64)
-        sums, turned, epilogue = engine.room(), engine.room(), EpilogueCode(engine, self.epilogue)
+        places, taps, channels, most_rows, most_columns, across = (function.next_index() for _ in range(6))
+        image, filters = function.next_pointer(DType.F32), function.next_pointer(DType.F32)
+        tap_stride, channel_stride = function.next_index(), function.next_index()
+        place_axes, tap_axes = Axes(engine), Axes(engine)
+        block, epilogue = engine.block(), EpilogueCode(engine, self.epilogue)
 
-        item, first = function.task % down * _ITEMS, function.task // down * most_places
-        items, places = (batch - item).minimum(_ITEMS), (n - first).minimum(most_places)
-        taps, starts, lanes = tap_axes.offsets(0, k), place_axes.offsets(first, places), engine.tile.lanes
-        filters.seek(0, item, items)
-        weights = filters.panels(0, k, width=_ITEMS).start
-        with function.loop(0, places) as place:
-            corner = data + read(starts + place) + item
+        row, column = function.task // across * most_rows, function.task % across * most_columns
+        rows, columns = (places - row).minimum(most_rows), (channels - column).minimum(most_columns)
+        corners, offsets = place_axes.offsets(row, rows), tap_axes.offsets(0, taps)
+        weights = Cursor(filters, 1 if self.has_dense_filters else channel_stride).ahead(column)
+        streams_at = epilogue.streams.of_block(row, rows, column)
+        with function.loop(0, rows, _PLACES) as first:
+            # The block has room for whole groups of places, and the last group repeats its last place.
+            lines = [first + later for later in range(_PLACES)]
+            starts = [image + column + read(corners + line.minimum(rows - 1)) for line in lines]
+            results = [streams_at(line.minimum(rows - 1))[-1] for line in lines]
+            # Only a window's last tap is new to the cache. The next group's lies about this far on.
+            upcoming = (
+                read(offsets + (taps - 1)) + (read(corners + (rows - 1).minimum(1)) - read(corners)) * _PLACES
+            )
 
             def body(emitter: VectorEmitter, at: Index, mask: Vector | None) -> None:
-                total = Local(function, emitter.constant(0, DType.F32).value)
-                with function.loop(0, k) as tap:
-                    weight = emitter.load(weights + tap * engine.tile.padded(items) + at)
-                    x = emitter.load(corner + read(taps + tap) + at, mask)
-                    total.set(emitter.fma(weight, x, Vector(total.get(), DType.F32)).value)
-                emitter.store(Vector(total.get(), DType.F32), sums + place * _ITEMS + at)
+                for start, result in zip(starts, results, strict=True):
+                    emitter.prefetch(start + upcoming + at)
+                    emitter.prefetch(result.ahead(at).pointer, write=True)
+                sums = [Local(function, emitter.constant(0, DType.F32).value) for _ in lines]
+                with function.loop(0, taps) as tap:
+                    weight = (weights + tap * tap_stride).ahead(at).load(emitter, mask)
+                    offset = read(offsets + tap) + at
+                    for start, total in zip(starts, sums, strict=True):
+                        x = emitter.load(start + offset, mask)
+                        total.set(emitter.fma(x, weight, Vector(total.get(), DType.F32)).value)
+                for line, total in zip(lines, sums, strict=True):
+                    emitter.store(Vector(total.get(), DType.F32), block.line(line).pointer + at)
 
-            vector_loop(function, items, Widths(4 * lanes, lanes), body)
-            write(place_list + place, place * _ITEMS)
-        with function.loop(0, items) as line:
-            write(item_list + line, line)
-        stride = engine.tile.padded(places)
-        engine.pack(sums, item_list, items, place_list, places, turned, stride)
-        epilogue.finish(Block(turned, stride), item, items, first, places)
+            lanes = engine.tile.lanes
+            vector_loop(function, columns, Widths(lanes * function.target.registers // 16, lanes), body)
+        epilogue.finish_at(block, streams_at, rows, columns)

@@ -184,12 +184,10 @@ class Right:
         self._matrix = self._start + read(self._batch.offsets(item, 1))
         self._across, self._width = self._offsets(self._columns, column, columns), columns
 
-    def panels(self, first_step: Index | int, steps: Index, width: int | None = None) -> Panels:
+    def panels(self, first_step: Index | int, steps: Index) -> Panels:
         engine, down = self._engine, self._offsets(self._rows, first_step, steps)
         with engine.function.when(self._is_packed):
-            engine.pack(
-                self._matrix, down, steps, self._across, self._width, self._room, width or engine.tile.width
-            )
+            engine.pack(self._matrix, down, steps, self._across, self._width, self._room, engine.tile.width)
         start = choose(self._is_packed, self._room, self._matrix + read(down) + read(self._across))
         depth = choose(self._is_packed, steps, self._stride)
         return Panels(self._multiply, start, self._width, depth, 0, steps, start)
@@ -245,10 +243,15 @@ class EpilogueCode:
     """Takes a block of sums through a pointwise epilogue."""
 
     def __init__(self, engine: Engine, spec: EpilogueSpec) -> None:
-        self._function, self._instrs, self._streams = engine.function, spec.instrs, Streams(engine, spec)
+        self._function, self._instrs, self.streams = engine.function, spec.instrs, Streams(engine, spec)
 
     def finish(self, block: Block, row: Index, rows: Index, column: Index | int, columns: Index) -> None:
-        function, streams_at = self._function, self._streams.of_block(row, rows, column)
+        self.finish_at(block, self.streams.of_block(row, rows, column), rows, columns)
+
+    def finish_at(
+        self, block: Block, streams_at: Callable[[Index], list[Cursor]], rows: Index, columns: Index
+    ) -> None:
+        function = self._function
         with function.loop(0, rows) as line:
             cursors = [block.line(line), *streams_at(line)]
 
