@@ -10,6 +10,7 @@ operators:
           ulp: 0.5
           absolute: (size(weight) // size(weight, 0) + 1)**2 * (max(abs(x)) * max(abs(weight)) * 6e-8 + 1.5e-45)
           evidence: derived
+      - {dtypes: i64, deterministic: axiom, exact: axiom}
   max_pool:
     equation: y = the greatest element of each window, and with `indices` where in x it first occurs
     axes: {global: all}
@@ -21,6 +22,7 @@ operators:
       - dtypes: float
         deterministic: derived
         approximate: {ulp: 0.501, absolute: sum(abs(x)) * 4.5e-16, evidence: derived}
+      - {dtypes: i64, deterministic: axiom, approximate: {absolute: 1, slope: 1, evidence: axiom}}
   global_average_pool:
     equation: y[n, c] = the mean of x[n, c], keeping the spatial axes with size 1
     axes: {global: all}

@@ -34,6 +34,14 @@ operators:
           ulp: 7
           absolute: (abs(y) + (max(abs(gamma)) if given(gamma) else 1)) / epsilon * (1 + epsilon) * 1e-45
           evidence: derived
+      - dtypes: i64
+        deterministic: derived
+        approximate:
+          absolute: >-
+            (1 + 7e-9 * scale(y) * sqrt((size(x, axes_from(x, axis)) + 1)**3))
+            * (max(abs(gamma / scale(gamma))) if given(gamma) else 1) + (1 if given(gamma) else 0)
+          slope: .inf
+          evidence: derived
   l2_normalize:
     equation: y = x / max(sqrt(sum(x²)), epsilon), along axis
     axes: {global: axis}

@@ -3,8 +3,10 @@ operators:
   sqrt:
     equation: y = √x
     axes: pointwise
-    provides: &rounded [{dtypes: float, deterministic: axiom, approximate: {ulp: 0.5, evidence: axiom}}]
-  reciprocal: {equation: y = 1 / x, axes: pointwise, provides: *rounded}
+    provides:
+      - &rounded {dtypes: float, deterministic: axiom, approximate: {ulp: 0.5, evidence: axiom}}
+      - {dtypes: i64, deterministic: derived, approximate: {absolute: 1, slope: .inf, evidence: derived}}
+  reciprocal: {equation: y = 1 / x, axes: pointwise, provides: [*rounded]}
   rsqrt:
     equation: y = 1 / √x
     axes: pointwise

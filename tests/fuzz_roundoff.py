@@ -1,8 +1,12 @@
 """Holds error bounds against fractions, and invariance against runs: python tests/fuzz_roundoff.py"""
 
 import argparse
+import tempfile
 import time
+from functools import partial
+from pathlib import Path
 
+from testkit.converted_fuzz import conversion_violations
 from testkit.roundoff_fuzz import bound_violations, invariance_violations
 
 
@@ -14,7 +18,13 @@ def main():
     print("| Claim | Graphs | Tested | Graphs with a violation | CPU time |")
     print("| --- | ---: | ---: | ---: | ---: |")
     failed = False
-    for claim, fuzz in (("error bounds", bound_violations), ("invariance", invariance_violations)):
+    folder = tempfile.TemporaryDirectory()
+    fuzzers = {
+        "error bounds": bound_violations,
+        "invariance": invariance_violations,
+        "integers": partial(conversion_violations, path=Path(folder.name, "converted.opplan")),
+    }
+    for claim, fuzz in fuzzers.items():
         start, tested, wrong = time.process_time(), 0, 0
         for seed in range(options.first_seed, options.first_seed + options.graphs):
             violations, count = fuzz(seed)

@@ -1,5 +1,6 @@
 """`opplanner convert`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -16,11 +17,17 @@ def convert(
         Path,
         typer.Option("--output", "-o", metavar="FILE", help="The new file: .onnx, .yaml, .json or .opplan."),
     ],
+    error: Annotated[
+        float | None,
+        typer.Option(
+            metavar="E", help="With --precision i64, prove each output within E of the float graph."
+        ),
+    ] = None,
 ) -> None:
     """Write the graph as ONNX or another format, and prove that very file.
 
-    With --precision, as much of it is in 16 bits as the proof allows. Exits with 1, and writes nothing, if
-    the file is not proved.
+    With --precision f16 or bf16, as much of it is in 16 bits as the proof allows. With i64, it is in fixed
+    point and has no float left. Exits with 1, and writes nothing, if the file is not proved.
     """
     will_write(output)
     with phases() as announce:
@@ -29,5 +36,7 @@ def convert(
 
         suffix_to_write(output)
         announce("Reading the graph")
-        conversion = convert_graph(source.load(), output, announce)
+        integers = source.precision == "i64"
+        graph = (replace(source, precision=None) if integers else source).load()
+        conversion = convert_graph(graph, output, announce, integers=integers, error=error)
     emit(str(conversion))

@@ -11,6 +11,8 @@ from opplanner.graph.sampling import Samples
 from opplanner.ir import Array, DType, Hazard, Tensor, accumulator, builder_of, where
 from opplanner.ir.limits import scores_in_the_limit
 from opplanner.ops.fixed_point import functions as fixed
+from opplanner.ops.fixed_point.functions import Scale
+from opplanner.ops.fixed_point.tables import MICRO
 
 _GELU_SLOPE = 2 * math.sqrt(2 / math.pi)
 _GELU_CUBIC = 0.044715
@@ -31,6 +33,30 @@ def _floats_and_fixed(rng: np.random.Generator) -> Iterator[Sample]:
     yield from _floats(-20, 20)(rng)
     for scale in (1, 3, 4096, 1_000_000, 10**13):
         yield Sample([rng.integers(-10 * scale, 10 * scale, (3, 67))], scales=[scale])
+
+
+def _to_any_scale(samples: Samples) -> Samples:
+    def with_scales(rng: np.random.Generator) -> Iterator[Sample]:
+        for sample in samples(rng):
+            yield sample
+            for scale in (100, 2**24) if sample.scales else ():
+                yield Sample(sample.inputs, {**sample.attributes, "scale": scale}, sample.scales)
+
+    return with_scales
+
+
+def _exp_samples(rng: np.random.Generator) -> Iterator[Sample]:
+    yield from _floats(-104, 88, Sample([np.array([89], np.float32)], error="float-overflow"))(rng)
+    for scale in (1, 1000, 2**50):
+        yield Sample([rng.integers(-50 * scale, 25 * scale, (3, 67))], scales=[scale])
+    yield Sample([np.array([30])], error="integer-overflow")
+
+
+def _log_samples(rng: np.random.Generator) -> Iterator[Sample]:
+    yield from _floats(0.5, 1e4, Sample([np.array([1, 0], np.float32)], error="invalid-domain"))(rng)
+    for scale in (1, 1000, 2**50):
+        yield Sample([np.exp2(rng.uniform(0, 63, (3, 67))).astype(np.int64)], scales=[scale])
+    yield Sample([np.array([1, 0])], error="invalid-domain")
 
 
 def _gelu_samples(rng: np.random.Generator) -> Iterator[Sample]:
@@ -56,12 +82,12 @@ def _softmax_samples(rng: np.random.Generator) -> Iterator[Sample]:
         yield Sample([rng.integers(-9 * scale, 9 * scale, shape)], {"axis": axis}, [scale])
 
 
-def _logistic(x: Array) -> Array:
+def _logistic(x: Array, scale: int = MICRO) -> Array:
     result: Array = np.exp(np.minimum(x, 0)) / (1 + np.exp(-abs(x * 1.0)))
     return result
 
 
-def _true_gelu(x: Array, approximate: str) -> Array:
+def _true_gelu(x: Array, approximate: str, scale: int = MICRO) -> Array:
     x = np.maximum(x, -1e4)  # so that −inf gives its limit, 0
     if approximate == "tanh":
         gate = _logistic(2 * math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))
@@ -82,20 +108,20 @@ def relu(x: Tensor) -> Tensor:
     return x.maximum(0)
 
 
-@operator(oracle=_logistic, samples=_floats_and_fixed, scaled="own")
-def sigmoid(x: Tensor) -> Tensor:
-    return x.sigmoid() if x.dtype.is_float else fixed.sigmoid(x)
+@operator(oracle=_logistic, samples=_to_any_scale(_floats_and_fixed), scaled="own")
+def sigmoid(x: Tensor, scale: Scale = MICRO) -> Tensor:
+    return x.sigmoid() if x.dtype.is_float else fixed.sigmoid(x, scale)
 
 
-@operator(oracle=lambda x: np.tanh(x), samples=_floats_and_fixed, scaled="own")
-def tanh(x: Tensor) -> Tensor:
-    return x.tanh() if x.dtype.is_float else fixed.tanh(x)
+@operator(oracle=lambda x, scale=MICRO: np.tanh(x), samples=_to_any_scale(_floats_and_fixed), scaled="own")
+def tanh(x: Tensor, scale: Scale = MICRO) -> Tensor:
+    return x.tanh() if x.dtype.is_float else fixed.tanh(x, scale)
 
 
-@operator(oracle=_true_gelu, samples=_gelu_samples, scaled="own")
-def gelu(x: Tensor, approximate: Literal["tanh", "none"] = "tanh") -> Tensor:
+@operator(oracle=_true_gelu, samples=_to_any_scale(_gelu_samples), scaled="own")
+def gelu(x: Tensor, approximate: Literal["tanh", "none"] = "tanh", scale: Scale = MICRO) -> Tensor:
     if not x.dtype.is_float:
-        return fixed.gelu(x, approximate)
+        return fixed.gelu(x, approximate, scale)
     # The clamps change no finite result. They keep the cube, and the gradient, from overflowing.
     x = x.maximum(-_GELU_REACH)
     if approximate == "none":
@@ -104,25 +130,23 @@ def gelu(x: Tensor, approximate: Literal["tanh", "none"] = "tanh") -> Tensor:
     return x * (z * (z * z * (_GELU_SLOPE * _GELU_CUBIC) + _GELU_SLOPE)).sigmoid()
 
 
-@operator(
-    oracle=lambda x: np.exp(x),
-    samples=_floats(-104, 88, Sample([np.array([89], np.float32)], error="float-overflow")),
-)
-def exp(x: Tensor) -> Tensor:
-    return x.exp()
+@operator(oracle=lambda x, scale=MICRO: np.exp(x), samples=_to_any_scale(_exp_samples), scaled="own")
+def exp(x: Tensor, scale: Scale = MICRO) -> Tensor:
+    return x.exp() if x.dtype.is_float else fixed.exp(x, scale)
+
+
+@operator(oracle=lambda x, scale=MICRO: np.log(x), samples=_to_any_scale(_log_samples), scaled="own")
+def log(x: Tensor, scale: Scale = MICRO) -> Tensor:
+    return x.log() if x.dtype.is_float else fixed.log(x, scale)
 
 
 @operator(
-    oracle=lambda x: np.log(x),
-    samples=_floats(0.5, 1e4, Sample([np.array([1, 0], np.float32)], error="invalid-domain")),
+    oracle=lambda x, scale=MICRO: np.vectorize(math.erf, otypes=[float])(x),
+    samples=_to_any_scale(_floats_and_fixed),
+    scaled="own",
 )
-def log(x: Tensor) -> Tensor:
-    return x.log()
-
-
-@operator(oracle=lambda x: np.vectorize(math.erf, otypes=[float])(x), samples=_floats(-5, 5))
-def erf(x: Tensor) -> Tensor:
-    return x.erf()
+def erf(x: Tensor, scale: Scale = MICRO) -> Tensor:
+    return x.erf() if x.dtype.is_float else fixed.erf(x, scale)
 
 
 @operator(oracle=lambda x: np.logaddexp(x, 0), samples=_floats(-104, 104))
@@ -133,10 +157,14 @@ def softplus(x: Tensor) -> Tensor:
     return where(x > 20, x, where(x < -20, e, middle))
 
 
-@operator(oracle=lambda x, axis: np.exp(_true_log_softmax(x, axis)), samples=_softmax_samples, scaled="own")
-def softmax(x: Tensor, axis: int = -1) -> Tensor:
+@operator(
+    oracle=lambda x, axis, scale=MICRO: np.exp(_true_log_softmax(x, axis)),
+    samples=_to_any_scale(_softmax_samples),
+    scaled="own",
+)
+def softmax(x: Tensor, axis: int = -1, scale: Scale = MICRO) -> Tensor:
     if not x.dtype.is_float:
-        return fixed.softmax(x, axis)
+        return fixed.softmax(x, axis, scale)
     x = scores_in_the_limit(x, axis)
     # A distance that overflows gives the weight 0, as the true one does.
     with builder_of(x).excusing(Hazard.FLOAT_OVERFLOW):

@@ -10,6 +10,7 @@ from opplanner.graph.operator import FLOATS_ONLY, Sample, operator
 from opplanner.ir import Array, Tensor
 from opplanner.numerics.axes import axes_from
 from opplanner.ops.fixed_point import functions as fixed
+from opplanner.ops.fixed_point.tables import MICRO
 
 Epsilon = Annotated[float, Field(ge=0, le=1e38)]
 
@@ -32,7 +33,7 @@ def _inverse_rms(x: Tensor, axes: list[int], epsilon: float) -> Tensor:
     return 1 / ((x * x).mean(axes) + epsilon).sqrt()
 
 
-def _true_rms_norm(x: Array, gamma: Array | None, axis: int, epsilon: float) -> Array:
+def _true_rms_norm(x: Array, gamma: Array | None, axis: int, epsilon: float, scale: int = MICRO) -> Array:
     squares = np.square(x).mean(tuple(range(axis % x.ndim, x.ndim)), keepdims=True)
     rms = np.sqrt(squares + epsilon)
     result: Array = x / np.where(rms == 0, 1, rms) * (1 if gamma is None else gamma)
@@ -91,8 +92,24 @@ def layer_norm(
     return y if beta is None else y + beta.broadcast(x.shape)
 
 
-@operator(oracle=_true_rms_norm, samples=_rows_and_gains)
-def rms_norm(x: Tensor, gamma: Tensor | None = None, axis: int = -1, epsilon: Epsilon = 1e-5) -> Tensor:
+def _rms_norm_samples(rng: np.random.Generator) -> Iterator[Sample]:
+    yield from _rows_and_gains(rng)
+    for reach, scale, epsilon in ((3, 1000, 1e-5), (2**62, 2**50, 0.5), (10**6, 1, 0.0)):
+        x = rng.integers(-reach, reach, (3, 21)) >> np.array([[0], [20], [63]])
+        yield Sample([x], {"epsilon": epsilon, "scale": 2**30}, [scale])
+        yield Sample([x, rng.integers(-300, 300, 21)], {"epsilon": epsilon}, [scale, 100])
+
+
+@operator(oracle=_true_rms_norm, samples=_rms_norm_samples, scaled="own")
+def rms_norm(
+    x: Tensor,
+    gamma: Tensor | None = None,
+    axis: int = -1,
+    epsilon: Epsilon = 1e-5,
+    scale: fixed.Scale = MICRO,
+) -> Tensor:
+    if not x.dtype.is_float:
+        return fixed.rms_norm(x, gamma, axes_from(x, axis), epsilon, scale)
     y = x * _inverse_rms(x, axes_from(x, axis), epsilon)
     return y if gamma is None else y * gamma.broadcast(x.shape)
 

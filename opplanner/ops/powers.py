@@ -1,6 +1,9 @@
 """Powers, roots and reciprocals."""
 
+from typing import Annotated
+
 import numpy as np
+from pydantic import Field
 
 from opplanner.graph.operator import operator
 from opplanner.graph.sampling import bad, cases, good, integers, reals
@@ -19,15 +22,29 @@ from opplanner.ir import (
 from opplanner.ir.broadcasting import common_shape
 from opplanner.ir.known import is_stored
 from opplanner.ir.primitives import VIEWS
+from opplanner.ops.fixed_point import functions as fixed
+from opplanner.ops.fixed_point.tables import MICRO
 from opplanner.support.errors import Error
 
 _MOST_FLOAT_FACTORS = 4  # more would lose accuracy against POW
-_POSITIVE = cases(good(reals(3, 37, lo=0.01)), good(reals(9, lo=1e30, hi=3e38)), bad("type-mismatch", [1]))
+_FLOATS = cases(good(reals(3, 37, lo=0.01)), good(reals(9, lo=1e30, hi=3e38)))
+_POSITIVE = cases(_FLOATS, bad("type-mismatch", [1]))
 
 
-@operator(oracle=np.sqrt, samples=cases(_POSITIVE, bad("invalid-domain", [-1.0])))
-def sqrt(x: Tensor) -> Tensor:
-    return x.sqrt()
+@operator(
+    oracle=lambda x, scale=MICRO: np.sqrt(x),
+    samples=cases(
+        _FLOATS,
+        good(integers(37, lo=0)),
+        good(integers(37, lo=0, hi=2**62), scales=[2**50], scale=2**24),
+        bad("invalid-domain", [-1.0]),
+        bad("invalid-domain", [-1], scales=[2**50]),
+        bad("integer-overflow", [10**7]),
+    ),
+    scaled="own",
+)
+def sqrt(x: Tensor, scale: Annotated[int, Field(ge=1, le=2**31)] = MICRO) -> Tensor:
+    return x.sqrt() if x.dtype.is_float else fixed.sqrt(x, scale)
 
 
 @operator(oracle=lambda x: 1 / x, samples=cases(_POSITIVE, bad("division-by-zero", [0.0])))

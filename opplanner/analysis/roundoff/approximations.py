@@ -1,7 +1,7 @@
 """Where an operator's primitives, even in real arithmetic, are not its equation."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,8 +11,9 @@ from opplanner.analysis.ranges import analyze
 from opplanner.analysis.roundoff.state import ErrorState, Rounding
 from opplanner.claims.contracts import Approximate
 from opplanner.claims.evaluation import value_of
-from opplanner.claims.syntax import parse
-from opplanner.ir import Builder, DType, Prim, Program, Range, Tensor, Var, var_of
+from opplanner.claims.stated import stated_condition
+from opplanner.claims.syntax import Expression, parse
+from opplanner.ir import Builder, Check, DType, Prim, Program, Range, Role, Tensor, Var, var_of
 from opplanner.ir.folding import MAX_FOLDED
 from opplanner.ir.primitives import unviewed
 from opplanner.ir.program import Call, needed_for
@@ -43,8 +44,11 @@ class CallResult:
         return slope * self.scale / self.call.input_scales[0]
 
 
+@dataclass(frozen=True)
 class Approximation(CallResult):
     """A result that only its contract's bound relates to the equation."""
+
+    assumptions: Sequence[tuple[Expression, Mapping[str, tuple[Var, int]]]] = ()  # each name's var and scale
 
     @property
     def terms(self) -> Approximate:
@@ -79,7 +83,8 @@ class Approximation(CallResult):
             return Tensor(builder, declared[name][0], scale)
 
         given = zip(self.call.inputs, self.call.input_scales, strict=True)
-        named = self.call.operator.by_name([x and stand_in(x, scale) for x, scale in given])
+        operands = [x and stand_in(x, scale) for x, scale in given]
+        named = self.call.operator.by_name(operands)
         scope = {name: next(iter(x), None) if isinstance(x, list) else x for name, x in named.items()}
         scope |= {**self.call.attributes, "y": stand_in(self.var, self.scale)}
         try:
@@ -90,12 +95,24 @@ class Approximation(CallResult):
             return float(bounds.interval(value)[1] if isinstance(value, Sym) else value)
         inputs = {name: var for name, (var, _) in declared.items()}
         limits = {name: limit for name, (_, limit) in declared.items()}
-        found = analyze(
-            Program(needed_for([var_of(value), *inputs.values()]), inputs, {}, limits, builder.bounds)
-        )
+        assumed = list(self._assumed(dict(zip(self.call.inputs, operands, strict=True)), builder, limits))
+        checks = tuple(Check(Role.ASSUMPTION, "outside-domain", self.node, x, "", "") for x in assumed)
+        steps = needed_for([var_of(value), *inputs.values(), *assumed])
+        found = analyze(Program(steps, inputs, {}, limits, builder.bounds, checks))
         interval = found.interval(var_of(value))
         finite = not (found.may_be_infinite(var_of(value)) or found.may_be_nan(var_of(value)))
         return float(interval[1]) if interval and finite else math.inf
+
+    def _assumed(
+        self, stand_ins: Mapping[Var | None, Tensor | None], builder: Builder, limits: Mapping[str, Range]
+    ) -> Iterator[Var]:
+        """What the domain says of the call's inputs alone, such as a floor under their variance."""
+        for expression, named in self.assumptions:
+            scope = {name: stand_ins.get(var) for name, (var, _) in named.items()}
+            if all((x := scope[name]) is not None and x.scale == scale for name, (_, scale) in named.items()):
+                condition, _ = stated_condition(expression, scope, builder, limits, is_assumed=True)
+                if isinstance(condition, Var):
+                    yield condition
 
 
 class RealSemantics:
@@ -108,7 +125,18 @@ class RealSemantics:
             for call in node.calls
             for place, var in enumerate(call.results)
         ]
-        self.approximations = {x.var: Approximation(**vars(x)) for x in results if _approximates(x)}
+        stated = [parse(x.text) for x in program.checks if x.role is Role.ASSUMPTION and x.text]
+        assumptions = [
+            (
+                expression,
+                {name: (program.values[name], program.scales.get(name, 1)) for name in expression.names},
+            )
+            for expression in stated
+            if expression.names and all(name in program.values for name in expression.names)
+        ]
+        self.approximations = {
+            x.var: Approximation(**vars(x), assumptions=assumptions) for x in results if _approximates(x)
+        }
         # Exact or Approximate, only a user's word ties these to their equations.
         self.assumed = {x.var: x for x in results if not x.call.operator.is_shipped}
         self.rounded_constants = _rounded_constants(program)

@@ -19,6 +19,7 @@ from opplanner.ops.convolution.windows import (
     sweeps_over,
     windows,
 )
+from opplanner.ops.elementwise import product_scale
 from opplanner.shapes import Compare, Size, element_count, show_shape
 from opplanner.support.errors import Error
 
@@ -79,7 +80,10 @@ def _convolved(
         good(reals(1, 3, 9), reals(3, 1, 4), groups=3, strides=[2], auto_pad="same_upper"),
         bad("shape-mismatch", _IMAGE, reals(5, 3, 3, 3)),
         bad("shape-mismatch", _IMAGE, reals(5, 4, 8, 3)),
+        good(integers(1, 4, 9), integers(6, 2, 3), integers(6), scales=[10, 8, 80], groups=2, pads=[1, 1]),
+        bad("scale-mismatch", integers(1, 2, 9), integers(3, 2, 3), integers(3), scales=[10, 8, 10]),
     ),
+    scaled="own",
 )
 def conv(
     x: Tensor,
@@ -93,6 +97,10 @@ def conv(
 ) -> Tensor:
     message = f"Filters of shape {show_shape(weight.shape)} must fit {show_shape(x.shape)} in {groups} groups"
     fix = "Give filters as [outputs, channels / groups, *kernel], and one bias for each output."
+    scale = product_scale(x, weight)
+    if bias is not None and bias.scale != scale:
+        mismatch = f"The bias has the scale {bias.scale}, and must have the products', {scale}."
+        raise Error("scale-mismatch", mismatch, f"Apply rescale(bias, {scale}) first.")
     x, weight = channels_last(x), channels_last(weight)
     outputs, *widths, depth = weight.shape
     kernel = [width for width in widths if isinstance(width, int)]
@@ -115,7 +123,7 @@ def conv(
     if bias is not None:
         builder_of(x).require_equal(bias.count(), outputs, message, fix)
         y = y + bias.reshape([outputs])
-    return y.move_axis(-1, 1)
+    return y.move_axis(-1, 1).with_scale(scale)
 
 
 def _window_axes(x: Tensor) -> range:
@@ -152,8 +160,10 @@ def _window_maxima(
         good(integers(1, 2, 9, dtype=np.int8), kernel=[3], pads=[1, 1]),
         good(_IMAGE, kernel=[3, 2], pads=[1, 1, 1, 1], indices="row_major"),
         good(_IMAGE, kernel=[2, 2], strides=[2, 2], indices="column_major"),
+        good(integers(1, 2, 9), scales=[10], kernel=[3], indices="row_major"),
     ),
     results=lambda attributes: 2 if attributes["indices"] else 1,
+    scaled=("x",),
 )
 def max_pool(
     x: Tensor,
@@ -183,7 +193,7 @@ def max_pool(
     found = found.minimum(x.count() - 1)
     if indices == "column_major":
         found = _in_column_major(found, x.shape[1:-1])
-    return y, found.move_axis(-1, 1)
+    return y, found.move_axis(-1, 1).with_scale(1)
 
 
 def _require_no_empty_window(x: Tensor, sweeps: Sequence[Sweep]) -> None:
@@ -228,7 +238,9 @@ def _window_means(
         _POOLED,
         good(_IMAGE, kernel=[3, 3], strides=[2, 2], pads=[1, 1, 1, 1], count_pads=True),
         bad("shape-mismatch", _IMAGE, kernel=[2, 2], strides=[2, 2], ceil_mode=True, count_pads=True),
+        good(integers(1, 2, 9), scales=[10], kernel=[3], pads=[1, 1]),
     ),
+    scaled=("x",),
 )
 def average_pool(
     x: Tensor,
@@ -265,7 +277,13 @@ def average_pool(
 
 @operator(
     oracle=lambda x: x.mean(tuple(range(2, x.ndim)), keepdims=True),
-    samples=cases(good(_IMAGE), good(reals(1, 2, 37)), bad("empty-reduction", reals(1, 2, 0))),
+    samples=cases(
+        good(_IMAGE),
+        good(reals(1, 2, 37)),
+        good(integers(1, 2, 9), scales=[10]),
+        bad("empty-reduction", reals(1, 2, 0)),
+    ),
+    scaled=("x",),
 )
 def global_average_pool(x: Tensor) -> Tensor:
     if x.rank < 2:

@@ -1,25 +1,47 @@
-"""The i64 forms of the activations, softmax and layer norm. docs/arithmetic.md proves their bounds.
+"""The i64 forms of the elementary functions, activations and norms. docs/arithmetic.md proves their bounds.
 
 Masks and clamps that change no value tell an interval analysis, and LLVM, how narrow a value is.
 """
 
 import math
 from fractions import Fraction
+from typing import Annotated
 
-from opplanner.ir import Array, DType, Hazard, Prim, Tensor, bounds_of, builder_of, gathered, pointwise, where
+from pydantic import Field
+
+from opplanner.ir import (
+    Array,
+    DType,
+    Hazard,
+    NeedsValue,
+    Prim,
+    Tensor,
+    bounds_of,
+    builder_of,
+    gathered,
+    pointwise,
+    where,
+)
 from opplanner.ops.fixed_point.rounding import rescaled
 from opplanner.ops.fixed_point.tables import (
     GUARD_BITS,
     HALVING_BITS,
     HALVING_STEP_BITS,
+    LOG_BITS,
+    LOG_STEP_BITS,
     MICRO,
     SPAN,
     STEP_BITS,
+    erf_table,
     gelu_gap_table,
     halving_table,
+    log_of,
+    log_table,
     tanh_table,
 )
 from opplanner.support.errors import Error
+
+Scale = Annotated[int, Field(ge=1, le=2**40)]  # of an i64 result; floats ignore it
 
 _HIGHEST = int(DType.I64.highest)
 _NARROW_BITS = 31  # a product of two such numbers is one vector instruction
@@ -31,32 +53,85 @@ _VALUE_BITS = GUARD_BITS + _BETWEEN_BITS  # fraction bits of an interpolated val
 
 _LOG2_E = Fraction("1.4426950408889634073599")
 _SOFTMAX_SPAN = 32  # a weight of e^−32 is 0
+_EXP_SPAN = 44  # at any scale, e^44 overflows and e^−44 is less than a unit
 _EXPONENT_BITS = 24
 _WEIGHT_BITS = HALVING_BITS + _EXPONENT_BITS - HALVING_STEP_BITS
 _SHARE_BITS = 41
 
 
-def tanh(x: Tensor) -> Tensor:
-    return _odd_tanh(x, x.scale, 0).with_scale(MICRO)
+def tanh(x: Tensor, scale: int) -> Tensor:
+    return _from_micro(_odd(tanh_table(), x, x.scale, 0), scale)
 
 
-def sigmoid(x: Tensor) -> Tensor:
+def erf(x: Tensor, scale: int) -> Tensor:
+    return _from_micro(_odd(erf_table(), x, x.scale, 0), scale)
+
+
+def sigmoid(x: Tensor, scale: int) -> Tensor:
     """(1 + tanh(x / 2)) / 2."""
-    return (_odd_tanh(x, 2 * x.scale, 1) + MICRO // 2).with_scale(MICRO)
+    return _from_micro(_odd(tanh_table(), x, 2 * x.scale, 1) + MICRO // 2, scale)
 
 
-def gelu(x: Tensor, approximate: str) -> Tensor:
+def gelu(x: Tensor, approximate: str, scale: int) -> Tensor:
     """relu(x), less a gap that depends on |x| alone and has vanished at the end of its table."""
     position = _position(x, x.scale)
     gap = _interpolated(gelu_gap_table(approximate), position, _BETWEEN_BITS)
     line = where(x < 0, 0, position) * (MICRO << (_VALUE_BITS - _POSITION_BITS))
-    near = _rounded(line - gap, _VALUE_BITS)
+    near = _from_micro(_rounded(line - gap, _VALUE_BITS), scale)
     if SPAN * x.scale > _HIGHEST:
-        return near.with_scale(MICRO)
-    return where(x < SPAN * x.scale, near, rescaled(x.maximum(0), x.scale, MICRO)).with_scale(MICRO)
+        return near
+    return where(x < SPAN * x.scale, near, rescaled(x.maximum(0), x.scale, scale)).with_scale(scale)
 
 
-def softmax(x: Tensor, axis: int) -> Tensor:
+def exp(x: Tensor, scale: int) -> Tensor:
+    """2^62 halved t times, for t = 62 − log2(scale) − x·log2(e). A table gives the fraction of a halving."""
+    limit = min(_EXP_SPAN * x.scale, _HIGHEST)
+    z = rescaled(x.maximum(-limit).minimum(limit), x.scale, 1 << 26)
+    doublings = (z * round(_LOG2_E * 2**30)) >> (56 - _EXPONENT_BITS)
+    t = round((62 - log_of(scale, 2)) * 2**_EXPONENT_BITS) - doublings
+    halving = _interpolated(halving_table(), _low(t, _EXPONENT_BITS), _EXPONENT_BITS - HALVING_STEP_BITS)
+    weight = halving.maximum(1 << (_WEIGHT_BITS - 1)).minimum(1 << _WEIGHT_BITS)
+    return _shifted(weight, (62 - _WEIGHT_BITS) - (t >> _EXPONENT_BITS)).with_scale(scale)
+
+
+def log(x: Tensor, scale: int) -> Tensor:
+    """x is a power of two times a number from 1 to 2, whose logarithm is in a table."""
+    between = 20
+    unit, x_bits = 2 ** (LOG_BITS + between), LOG_STEP_BITS + between
+    power = _top_bit(x)
+    fraction = _low(x.maximum(0) >> (power - x_bits).maximum(0), x_bits + 1)
+    fraction = _low(fraction << (x_bits - power).maximum(0), x_bits)
+    whole = power * round(log_of(2) * unit) - round(log_of(x.scale) * unit)
+    return rescaled(whole + _interpolated(log_table(), fraction, between), unit, scale).with_scale(scale)
+
+
+def sqrt(x: Tensor, scale: int) -> Tensor:
+    square = rescaled(x.maximum(0), x.scale, scale * scale)
+    return pointwise(Prim.ISQRT, where(x < 0, x, square)).with_scale(scale)
+
+
+def rms_norm(x: Tensor, gamma: Tensor | None, axes: list[int], epsilon: float, scale: int) -> Tensor:
+    """√n·x / ‖(x, r)‖ with r² = n·epsilon. A row is first shifted to fill the bits that squares allow."""
+    count = x.count(axes)
+    if not isinstance(count, int):
+        raise NeedsValue("the length of a row")
+    bits = (62 - (count + 1).bit_length()) // 2
+    r_squared = Fraction(epsilon) * count * x.scale**2
+    r = math.isqrt(math.floor(r_squared))
+    if (spare := 62 - r.bit_length()) < 0:
+        message = f"At the scale {x.scale}, the epsilon {epsilon} does not fit i64."
+        raise Error("scale-mismatch", message, "Apply rescale to x first.")
+    shift = (bits - 1) - _top_bit(abs(x).max(axes).maximum(r))
+    with builder_of(x).excusing(Hazard.INTEGER_OVERFLOW):  # no element is larger than the row's largest
+        row = _shifted(x, shift).maximum(-(1 << bits)).minimum(1 << bits)
+    extra = (x.constant(math.isqrt(math.floor(r_squared * 4**spare))) >> (spare - shift)).minimum(1 << bits)
+    norm = pointwise(Prim.ISQRT, (row * row).sum(axes) + extra * extra).maximum(1)
+    direction = ((row << 31) // norm).maximum(-(1 << 31)).minimum(1 << 31)
+    y = rescaled(direction, 1 << 31, max((math.isqrt(4 * count * scale**2) + 1) // 2, 1))
+    return (y if gamma is None else y * gamma.broadcast(x.shape) // gamma.scale).with_scale(scale)
+
+
+def softmax(x: Tensor, axis: int, scale: int) -> Tensor:
     """Running totals are rounded, not the shares, so that the roundings cancel along the row."""
     builder = builder_of(x)
     # The true distance is below 2^64, so wrapping leaves it exact.
@@ -78,7 +153,9 @@ def softmax(x: Tensor, axis: int) -> Tensor:
         (((running >> excess) & _NARROW) * _low(reciprocal, 32)) >> _SHARE_BITS
         for running in (through, before)
     )
-    return (upper - lower).with_scale(MICRO)
+    if scale != MICRO:
+        upper, lower = (_from_micro(running.minimum(MICRO), scale) for running in (upper, lower))
+    return (upper - lower).with_scale(scale)
 
 
 def layer_norm(x: Tensor, gamma: Tensor | None, beta: Tensor | None, axes: list[int]) -> Tensor:
@@ -99,8 +176,25 @@ def layer_norm(x: Tensor, gamma: Tensor | None, beta: Tensor | None, axes: list[
     return (y if beta is None else y + beta.broadcast(x.shape)).with_scale(x.scale)
 
 
-def _odd_tanh(x: Tensor, scale: int, halvings: int) -> Tensor:
-    value = _interpolated(tanh_table(), _position(x, scale), _BETWEEN_BITS)
+def _from_micro(y: Tensor, scale: int) -> Tensor:
+    return rescaled(y, MICRO, scale).with_scale(scale)
+
+
+def _shifted(x: Tensor, amount: Tensor) -> Tensor:
+    """floor(x·2^amount)."""
+    return (x << amount.maximum(0)) >> (-amount).maximum(0)
+
+
+def _top_bit(x: Tensor) -> Tensor:
+    """floor(log2(x)), and 0 below 1."""
+    place = x.constant(0)
+    for step in (32, 16, 8, 4, 2, 1):
+        place = where((x >> (place + step)) > 0, place + step, place)
+    return place
+
+
+def _odd(table: Array, x: Tensor, scale: int, halvings: int) -> Tensor:
+    value = _interpolated(table, _position(x, scale), _BETWEEN_BITS)
     size = _low(_rounded(value, _VALUE_BITS + halvings), MICRO.bit_length() - halvings)
     return where(x < 0, -size, size)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from decimal import Context, Decimal, localcontext
+from fractions import Fraction
 from functools import cache
 from itertools import accumulate, repeat
 from operator import mul
@@ -16,6 +17,8 @@ STEP_BITS = 9  # and have 2^STEP_BITS entries to the unit
 GUARD_BITS = 10  # and count in 2^−GUARD_BITS of an output unit
 HALVING_STEP_BITS = 10
 HALVING_BITS = 28
+LOG_STEP_BITS = 10
+LOG_BITS = 30
 
 _ROOT_TWO_OVER_PI = Decimal("0.7978845608028653558798921198687637369517")
 _DIGITS = Context(prec=24)
@@ -35,6 +38,26 @@ def gelu_gap_table(approximate: str) -> Array:
     with localcontext(_DIGITS):
         points = [Decimal(i) / 2**STEP_BITS for i in range((SPAN << STEP_BITS) + 1)]
         return _packed(list(map(mul, points, tail(points))), MICRO << GUARD_BITS)
+
+
+@cache
+def erf_table() -> Array:
+    with localcontext(_DIGITS):
+        points = [i * Decimal(2).sqrt() / 2**STEP_BITS for i in range((SPAN << STEP_BITS) + 1)]
+        return _packed([1 - 2 * tail for tail in _normal_tail(points)], MICRO << GUARD_BITS)
+
+
+@cache
+def log_table() -> Array:
+    """log(1 + f), for f from 0 to 1."""
+    with localcontext(_DIGITS):
+        steps = 2**LOG_STEP_BITS
+        return _packed([(1 + Decimal(i) / steps).ln() for i in range(steps + 1)], 2**LOG_BITS)
+
+
+def log_of(number: int, base: int | None = None) -> Fraction:
+    with localcontext(_DIGITS):
+        return Fraction(Decimal(number).ln() / (Decimal(base).ln() if base else 1))
 
 
 @cache

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from opplanner.formats.saving import staged
 from opplanner.graph.node_graph import NodeGraph
@@ -16,6 +16,12 @@ from opplanner.support.errors import Error, GuardError
 Announce: TypeAlias = Callable[[str], None]
 
 
+class NodeScale(NamedTuple):
+    scale: int
+    bits: int  # that its proved range takes, with the sign
+    share: float | None  # of the largest error bound, from 0 to 1
+
+
 @dataclass(frozen=True, repr=False)
 class Conversion:
     """What `convert` wrote. `str()` gives the text of the command."""
@@ -25,6 +31,9 @@ class Conversion:
     notes: tuple[str, ...] = ()
     half_share: float | None = None  # of the flops of matrix products and convolutions
     kept: Mapping[str, str] = field(default_factory=dict)  # the nodes that stay in f32, each with the reason
+    # In i64: how far each output can be from the float graph's, and what became of each node and input.
+    error_bounds: Mapping[str, float | None] = field(default_factory=dict)
+    scales: Mapping[str, NodeScale] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         waived = sum(obligation.status == "waived" for obligation in self.obligations)

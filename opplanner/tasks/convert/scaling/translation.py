@@ -1,0 +1,291 @@
+"""One pass over a float graph, which gives its integer form under given limits on the scales."""
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from opplanner import ops
+from opplanner.analysis.ranges import Ranges
+from opplanner.claims.input_ranges import varies
+from opplanner.claims.properties import property_claim
+from opplanner.claims.spec import Spec
+from opplanner.claims.syntax import parse
+from opplanner.graph.node_graph import NodeGraph
+from opplanner.graph.nodes import Input, Node
+from opplanner.ir import DType, Program, Var
+from opplanner.ir.program import needed_for
+from opplanner.tasks.convert.proof import NotProved
+from opplanner.tasks.convert.scaling.draft import Draft
+from opplanner.tasks.convert.scaling.preparation import SATURATED, exact_constant, only_masks
+from opplanner.tasks.convert.scaling.rules import DECISIONS, MOVES, RULES, unsupported
+from opplanner.tasks.convert.scaling.values import (
+    Fixed,
+    Gains,
+    Operand,
+    Real,
+    Site,
+    combined,
+    either,
+    headroom,
+)
+
+_INPUT_BITS = 52  # so that a caller can scale an input in f64
+
+
+class Translation:
+    def __init__(
+        self, original: NodeGraph, program: Program, caps: Mapping[Site, int], thrifty: bool
+    ) -> None:
+        self.draft = Draft(original, program, caps, thrifty)
+        self.floats: dict[str, Operand] = {}  # what stands for each float value
+        self.saturated: list[str] = []
+        self._unsure: dict[str, Gains] = {}  # other values, where a rounding may have changed them
+        self._original, self._program = original, program
+        for source in original.inputs.values():
+            self._enter(source.name, source.place)
+            self.draft.inputs[source.name] = self._input(source) if source.dtype.is_float else source
+        mentioned = {
+            name for text in (*original.spec.require, *original.spec.assume) for name in parse(text).names
+        }
+        claimed = {name for text in original.spec.require for name in parse(text).names}
+        kept = {name for name in mentioned & original.values if name in claimed or not self._is_float(name)}
+        for node in original.dataflow.needed_for([*original.outputs.values(), *sorted(kept)]):
+            self._enter(node.name, node.place)
+            self._node(node)
+        self._results = {name: self._result(name, source) for name, source in original.outputs.items()}
+        self._claimed = {name: self._result(name, name) for name in sorted(kept - self._results.keys())}
+        self.gains = {
+            name: x.gains if isinstance(x, Fixed) else self._unsure.get(x, {})
+            for name, x in self._results.items()
+        }
+        self.bounds = {name: self.draft.error(gains) for name, gains in self.gains.items()}
+        self.bound = max(self.bounds.values())
+
+    def output(self, name: str) -> Fixed | None:
+        return x if isinstance(x := self._results[name], Fixed) else None
+
+    def graph(self) -> NodeGraph:
+        draft, graph = self.draft, NodeGraph(self._original.name)
+        results = self._results | self._claimed
+        read = {name for node in draft.nodes for name in node.inputs} | set(map(_name, results.values()))
+        constants = {**self._original.constants, **draft.constants}
+        for source in draft.inputs.values():
+            graph.add(source)
+        for name in (name for name in constants if name in read):
+            graph.add(constants[name])
+        for node in draft.nodes:
+            graph.add(node)
+        graph.outputs = {name: _name(x) for name, x in self._results.items()}
+        spec = self._original.spec
+        graph.spec = Spec().model_copy(
+            update={
+                "dims": spec.dims,
+                "ranges": {name: ends for name, ends in spec.ranges.items() if not self._is_float(name)},
+                "assume": tuple(text for text in spec.assume if text not in self.dropped),
+                "require": tuple(map(self._in_stored_units, spec.require)),
+                "waive": spec.waive,
+                "runtime": spec.runtime,
+            }
+        )
+        return graph
+
+    @property
+    def dropped(self) -> list[str]:
+        """The assumptions about floats, which a rounded input need not meet."""
+        return [text for text in self._original.spec.assume if any(map(self._is_float, parse(text).names))]
+
+    def _in_stored_units(self, claim: str) -> str:
+        results, is_property = self._results | self._claimed, property_claim(parse(claim))
+
+        def stored(word: re.Match[str]) -> str:
+            name = word[0].strip("`")
+            if not isinstance(x := results.get(name), Fixed):
+                return word[0]
+            written = word[0] if name in self._results or x.name == name else f"`{x.name}`"
+            return written if is_property else f"({written} / {2**x.exponent})"
+
+        return re.sub(r"`[^`]*`|(?<![\w.])[^\W\d]\w*\b(?!\s*(\(|=[^=]))", stored, claim)
+
+    def _enter(self, name: str, place: str | None) -> None:
+        self.draft.owner, self.draft.place = name, place
+
+    def _is_float(self, name: str) -> bool:
+        return name in self._program.values and self._program.values[name].dtype.is_float
+
+    def _input(self, source: Input) -> Input:
+        draft, name, held = self.draft, source.name, self._program.ranges[source.name]
+        site = draft.site()
+        exponent = min(headroom(max(-held.lo, held.hi), _INPUT_BITS), draft.cap(site))
+        if exponent < 0 or not held.finite:
+            message = f"The input {name} may be too large for any scale in i64, so nothing was written."
+            raise NotProved(
+                "not-proved", message, f"Declare its finite range: --range {name}=LO..HI.", name, source.place
+            )
+        declared = self._original.spec.ranges.get(name, source.range)
+        assert declared is not None
+        # Both the ends as they were typed and their floats lie inside, however an input is rounded.
+        typed = [np.array(end, np.float64) for end in declared]
+        floats = [end.astype(source.dtype.numpy).astype(np.float64) for end in typed]
+        with np.errstate(over="ignore"):
+            lo = np.floor(np.maximum(np.minimum(typed[0], floats[0]) * 2.0**exponent, -(2.0**53))).astype(
+                np.int64
+            )
+            hi = np.ceil(np.minimum(np.maximum(typed[1], floats[1]) * 2.0**exponent, 2.0**53)).astype(
+                np.int64
+            )
+        ends = Spec.of({"ranges": {name: (lo, hi) if varies(declared) else (int(lo), int(hi))}}).ranges[name]
+        x = Fixed(name, self._program.values[name].shape, exponent, int(lo.min()), int(hi.max()))
+        self.floats[name] = draft.rounded(x, site, math.ldexp(0.5, -exponent))
+        return replace(source, dtype=DType.I64, range=ends, scale=2**exponent)
+
+    def _operand(self, name: str) -> Operand:
+        if name not in self.floats:
+            self.floats[name] = self._real(name, self._original.constants[name].array)
+        return self.floats[name]
+
+    def _real(self, name: str, array: Any) -> Real:
+        x = Real(name, array if array.dtype.itemsize >= 4 else array.astype(np.float32))
+        if np.isnan(x.array).any():
+            raise unsupported(self.draft, f"The NaN in {name}")
+        if x.magnitude > SATURATED and only_masks(self._original, name):
+            self.saturated.append(name)
+            return Real(name, np.asarray(np.clip(x.array, -SATURATED, SATURATED)), math.inf)
+        if x.magnitude == math.inf:
+            raise unsupported(self.draft, f"Except as the mask of a softmax, the infinity in {name}")
+        return x
+
+    def _result(self, name: str, source: str) -> Fixed | str:
+        if not self._is_float(source):
+            return source
+        self._enter(name, None)
+        x = self._operand(source)
+        return x if isinstance(x, Fixed) else self.draft.within(x)
+
+    def _node(self, node: Node) -> None:
+        draft, operator = self.draft, node.operator
+        if not all(name in self._program.values for name in node.outputs if name):
+            raise self._original.run_time_shape(next(filter(None, node.outputs)), self._program.deferred)
+        doubts = combined(*((1, self._unsure.get(name, {})) for name in node.inputs))
+        start, first = len(draft.nodes), node.outputs[0]
+        if not any(map(self._is_float, (*node.inputs, *node.outputs))):
+            draft.nodes.append(node)
+            self._unsure |= dict.fromkeys(node.outputs, doubts)
+        elif not operator.is_shipped:
+            raise unsupported(draft, operator.name)
+        elif operator in (ops.shape_of, ops.size_of):
+            x = self._operand(node.inputs[0])
+            draft.nodes.append(
+                replace(node, inputs=((x if isinstance(x, Fixed) else draft.within(x, 0)).name,))
+            )
+            if self._program.data_sizes and isinstance(x, Fixed):
+                self._unsure[first] = self._decided(x.gains)
+        elif operator in (ops.cast, ops.cast_like):
+            self._cast(node, doubts)
+        elif operator.name in MOVES and self._is_known(node):
+            self.floats[first] = self._real(first, exact_constant(self._program, first))
+        elif operator.name in MOVES | DECISIONS:
+            self._move(node, doubts)
+        elif operator.name in RULES:
+            y = RULES[operator.name](draft, *self._arguments(node), **self._attributes(node))
+            if isinstance(y, Fixed) and first in self._original.outputs.values():
+                y = draft.within(y)
+            if isinstance(y, Fixed) and draft.nodes[start:] and y.name == draft.nodes[-1].name:
+                draft.nodes[-1] = replace(draft.nodes[-1], name=node.name, outputs=(first,))
+                y = replace(y, name=first)
+            self.floats[first] = y
+        else:
+            raise unsupported(draft, operator.name)
+
+    def _is_known(self, node: Node) -> bool:
+        """Whether it only lays out a constant, and makes it no larger."""
+        source = node.inputs[0]
+        is_constant = source in self._original.constants or isinstance(self.floats.get(source), Real)
+        lays_out = node.operator.name in (
+            "identity",
+            "reshape",
+            "flatten",
+            "squeeze",
+            "unsqueeze",
+            "transpose",
+        )
+        return lays_out and is_constant and exact_constant(self._program, node.outputs[0]) is not None
+
+    def _arguments(self, node: Node) -> list[Any]:
+        """Floats as operands, and axes or exponents as arrays."""
+        arguments: list[Any] = []
+        for name in [*node.inputs, *[""] * (len(node.operator.inputs) - len(node.inputs))]:
+            if not name or self._is_float(name):
+                arguments.append(self._operand(name) if name else None)
+            elif (array := exact_constant(self._program, name)) is not None:
+                arguments.append(array)
+            else:
+                raise unsupported(self.draft, f"{node.operator.name} with {name}, which is no constant,")
+        return arguments
+
+    def _attributes(self, node: Node) -> dict[str, Any]:
+        attributes = node.operator.check_attributes(node.attributes)
+        if "epsilon" in attributes and self._program.values[node.inputs[0]].dtype is not DType.F64:
+            attributes["epsilon"] = float(np.float32(attributes["epsilon"]))  # as it is stored
+        return attributes
+
+    def _move(self, node: Node, doubts: Gains) -> None:
+        draft = self.draft
+        names = list(dict.fromkeys(filter(self._is_float, node.inputs)))
+        if node.operator is ops.dropout:  # its ratio is no data
+            node, names = replace(node, inputs=(node.inputs[0], "", *node.inputs[2:])), names[:1]
+        operands = [self._operand(name) for name in names]
+        stored = draft.aligned(operands, max(x.magnitude for x in operands))
+        renamed = {name: x.name for name, x in zip(names, stored, strict=True)}
+        draft.nodes.append(replace(node, inputs=tuple(renamed.get(name, name) for name in node.inputs)))
+        gains = combined((1, either(*(x.gains for x in stored))), (1, doubts))
+        ends = [end for x in stored for end in (x.lo, x.hi)] + [0] * (
+            node.operator in (ops.pad, ops.triangle)
+        )
+        for name in filter(None, node.outputs):
+            if self._is_float(name):
+                shape = self._program.values[name].shape
+                self.floats[name] = Fixed(name, shape, stored[0].exponent, min(ends), max(ends), gains)
+            elif node.operator is not ops.dropout:
+                self._unsure[name] = self._decided(gains)
+
+    def _decided(self, gains: Gains) -> Gains:
+        """Of a choice that is right only as long as its operands are exact."""
+        return self.draft.unbounded() if self.draft.error(gains) else combined((math.inf, gains))
+
+    def _cast(self, node: Node, doubts: Gains) -> None:
+        draft, source, name = self.draft, node.inputs[0], node.outputs[0]
+        var, to = self._program.values[source], self._program.values[name].dtype
+        if var.dtype.is_float and to.is_float:
+            self.floats[name] = self._operand(source)
+            return
+        if var.dtype.is_float:
+            x = draft.within(self._operand(source))
+            self._unsure[name], source = self._decided(x.gains), x.name
+            if to is not DType.BOOL and x.exponent:  # toward 0, which leaves nothing to round
+                one = draft.add_constant(f"{node.name}/one", np.array(2**x.exponent), x.exponent)
+                fraction = draft.emit(ops.remainder, [source, one], {"truncate": True}).name
+                whole = draft.emit(ops.subtract, [source, fraction], {}).name
+                source = draft.emit(ops.rescale, [whole], {"scale": 1}).name
+        elif (scale := self._program.scales.get(source, 1)).bit_count() > 1:
+            raise unsupported(draft, f"A cast to float from the scale {scale}, which is no power of two,")
+        else:
+            lo, hi = (0, 1) if var.dtype is DType.BOOL else self._ends(var)
+            if var.dtype is not DType.BOOL and self._unsure.get(source):  # its ends are those of float runs
+                doubts = draft.unbounded()
+            self.floats[name] = Fixed(name, var.shape, scale.bit_length() - 1, int(lo), int(hi), doubts)
+            to = DType.I64
+        draft.nodes.append(replace(node, operator=ops.cast, inputs=(source,), attributes={"to": to.value}))
+
+    def _ends(self, var: Var) -> tuple[float, float]:
+        program = self._program
+        cone = needed_for([var, *program.inputs.values()])
+        part = Program(cone, program.inputs, {"y": var}, program.ranges, program.bounds)
+        return Ranges(part, subdivides=False).interval(var) or (0, 0)
+
+
+def _name(x: Fixed | str) -> str:
+    return x if isinstance(x, str) else x.name
