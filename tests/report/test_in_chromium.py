@@ -202,6 +202,9 @@ def test_on_paper_and_on_a_phone(tab, show):
     assert_prints_well(tab, findings=2)
     show(page, width=390)
     assert_fits_a_phone(tab)
+    assert (
+        tab.value("Math.max(...[...document.querySelectorAll('.axis span')].map(e => e.offsetHeight))") < 20
+    )
 
 
 def test_the_plot_shows_overflow_limits_scales_and_signs(tab, show):
