@@ -161,17 +161,21 @@ def convert(
     precision: str | None = None,
     keep_f32: Sequence[str] | None = None,
     runtime: str | os.PathLike[str] | None = None,
+    error: float | None = None,
 ) -> "Conversion":
     """Write `graph` to `output` if that very file is proved, and raise a `GuardError` if it is not.
 
-    The keys are those of `check`. With `precision`, as much is in 16 bits as the proof allows. `runtime` is
-    "portable" by default for an ONNX file.
+    The keys are those of `check`. With `precision`, as much is in 16 bits as the proof allows, or with "i64"
+    all is in fixed point, and within `error` of the float graph. `runtime` is "portable" by default for an
+    ONNX file.
     """
     from opplanner.tasks.convert import convert_graph
 
+    integers = isinstance(precision, str) and precision.lower() == "i64"
+    precision = None if integers else precision
     domain = {"dims": dims, "ranges": ranges, "assume": assume, "runtime": runtime}
     copy = with_spec(graph, **domain, require=require, waive=waive, precision=precision, keep_f32=keep_f32)
-    return convert_graph(copy, output)
+    return convert_graph(copy, output, integers=integers, error=error)
 
 
 @dataclass(frozen=True, repr=False)

@@ -55,7 +55,12 @@ class Source:
         _flag("--waive", "ID=REASON", "Accept an open obligation, by id or fingerprint. Its guard stays."),
     ] = None
     precision: Annotated[
-        str | None, one_of("--precision", ("f16", "bf16"), "Round inputs, constants and each node's results.")
+        str | None,
+        one_of(
+            "--precision",
+            ("f16", "bf16", "i64"),
+            "Round inputs, constants and each node's results. i64 is for convert.",
+        ),
     ] = None
     keep_f32: Annotated[Several, _flag("--keep-f32", "NODE", "With --precision, leave this node in f32.")] = (
         None
@@ -113,6 +118,9 @@ class Source:
         from opplanner.formats.loading import load
         from opplanner.formats.project_file import read_project
 
+        if self.precision == "i64":
+            fix = "Run `opplanner convert --precision i64 -o FILE` first, and give that file."
+            raise Error("bad-usage", "Only convert takes --precision i64.", fix)
         load_operators(self.operators)
         graph, project = load(self.graph, self.only or (), self.allow_unsupported), read_project()
         graph = _backward(graph, self.grad or (), self.grad_rules)
