@@ -47,3 +47,4 @@ operators:
       - dtypes: f64
         deterministic: derived
         approximate: {ulp: 0.51, absolute: 2**-44 * max(abs(hidden)), evidence: derived}
+      - {dtypes: i64, deterministic: axiom, approximate: {absolute: 1, slope: 1, evidence: axiom}}

@@ -19,6 +19,7 @@ def _samples(rng: np.random.Generator) -> Iterator[Sample]:
     mask[:, 4] = 1
     for form in (mask, mask.ravel(), mask.astype(bool), mask.astype(np.float32)):
         yield Sample([hidden, form])
+    yield Sample([(hidden * 1000).astype(np.int64), mask], scales=[1000])
     yield Sample([hidden[0], mask], error="shape-mismatch")
     yield Sample([hidden[:, :, :0], mask], error="zero-dimension")
     yield Sample([hidden, mask[:, 1:]], error="length-mismatch")
@@ -26,11 +27,11 @@ def _samples(rng: np.random.Generator) -> Iterator[Sample]:
     yield Sample([hidden, mask * np.array([[1], [0], [1]])], error="all-padding-row")
 
 
-@operator(oracle=_true_pool, samples=_samples, floats="mixed")
+@operator(oracle=_true_pool, samples=_samples, scaled=("hidden",), floats="mixed")
 def masked_mean_pool(hidden: Tensor, mask: Tensor) -> Tensor:
     rows = mask.reshape(hidden.shape[:2]) if mask.rank == 1 else sliced(mask, 0, 0, hidden.shape[0])
     valid = sliced(rows, 1, 0, hidden.shape[1]).cast(DType.BOOL).unsqueeze([2])
     total = reduce_along(Prim.REDUCE_SUM, accumulator(where(valid, hidden, 0)), 1)
-    count = reduce_along(Prim.REDUCE_SUM, valid.cast(DType.F64), 1)
+    count = reduce_along(Prim.REDUCE_SUM, valid.cast(total.dtype), 1)
     # Unchecked, a row of padding gives 0, like any mean of nothing.
     return (total / count.maximum(1)).cast(hidden.dtype).squeeze(1)

@@ -69,6 +69,14 @@ STEPS = {
     "softmax": (lambda a, b, w: ops.softmax(a), lambda a, b, w: _softmax(a)),
     "log_softmax": (lambda a, b, w: ops.log_softmax(a), lambda a, b, w: each(mpmath.log)(_softmax(a))),
     "centre": (lambda a, b, w: a - a.mean(-1, True), lambda a, b, w: _centred(a)),
+    "variance": (
+        lambda a, b, w: b + a.var(-1, True),
+        lambda a, b, w: b + (_centred(a) ** 2).sum(-1, keepdims=True) / WIDTH,
+    ),
+    "length": (
+        lambda a, b, w: b * ops.reduce_l2(a, [-1]),
+        lambda a, b, w: b * each(mpmath.sqrt)((a * a).sum(-1, keepdims=True)),
+    ),
     "cumsum": (lambda a, b, w: ops.cumsum(a, 1), lambda a, b, w: a.cumsum(1)),
     "layer_norm": (
         lambda a, b, w: ops.layer_norm(a, w[0], w[1], epsilon=2**-10),

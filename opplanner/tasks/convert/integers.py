@@ -19,7 +19,8 @@ from opplanner.planner.programs import program_for
 from opplanner.report.wording import counted
 from opplanner.support.errors import Error
 from opplanner.tasks.convert.proof import Announce, Conversion, NodeScale, NotProved, write_proved
-from opplanner.tasks.convert.scaling.preparation import SATURATED, with_leaks_summed, with_norms_fused
+from opplanner.tasks.convert.scaling.masks import SATURATED
+from opplanner.tasks.convert.scaling.preparation import with_leaks_summed, with_norms_fused
 from opplanner.tasks.convert.scaling.translation import Translation
 from opplanner.tasks.convert.scaling.values import Fixed, Site, either
 
@@ -202,7 +203,7 @@ def _notes(
         yield f"Divide {name} by {stored.scales.get(name, 1)}."
     if wide := sum(node.operator is ops.wide_matmul for node in graph.nodes.values()):
         yield f"Kept wider than 64 bits: {counted(wide, 'product')}."
-    for name in translation.saturated:
+    for name in translation.masks.saturated:
         yield f"The mask {name} is saturated at {SATURATED:.3g}."
     for text in translation.dropped:
         yield f"The file does without the assumption {text}."

@@ -1,4 +1,4 @@
-"""What is recognised in the float graph first: norms that are spelt out, leaky ReLUs, and softmax's masks."""
+"""What is recognised in the float graph first: norms that are spelt out, and leaky ReLUs."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -11,10 +11,6 @@ from opplanner.graph.nodes import Node
 from opplanner.ir import Array, DType, Prim, Program
 from opplanner.ir.primitives import VIEWS
 from opplanner.planner.programs import constant_value
-from opplanner.tasks.convert.scaling.rules import MOVES
-
-SATURATED = 2.0**36  # softmax gives the weight 0 from 32 below the largest score
-_CARRY_MASKS = MOVES | {"add", "subtract", "multiply", "maximum", "minimum", "cast", "cast_like"}
 
 
 def exact_constant(program: Program, name: str) -> Array | None:
@@ -132,14 +128,3 @@ def _leak(graph: NodeGraph, program: Program, selection: Node) -> tuple[str, str
     if not program.values[x].dtype.is_float or (threshold := exact_constant(program, zero)) is None:
         return None
     return None if threshold.any() else (x, zero, scaled.inputs[scaled.inputs[0] == x])
-
-
-def only_masks(graph: NodeGraph, name: str) -> bool:
-    """Whether all that the value does is to end up, added or selected, in the scores of a softmax."""
-    reached = {name}
-    for node in graph.dataflow.needed_for(graph.outputs.values()):
-        if not reached.isdisjoint(node.inputs) and node.operator not in (ops.softmax, ops.shape_of):
-            if node.operator.name not in _CARRY_MASKS:
-                return False
-            reached.update(node.outputs)
-    return reached.isdisjoint(graph.outputs.values())

@@ -164,6 +164,19 @@ def _reduction(
     return rule(draft, operator, x, _count(draft, x, attributes.get("axes")), **attributes)
 
 
+def _sum_of_squares(draft: Draft, x: Operand, *axes: Any, **attributes: Any) -> Fixed:
+    return _reduction(total, ops.reduce_sum, draft, multiply(draft, x, x), *axes, **attributes)
+
+
+def _variance(draft: Draft, x: Operand, axes: Any, keepdims: bool, bessel: bool) -> Fixed:
+    if bessel:
+        raise unsupported(draft, "reduce_variance with bessel")
+    centred = _centred(draft, x, axes)
+    return _reduction(
+        mean, ops.reduce_mean, draft, multiply(draft, centred, centred), axes=axes, keepdims=keepdims
+    )
+
+
 def _cumsum(draft: Draft, x: Operand, axis: Any, **attributes: Any) -> Fixed:
     name = draft.add_constant(f"{draft.owner}/axis", np.array(axis))
     return total(draft, ops.cumsum, x, _count(draft, x, axis), name, **attributes)
@@ -225,6 +238,9 @@ RULES: dict[str, Callable[..., Operand]] = {
     "rms_norm": _rms_norm,
     "l2_normalize": _l2_normalize,
     "cumsum": _cumsum,
+    "reduce_sum_square": _sum_of_squares,
+    "reduce_l2": lambda draft, *given, **how: functions.root(draft, _sum_of_squares(draft, *given, **how)),
+    "reduce_variance": _variance,
     "average_pool": lambda draft, x, **how: mean(draft, ops.average_pool, x, prod(how["kernel"]), **how),
     "global_average_pool": lambda draft, x: mean(
         draft, ops.global_average_pool, x, _count(draft, x, range(2, len(x.shape)))

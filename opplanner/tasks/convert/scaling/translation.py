@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -19,8 +20,10 @@ from opplanner.graph.nodes import Input, Node
 from opplanner.ir import DType, Program, Var
 from opplanner.ir.program import needed_for
 from opplanner.tasks.convert.proof import NotProved
+from opplanner.tasks.convert.scaling.arithmetic import most
 from opplanner.tasks.convert.scaling.draft import Draft
-from opplanner.tasks.convert.scaling.preparation import SATURATED, exact_constant, only_masks
+from opplanner.tasks.convert.scaling.masks import SATURATED, Masks
+from opplanner.tasks.convert.scaling.preparation import exact_constant
 from opplanner.tasks.convert.scaling.rules import DECISIONS, MOVES, RULES, unsupported
 from opplanner.tasks.convert.scaling.values import (
     Fixed,
@@ -42,7 +45,7 @@ class Translation:
     ) -> None:
         self.draft = Draft(original, program, caps, thrifty)
         self.floats: dict[str, Operand] = {}  # what stands for each float value
-        self.saturated: list[str] = []
+        self.masks = Masks(original, program)
         self._unsure: dict[str, Gains] = {}  # other values, where a rounding may have changed them
         self._original, self._program = original, program
         for source in original.inputs.values():
@@ -56,6 +59,7 @@ class Translation:
         for node in original.dataflow.needed_for([*original.outputs.values(), *sorted(kept)]):
             self._enter(node.name, node.place)
             self._node(node)
+            self._follow_masks(node)
         self._results = {name: self._result(name, source) for name, source in original.outputs.items()}
         self._claimed = {name: self._result(name, name) for name in sorted(kept - self._results.keys())}
         self.gains = {
@@ -151,9 +155,8 @@ class Translation:
         x = Real(name, array if array.dtype.itemsize >= 4 else array.astype(np.float32))
         if np.isnan(x.array).any():
             raise unsupported(self.draft, f"The NaN in {name}")
-        if x.magnitude > SATURATED and only_masks(self._original, name):
-            self.saturated.append(name)
-            return Real(name, np.asarray(np.clip(x.array, -SATURATED, SATURATED)), math.inf)
+        if x.magnitude > SATURATED and (saturated := self.masks.saturate(name, x.array)) is not None:
+            return Real(name, saturated)
         if x.magnitude == math.inf:
             raise unsupported(self.draft, f"Except as the mask of a softmax, the infinity in {name}")
         return x
@@ -163,6 +166,8 @@ class Translation:
             return source
         self._enter(name, None)
         x = self._operand(source)
+        if source in self.masks:
+            raise unsupported(self.draft, f"A claim about {name}, which holds a saturated mask,")
         return x if isinstance(x, Fixed) else self.draft.within(x)
 
     def _node(self, node: Node) -> None:
@@ -189,6 +194,8 @@ class Translation:
             self.floats[first] = self._real(first, exact_constant(self._program, first))
         elif operator.name in MOVES | DECISIONS:
             self._move(node, doubts)
+        elif operator is ops.masked_mean_pool:
+            self._pool(node, doubts)
         elif operator.name in RULES:
             y = RULES[operator.name](draft, *self._arguments(node), **self._attributes(node))
             if isinstance(y, Fixed) and first in self._original.outputs.values():
@@ -199,6 +206,34 @@ class Translation:
             self.floats[first] = y
         else:
             raise unsupported(draft, operator.name)
+
+    def _follow_masks(self, node: Node) -> None:
+        def error(name: str) -> float:
+            return x.error if isinstance(x := self._operand(name), Real) else self.draft.error(x.gains)
+
+        self.masks.follow(
+            node,
+            [name for name in node.inputs if name in self.floats],
+            lambda name: self.floats[name].magnitude + error(name),
+            lambda name: self.floats[name].exponent == 0 and not error(name),
+        )
+        if node.operator is ops.softmax and node.inputs[0] in self.masks:
+            name = node.outputs[0]
+            is_defined = math.inf not in self.masks.huge or not self._may_fail(self._program.values[name])
+            if isinstance(y := self.floats[name], Fixed) and not (
+                is_defined and self.masks.is_harmless(node.inputs[0])
+            ):
+                self.floats[name] = replace(y, gains=self.draft.unbounded())
+
+    def _pool(self, node: Node, doubts: Gains) -> None:
+        if self._is_float(mask := node.inputs[1]):
+            raise unsupported(self.draft, "masked_mean_pool with a mask of floats")
+        hidden, name = self._operand(node.inputs[0]), node.outputs[0]
+        x = self.draft.within(hidden, headroom(hidden.magnitude * most(self.draft, hidden.shape[1])))
+        self.draft.nodes.append(replace(node, inputs=(x.name, mask)))
+        gains = combined((1, x.gains), (1, doubts))
+        y = Fixed(name, self._program.values[name].shape, x.exponent, x.lo, x.hi, gains)
+        self.floats[name] = self.draft.rounded(y, self.draft.site(), math.ldexp(1, -x.exponent), unit=0)
 
     def _is_known(self, node: Node) -> bool:
         """Whether it only lays out a constant, and makes it no larger."""
@@ -279,6 +314,14 @@ class Translation:
             self.floats[name] = Fixed(name, var.shape, scale.bit_length() - 1, int(lo), int(hi), doubts)
             to = DType.I64
         draft.nodes.append(replace(node, operator=ops.cast, inputs=(source,), attributes={"to": to.value}))
+
+    def _may_fail(self, var: Var) -> bool:
+        ranges = self._float_ranges
+        return ranges.may_be_nan(var) or ranges.may_be_tainted(var)
+
+    @cached_property
+    def _float_ranges(self) -> Ranges:
+        return Ranges(self._program, subdivides=False)
 
     def _ends(self, var: Var) -> tuple[float, float]:
         program = self._program

@@ -1,0 +1,208 @@
+"""`convert --precision i64`, against mpmath, f64 and Python's integers."""
+
+import mpmath
+import numpy as np
+import pytest
+from testkit.converted_fuzz import STEPS, each, reals, worst_share
+
+import opplanner as op
+from opplanner import ops
+from opplanner.tasks.convert.scaling.draft import Draft
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "fixed.opplan"
+
+
+def graph_of(build, ends=(-1, 1), shape=(2, 4), dtype="f32", scale=1):
+    graph = op.Graph("g")
+    graph.output("y", build(graph.input("x", dtype, shape, range=ends, scale=scale)))
+    return graph
+
+
+def run(graph, **inputs):
+    stored = {name: np.rint(x * graph.inputs[name].scale).astype(np.int64) for name, x in inputs.items()}
+    return op.plan(graph, backend="reference").run(stored)["y"] / graph.outputs["y"].scale
+
+
+def network(layers, gain):
+    weights = np.random.default_rng(0).standard_normal((layers, 4, 4), np.float32) * gain
+
+    def result(x, relu):
+        for square in weights:
+            x = relu(x @ square)
+        return x
+
+    return graph_of(lambda x: result(x, ops.relu)), lambda x: result(x, lambda z: np.maximum(z, 0))
+
+
+def test_random_graphs_stay_within_their_bounds(path):
+    shares = [worst_share(seed, path, first) for seed, first in enumerate(STEPS)]
+    proved = [share for share in shares if share is not None]
+    assert len(proved) > 0.8 * len(shares)
+    assert 0.5 < max(proved) <= 1
+
+
+def test_a_bound_that_forgets_roundings_is_caught(path, monkeypatch):
+    honest = Draft.rounded
+    monkeypatch.setattr(
+        Draft, "rounded", lambda self, x, site, error, unit=0.5: honest(self, x, site, error / 4, unit / 4)
+    )
+    assert max(worst_share(seed, path, "maximum") or 0 for seed in range(10, 13)) > 1
+
+
+def test_a_larger_error_takes_coarser_scales(path):
+    graph, _ = network(2, 1)
+    coarse, fine, finest = (op.convert(graph, path, precision="i64", error=e) for e in (1e-2, 1e-6, None))
+    assert coarse.scales["x"].scale < fine.scales["x"].scale < finest.scales["x"].scale
+    assert 2.5e-3 < coarse.error_bounds["y"] <= 1e-2
+    assert sum(node.share for node in coarse.scales.values()) == pytest.approx(1)
+
+
+def test_a_network_that_needs_more_than_64_bits_gets_wide_products(path):
+    graph, real = network(5, 10)
+    assert "wider than 64 bits" in str(op.convert(graph, path, precision="i64", error=1e-4))
+    x = np.random.default_rng(1).uniform(-1, 1, (2, 4))
+    assert abs(run(op.load(path), x=x) - real(x)).max() <= 1e-4 < real(x).max()
+
+
+def test_a_refusal_names_the_limit_and_a_bound_that_works(path):
+    graph = graph_of(lambda x: ops.tanh(x, name="squash") * 2)
+    with pytest.raises(op.GuardError) as refusal:
+        op.convert(graph, path, precision="i64", error=1e-9)
+    assert refusal.value.node == "squash"
+    assert not path.exists()
+    op.convert(graph, path, precision="i64", error=float(refusal.value.fix.split()[3]))
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda x: ops.where(x < 0, x * 0.5, x + 1),
+        lambda x: ops.where(x < 0.25, x * 0.5, x),
+        lambda x: ops.arg_max(x),
+        lambda x: (x * 3).astype("i64").astype("f32"),
+    ],
+)
+def test_a_choice_that_a_rounding_can_flip_has_no_bound(build, path):
+    with pytest.raises(op.GuardError, match="has no bound"):
+        op.convert(graph_of(build), path, precision="i64", error=100)
+    assert op.convert(graph_of(build), path, precision="i64").error_bounds == {"y": None}
+    x = np.array([[-0.9, -0.4, 0.1, 0.7], [0.8, -0.5, 0.4, 0.2]], np.float32)
+    want = op.plan(graph_of(build), backend="reference").run({"x": x})["y"]
+    assert abs(run(op.load(path), x=x) - want).max() < 1e-6
+
+
+@pytest.mark.parametrize("lowest", [-3.4e38, -np.inf])
+def test_a_mask_is_saturated(lowest, path):
+    keep = np.tri(4, dtype=bool)
+    op.convert(
+        graph_of(lambda x: ops.softmax(ops.where(keep, x, lowest)), shape=(4, 4)), path, precision="i64"
+    )
+    x = np.random.default_rng(0).uniform(-1, 1, (4, 4))
+    weights = np.exp(x) * keep
+    assert abs(run(op.load(path), x=x) - weights / weights.sum(1, keepdims=True)).max() < 3e-6
+
+
+def masked(factor):
+    graph = op.Graph("g")
+    x, keep = graph.input("x", "f32", [2, 4], range=(-3, 3)), graph.input("keep", "i64", [2, 4], range=(0, 1))
+    graph.output("y", ops.softmax(x + factor(x, 1 - keep.astype("f32")) * -3.4e38))
+    return graph
+
+
+def test_a_whole_multiple_of_a_mask_leaves_a_bound(path):
+    op.convert(masked(lambda x, hidden: hidden), path, precision="i64", error=1e-4)
+    x, keep = np.random.default_rng(0).uniform(-3, 3, (2, 4)), np.array([[1, 0, 1, 0], [0, 0, 0, 0]])
+    weights = np.exp(x) * (keep == keep.max(1, keepdims=True))
+    assert abs(run(op.load(path), x=x, keep=keep) - weights / weights.sum(1, keepdims=True)).max() <= 1e-4
+    with pytest.raises(op.GuardError, match="has no bound"):
+        op.convert(masked(lambda x, hidden: hidden * 2**-40), path, precision="i64", error=0.5)
+
+
+def test_masked_mean_pool_is_within_its_bound(path):
+    keep = np.array([[1, 0, 1], [0, 0, 1]])
+    op.convert(
+        graph_of(lambda x: ops.masked_mean_pool(x, keep), shape=(2, 3, 4)), path, precision="i64", error=1e-3
+    )
+    x = np.random.default_rng(0).uniform(-1, 1, (2, 3, 4))
+    assert abs(run(op.load(path), x=x) - [x[0, ::2].mean(0), x[1, 2]]).max() <= 1e-3
+
+
+@pytest.mark.parametrize(
+    ("graph", "keys", "code"),
+    [
+        (graph_of(lambda x: x - 3e38), {}, "not-proved"),
+        (graph_of(ops.relu, None), {}, "not-proved"),
+        (graph_of(lambda x: 1 / x), {}, "not-proved"),
+        (graph_of(ops.relu), {"require": ["y <= 0.9"]}, "not-proved"),
+        (graph_of(ops.sin), {}, "unsupported-operator"),
+        (graph_of(ops.relu), {"error": 0}, "bad-usage"),
+        (graph_of(ops.relu), {"error": 1, "precision": "f16"}, "bad-usage"),
+    ],
+)
+def test_refusals_write_nothing(graph, keys, code, path):
+    with pytest.raises(op.Error) as refusal:
+        op.convert(graph, path, **{"precision": "i64", **keys})
+    assert refusal.value.code == code
+    assert not path.exists()
+
+
+def test_claims_and_ranges_by_element_keep_their_meaning(path):
+    graph = graph_of(ops.sigmoid, ([0, -1, 2, 0], [1, 0, 3, 0.1]), ("batch", 4))
+    op.convert(graph, path, precision="i64", error=1e-3, require=["0.25 <= y <= 1"])
+    x = np.array([[1, -1, 2.5, 0.1]])
+    assert abs(run(op.load(path), x=x) - 1 / (1 + np.exp(-x))).max() <= 1e-3
+    with pytest.raises(op.GuardError):
+        run(op.load(path), x=x[:, ::-1])
+
+
+def test_batch_norm_is_within_its_bound(path):
+    gamma, beta, mean, variance = np.random.default_rng(0).uniform(0.1, 2, (4, 3)).astype(np.float32)
+    graph = graph_of(lambda x: ops.batch_norm(x, gamma, beta, mean, variance, 0.5), shape=(5, 3))
+    op.convert(graph, path, precision="i64", error=1e-4)
+    x = np.random.default_rng(1).uniform(-1, 1, (5, 3))
+    assert abs(run(op.load(path), x=x) - ((x - mean) / np.sqrt(variance + 0.5) * gamma + beta)).max() <= 1e-4
+
+
+@pytest.mark.parametrize(
+    ("operator", "true", "ends", "allowed"),
+    [
+        (ops.exp, mpmath.exp, (-25, 20), lambda y: 1.01 + 2e-7 * y),
+        (ops.log, mpmath.log, (1e-6, 3), lambda y: 0.5 + 1.3e-7 * 2**30),
+        (ops.sqrt, mpmath.sqrt, (0, 7), lambda y: 1),
+        (ops.erf, mpmath.erf, (-9, 9), lambda y: 0.5 + 1e-6 * 2**30),
+    ],
+)
+def test_integer_functions_meet_their_contracts(operator, true, ends, allowed):
+    scale = 10**15 + 1
+    x = np.random.default_rng(0).integers(*(int(end * scale) for end in ends), 1000)
+    graph = graph_of(lambda x: operator(x, scale=2**30), None, x.shape, "i64", scale)
+    y = op.plan(graph, backend="reference").run({"x": x})["y"]
+    with mpmath.workdps(40):
+        assert (abs(reals(y) - each(true)(reals(x) / scale) * 2**30) <= allowed(y)).all()
+
+
+@pytest.mark.parametrize("dropped", [48, 56, 70, 110])
+def test_a_wide_product_is_the_floor_of_the_exact_one(dropped):
+    a, b = np.random.default_rng(0).integers(-(2**48), 2**48, (2, 9, 9))
+    graph = op.Graph("g")
+    x, w = graph.input("x", "i64", a.shape, scale=2**50), graph.constant("w", b, scale=2**60)
+    graph.output("y", ops.wide_matmul(x, w, 2 ** (110 - dropped)))
+    y = op.plan(graph, backend="reference").run({"x": a})["y"]
+    assert y.tolist() == ((a.astype(object) @ b.astype(object)) >> dropped).tolist()
+
+
+def test_a_variance_floor_bounds_the_integer_layer_norm():
+    graph = graph_of(ops.layer_norm, (-4 * 10**6, 4 * 10**6), ("batch", 64), "i64", 10**6)
+
+    def bound(assume):
+        return op.check(graph, assume=assume).outputs["y"].error_bound
+
+    x = np.random.default_rng(0).integers(-(10**6), 10**6, (50, 64))
+    real = (x - x.mean(1, keepdims=True)) / x.std(1, keepdims=True)
+    seen = abs(run(graph, x=x / 1e6) - real).max()
+    assert x.var(1).min() >= 1e11
+    assert seen <= bound(["mean((x - mean(x, -1, True))**2, -1) >= 1e11"]) < 2e-4
+    assert bound(["mean(x**2, -1) >= 1e11"]) is None
