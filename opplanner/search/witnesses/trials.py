@@ -3,12 +3,10 @@
 import math
 import time
 from collections.abc import Container, Iterable, Mapping
-from typing import Any
 
 from opplanner.backends import reference
 from opplanner.backends.reference.interpreter import Adjust, unadjusted
 from opplanner.backends.reference.regions import TooManySteps, allowing
-from opplanner.backends.reference.replay import measured
 from opplanner.claims.spec import Spec
 from opplanner.graph.node_graph import NodeGraph
 from opplanner.ir import Array, Check, Property, Role, Var
@@ -88,32 +86,24 @@ class Trials:
             finally:
                 self.spent += allowance.spent * _PER_LOOPED
 
-    def _replay(
-        self, inputs: Inputs, sizes: Mapping[str, int], also: Iterable[Var]
-    ) -> tuple[reference.Replay, int]:
-        """And what a whole run costs. Data may ask for sizes that cannot be afforded."""
-        cost = self.candidates.sizes.cost
-        options: dict[str, Any] = {"watch": self._watch, "matmul": quick_matmul, "memo": self._memo}
-        options["adjust"] = self.adjust
-        if self.program.data_sizes:
-            self.spent += cost(sizes) // 2 + _PER_TRIAL
-            try:
-                found = measured(
-                    self.program, inputs, sizes, admit=lambda x: cost(x) <= self.budget // 4, **options
-                )
-            except Error:
-                raise TooManySteps from None
-            if isinstance(found, reference.Replay):
-                return found, 0
-            sizes = found
-        return reference.replay(self.program, inputs, sizes, also=also, **options), cost(sizes)
-
     def _run(
         self, inputs: Inputs, sizes: Mapping[str, int], also: Iterable[Var]
     ) -> tuple[dict[str, Witness], Mapping[Var, Array]]:
-        replay, cost = self._replay(inputs, sizes, also)
-        cost += _PER_WATCHED * len(self._watch)
-        self.spent += _PER_TRIAL + (cost if replay.outputs is not None else cost // 8)
+        cost_at = self.candidates.sizes.cost
+        replay = reference.replay(
+            self.program,
+            inputs,
+            sizes,
+            watch=self._watch,
+            also=also,
+            matmul=quick_matmul,
+            memo=self._memo,
+            adjust=self.adjust,
+            admit=lambda found: cost_at(found) <= self.budget // 3,  # data may ask for any size
+        )
+        is_whole = replay.outputs is not None
+        cost = cost_at(replay.sizes if is_whole else sizes) + _PER_WATCHED * len(self._watch)
+        self.spent += _PER_TRIAL + (cost if is_whole or replay.sizes.keys() - sizes.keys() else cost // 8)
         if any(map(_is_outside, replay.failures)) or (
             replay.outputs is None and self.candidates.broken_assumptions(inputs, sizes)
         ):
