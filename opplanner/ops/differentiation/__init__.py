@@ -136,10 +136,10 @@ def _backward(
             tensors = [Tensor(builder, x) for x in (var, *var.operands)]
             for place, operand in enumerate(var.operands):
                 if operand in active:
-                    share = _pullback(total, place, tensors, TORCH_RULES if as_torch else RULES)
+                    passed = _pullback(total, place, tensors, TORCH_RULES if as_torch else RULES)
                     # torch hands each operator plain zeros, which it then multiplies: 0 × inf is NaN.
                     is_dense = as_torch and operand.node != var.node
-                    pending[operand].append(Cotangent(share.dense()) if is_dense else share)
+                    pending[operand].append(Cotangent(passed.dense()) if is_dense else passed)
     return found
 
 
