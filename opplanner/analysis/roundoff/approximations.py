@@ -83,7 +83,7 @@ class Approximation(CallResult):
             return Tensor(builder, declared[name][0], scale)
 
         given = zip(self.call.inputs, self.call.input_scales, strict=True)
-        operands = [x and stand_in(x, scale) for x, scale in given]
+        operands = [stand_in(x, scale) if x else None for x, scale in given]
         named = self.call.operator.by_name(operands)
         scope = {name: next(iter(x), None) if isinstance(x, list) else x for name, x in named.items()}
         scope |= {**self.call.attributes, "y": stand_in(self.var, self.scale)}

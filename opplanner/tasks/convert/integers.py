@@ -158,8 +158,10 @@ def _measured(original: NodeGraph, floats: Program, integers: Program) -> dict[s
     for name, source in original.inputs.items():
         held, shape = floats.ranges[name], [sizes[x] if isinstance(x, str) else x for x in source.shape]
         if source.dtype.is_float:
-            declared = original.spec.ranges.get(name, source.range) or (held.lo, held.hi)
-            given[name] = np.asarray(rng.uniform(*map(np.array, declared), shape)).astype(source.dtype.numpy)
+            lo, hi = original.spec.ranges.get(name, source.range) or (held.lo, held.hi)
+            given[name] = np.asarray(rng.uniform(np.array(lo, float), np.array(hi, float), shape)).astype(
+                source.dtype.numpy
+            )
             stored[name] = np.asarray(
                 np.rint(given[name].astype(float) * integers.scales.get(name, 1)), np.int64
             )
