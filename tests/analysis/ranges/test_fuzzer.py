@@ -45,7 +45,9 @@ def _any_axis_will_do(monkeypatch):
 
 
 def _nothing_underflows(monkeypatch):
+    step_error = divisor_bounds.step_error
     monkeypatch.setattr(divisor_bounds, "tiny", lambda dtype: 5e-324)
+    monkeypatch.setattr(divisor_bounds, "step_error", lambda *step: (step_error(*step)[0], 5e-324))
 
 
 def _one_guarded_consumer_is_enough(monkeypatch):
