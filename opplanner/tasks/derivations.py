@@ -29,7 +29,10 @@ _KINDS: dict[Role, StepKind] = {
 }
 _ROUND_OFF = "round-off analysis", "docs/error-bounds.md#how-bounds-are-proved"
 _DEPENDENCE = "dependence analysis", "docs/error-bounds.md#batch-invariance"
+_MASKING = "dependence on elements", "docs/masking.md#the-argument"
 _METHODS = {
+    "ignores": _MASKING,
+    "causal": _MASKING,
     "exact": _ROUND_OFF,
     "error": _ROUND_OFF,
     "deterministic": ("one result for each primitive", "docs/error-bounds.md#claims"),

@@ -55,6 +55,7 @@ def test_other_analyses_give_their_method_and_every_link_leads_to_a_heading():
     g.output("y", ops.softmax(x))
     g.output("z", x @ g.constant("w", np.ones((3, 2), np.float32)) @ g.constant("v", np.float32([[1], [-1]])))
     claims = ["error(y) <= 1e-3", "batch_invariant(y, batch)", "deterministic(y)", "z <= 0.51"]
+    claims.append("causal(y, x, axis=0)")
     report = op.check(g, require=claims)
     assert report.verdict == "proved"
     rules = report.derivations.rules
