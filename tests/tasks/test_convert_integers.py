@@ -105,6 +105,11 @@ def test_a_mask_is_saturated(lowest, path):
     assert abs(run(op.load(path), x=x) - weights / weights.sum(1, keepdims=True)).max() < 3e-6
 
 
+def test_what_is_already_in_fixed_point_is_not_called_exact(path):
+    graph = graph_of(ops.tanh, (-999, 999), dtype="i64", scale=100)
+    assert op.convert(graph, path, precision="i64").error_bounds == {"y": None}
+
+
 def masked(factor):
     graph = op.Graph("g")
     x, keep = graph.input("x", "f32", [2, 4], range=(-3, 3)), graph.input("keep", "i64", [2, 4], range=(0, 1))

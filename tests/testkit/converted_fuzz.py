@@ -82,6 +82,11 @@ STEPS = {
         lambda a, b, w: ops.layer_norm(a, w[0], w[1], epsilon=2**-10),
         lambda a, b, w: _rms_norm(_centred(a), 2**-10) * w[0] + w[1],
     ),
+    "group_norm": (
+        lambda a, b, w: ops.group_norm(a, w[0], w[1], 1, 2**-10),
+        lambda a, b, w: _rms_norm(_centred(a), 2**-10) * w[0] + w[1],
+    ),
+    "dropout": (lambda a, b, w: ops.dropout(a)[0], lambda a, b, w: a),
     "spelt norm": (
         lambda a, b, w: a * ops.rsqrt((a**2).mean(-1, True) + 2**-6),
         lambda a, b, w: _rms_norm(a, 2**-6),

@@ -136,6 +136,18 @@ def _layer_norm(
     return _affine(draft, _normalized(draft, centred, axis, epsilon), gamma, beta)
 
 
+def _group_norm(
+    draft: Draft, x: Operand, gamma: Operand, beta: Operand, groups: int | None, epsilon: float
+) -> Fixed:
+    sizes = [size for size in x.shape[1:] if isinstance(size, int)]
+    if len(sizes) < len(x.shape) - 1:
+        raise unsupported(draft, "A norm along a named size")
+    count = groups or sizes[0]
+    rows = _laid_out(draft, ops.reshape, x, [0, count, prod(sizes) // count])
+    y = _laid_out(draft, ops.reshape, _layer_norm(draft, rows, None, None, -1, epsilon), [0, *sizes])
+    return _affine(draft, y, *(_by_channel(draft, p, len(x.shape)) for p in (gamma, beta)))
+
+
 def _l2_normalize(draft: Draft, x: Operand, axis: int, epsilon: float) -> Fixed:
     """The floor under the norm becomes a term under its root, so nothing bounds the distance near 0."""
     if axis % len(x.shape) != len(x.shape) - 1:
@@ -235,6 +247,7 @@ RULES: dict[str, Callable[..., Operand]] = {
     "log_softmax": _log_softmax,
     "batch_norm": _batch_norm,
     "layer_norm": _layer_norm,
+    "group_norm": _group_norm,
     "rms_norm": _rms_norm,
     "l2_normalize": _l2_normalize,
     "cumsum": _cumsum,
@@ -256,7 +269,7 @@ RULES: dict[str, Callable[..., Operand]] = {
 
 # Each element of their first result is one of the data, or 0. Their other inputs are sizes and indices.
 MOVES = {
-    *("identity", "dropout", "reshape", "flatten", "squeeze", "unsqueeze", "transpose", "expand", "tile"),
+    *("identity", "reshape", "flatten", "squeeze", "unsqueeze", "transpose", "expand", "tile"),
     *("fill", "concat", "slice", "split", "pad", "triangle", "gather", "gather_elements", "gather_nd"),
     *("where", "reduce_max", "reduce_min", "max_all", "max_pool"),
 }

@@ -1,7 +1,6 @@
 """One pass over a float graph, which gives its integer form under given limits on the scales."""
 
 import math
-import re
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
@@ -11,16 +10,14 @@ import numpy as np
 
 from opplanner import ops
 from opplanner.analysis.ranges import Ranges
-from opplanner.claims.input_ranges import varies
-from opplanner.claims.properties import property_claim
 from opplanner.claims.spec import Spec
 from opplanner.claims.syntax import parse
 from opplanner.graph.node_graph import NodeGraph
-from opplanner.graph.nodes import Input, Node
+from opplanner.graph.nodes import Node
 from opplanner.ir import DType, Program, Var
 from opplanner.ir.program import needed_for
-from opplanner.tasks.convert.proof import NotProved
 from opplanner.tasks.convert.scaling.arithmetic import most
+from opplanner.tasks.convert.scaling.domain import in_stored_units, stored_input
 from opplanner.tasks.convert.scaling.draft import Draft
 from opplanner.tasks.convert.scaling.masks import SATURATED, Masks
 from opplanner.tasks.convert.scaling.preparation import exact_constant
@@ -36,8 +33,6 @@ from opplanner.tasks.convert.scaling.values import (
     headroom,
 )
 
-_INPUT_BITS = 52  # so that a caller can scale an input in f64
-
 
 class Translation:
     def __init__(
@@ -50,7 +45,9 @@ class Translation:
         self._original, self._program = original, program
         for source in original.inputs.values():
             self._enter(source.name, source.place)
-            self.draft.inputs[source.name] = self._input(source) if source.dtype.is_float else source
+            self.draft.inputs[source.name] = source
+            if source.dtype.is_float:
+                self.draft.inputs[source.name], self.floats[source.name] = stored_input(self.draft, source)
         mentioned = {
             name for text in (*original.spec.require, *original.spec.assume) for name in parse(text).names
         }
@@ -90,7 +87,7 @@ class Translation:
                 "dims": spec.dims,
                 "ranges": {name: ends for name, ends in spec.ranges.items() if not self._is_float(name)},
                 "assume": tuple(text for text in spec.assume if text not in self.dropped),
-                "require": tuple(map(self._in_stored_units, spec.require)),
+                "require": tuple(in_stored_units(text, results, self._results) for text in spec.require),
                 "waive": spec.waive,
                 "runtime": spec.runtime,
             }
@@ -102,49 +99,11 @@ class Translation:
         """The assumptions about floats, which a rounded input need not meet."""
         return [text for text in self._original.spec.assume if any(map(self._is_float, parse(text).names))]
 
-    def _in_stored_units(self, claim: str) -> str:
-        results, is_property = self._results | self._claimed, property_claim(parse(claim))
-
-        def stored(word: re.Match[str]) -> str:
-            name = word[0].strip("`")
-            if not isinstance(x := results.get(name), Fixed):
-                return word[0]
-            written = word[0] if name in self._results or x.name == name else f"`{x.name}`"
-            return written if is_property else f"({written} / {2**x.exponent})"
-
-        return re.sub(r"`[^`]*`|(?<![\w.])[^\W\d]\w*\b(?!\s*(\(|=[^=]))", stored, claim)
-
     def _enter(self, name: str, place: str | None) -> None:
         self.draft.owner, self.draft.place = name, place
 
     def _is_float(self, name: str) -> bool:
         return name in self._program.values and self._program.values[name].dtype.is_float
-
-    def _input(self, source: Input) -> Input:
-        draft, name, held = self.draft, source.name, self._program.ranges[source.name]
-        site = draft.site()
-        exponent = min(headroom(max(-held.lo, held.hi), _INPUT_BITS), draft.cap(site))
-        if exponent < 0 or not held.finite:
-            message = f"The input {name} may be too large for any scale in i64, so nothing was written."
-            raise NotProved(
-                "not-proved", message, f"Declare its finite range: --range {name}=LO..HI.", name, source.place
-            )
-        declared = self._original.spec.ranges.get(name, source.range)
-        assert declared is not None
-        # Both the ends as they were typed and their floats lie inside, however an input is rounded.
-        typed = [np.array(end, np.float64) for end in declared]
-        floats = [end.astype(source.dtype.numpy).astype(np.float64) for end in typed]
-        with np.errstate(over="ignore"):
-            lo = np.floor(np.maximum(np.minimum(typed[0], floats[0]) * 2.0**exponent, -(2.0**53))).astype(
-                np.int64
-            )
-            hi = np.ceil(np.minimum(np.maximum(typed[1], floats[1]) * 2.0**exponent, 2.0**53)).astype(
-                np.int64
-            )
-        ends = Spec.of({"ranges": {name: (lo, hi) if varies(declared) else (int(lo), int(hi))}}).ranges[name]
-        x = Fixed(name, self._program.values[name].shape, exponent, int(lo.min()), int(hi.max()))
-        self.floats[name] = draft.rounded(x, site, math.ldexp(0.5, -exponent))
-        return replace(source, dtype=DType.I64, range=ends, scale=2**exponent)
 
     def _operand(self, name: str) -> Operand:
         if name not in self.floats:
@@ -178,7 +137,9 @@ class Translation:
         start, first = len(draft.nodes), node.outputs[0]
         if not any(map(self._is_float, (*node.inputs, *node.outputs))):
             draft.nodes.append(node)
-            self._unsure |= dict.fromkeys(node.outputs, doubts)
+            self._unsure |= dict.fromkeys(
+                node.outputs, draft.unbounded() if self._approximates(node) else doubts
+            )
         elif not operator.is_shipped:
             raise unsupported(draft, operator.name)
         elif operator in (ops.shape_of, ops.size_of):
@@ -194,6 +155,8 @@ class Translation:
             self.floats[first] = self._real(first, exact_constant(self._program, first))
         elif operator.name in MOVES | DECISIONS:
             self._move(node, doubts)
+        elif operator is ops.dropout and self._is_idle(node):
+            self.floats[first] = self._operand(node.inputs[0])
         elif operator is ops.masked_mean_pool:
             self._pool(node, doubts)
         elif operator.name in RULES:
@@ -206,6 +169,13 @@ class Translation:
             self.floats[first] = y
         else:
             raise unsupported(draft, operator.name)
+
+    def _approximates(self, node: Node) -> bool:
+        """Whether a node on integers stands for a real function that it only comes near."""
+        if (terms := self._program.nodes[node.name].provision.approximate) is None:
+            return False
+        is_scaled = not self._program.scales.keys().isdisjoint((*node.inputs, *node.outputs))
+        return is_scaled or terms.slope is not None or not node.operator.is_shipped
 
     def _follow_masks(self, node: Node) -> None:
         def error(name: str) -> float:
@@ -234,6 +204,12 @@ class Translation:
         gains = combined((1, x.gains), (1, doubts))
         y = Fixed(name, self._program.values[name].shape, x.exponent, x.lo, x.hi, gains)
         self.floats[name] = self.draft.rounded(y, self.draft.site(), math.ldexp(1, -x.exponent), unit=0)
+
+    def _is_idle(self, dropout: Node) -> bool:
+        modes = [exact_constant(self._program, name) for name in dropout.inputs[2:] if name]
+        read = {name for node in self._original.nodes.values() for name in node.inputs if name}
+        is_masked = not read.union(self._original.outputs.values()).isdisjoint(dropout.outputs[1:])
+        return not is_masked and all(mode is not None and not mode.any() for mode in modes)
 
     def _is_known(self, node: Node) -> bool:
         """Whether it only lays out a constant, and makes it no larger."""
@@ -270,8 +246,6 @@ class Translation:
     def _move(self, node: Node, doubts: Gains) -> None:
         draft = self.draft
         names = list(dict.fromkeys(filter(self._is_float, node.inputs)))
-        if node.operator is ops.dropout:  # its ratio is no data
-            node, names = replace(node, inputs=(node.inputs[0], "", *node.inputs[2:])), names[:1]
         operands = [self._operand(name) for name in names]
         stored = draft.aligned(operands, max(x.magnitude for x in operands))
         renamed = {name: x.name for name, x in zip(names, stored, strict=True)}
@@ -284,7 +258,7 @@ class Translation:
             if self._is_float(name):
                 shape = self._program.values[name].shape
                 self.floats[name] = Fixed(name, shape, stored[0].exponent, min(ends), max(ends), gains)
-            elif node.operator is not ops.dropout:
+            else:
                 self._unsure[name] = self._decided(gains)
 
     def _decided(self, gains: Gains) -> Gains:
