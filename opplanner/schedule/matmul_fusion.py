@@ -9,10 +9,19 @@ from opplanner.ir import DType, Prim, Var
 from opplanner.ir.primitives import POINTWISE, REDUCTIONS
 from opplanner.schedule.block_weights import BlockWeights, block_weights_of
 from opplanner.schedule.dataflow import Dataflow
-from opplanner.schedule.instructions import WEIGHTS, Op
+from opplanner.schedule.instructions import WEIGHTS, Instruction, Op
 from opplanner.schedule.kernel_builder import epilogue_of
 from opplanner.schedule.matmul_layout import Matrices, operand_of, storage_order
-from opplanner.schedule.steps import AttentionStep, DepthwiseStep, Epilogue, Extent, Kind, MatmulStep, Step
+from opplanner.schedule.steps import (
+    FEW_ROWS,
+    AttentionStep,
+    DepthwiseStep,
+    Epilogue,
+    Extent,
+    Kind,
+    MatmulStep,
+    Step,
+)
 from opplanner.schedule.views import View, count_of, dense_strides
 
 _MAX_WEIGHT = 256  # of what one kernel takes on beside its products
@@ -43,9 +52,12 @@ class _Matcher:
             extent, left, right = _transposed(extent, left, right)
         epilogue, result = self._epilogue(product, extent, members)
         guarded = any(test.op is Op.TEST_HAZARD for test in self.flow.tests.get(product, ()))
+        tests = self._take_input_tests(right, extent) if self.flow.special_products else ()
         weights = self._block_weights(product, right, members) if self.flow.special_products else None
         common = self._common(members, (left, *[right] * (weights is None), *epilogue.reads), result)
-        return MatmulStep(Kind.MATMUL, *common, extent, left, right, epilogue, result, guarded, weights)
+        return MatmulStep(
+            Kind.MATMUL, *common, extent, left, right, epilogue, result, guarded, weights, tests
+        )
 
     def depthwise(self, product: Var) -> DepthwiseStep | None:
         if product not in self.flow.depthwise:
@@ -115,6 +127,20 @@ class _Matcher:
                 return operand
         return operand_of(view)
 
+    def _take_input_tests(self, right: Matrices, extent: Extent) -> tuple[Instruction, ...]:
+        """A few rows spend their time reading the matrix, which a pass for its tests would double."""
+        flow, base, (batch, m, k, n) = self.flow, right.view.base, extent
+        rows, matrices = (batch * m, 1) if right.is_shared else (m, batch)
+        strides = right.row_stride, right.column_stride
+        is_in_place = isinstance(rows, int) and 1 <= rows <= FEW_ROWS and None not in strides and 1 in strides
+        is_all_read = storage_order(right.view) is not None and count_of(base.shape) == matrices * k * n
+        copy = next((copy for copy in flow.input_tests if copy.operands[0] is base), None)
+        if copy is None or base.dtype is not DType.F32 or not (is_in_place and is_all_read):
+            return ()
+        flow.input_tests.remove(copy)
+        tests = (Instruction(test.op, base.dtype, (0,), range=test.range) for test in flow.tests[copy])
+        return Instruction(Op.LOAD, base.dtype, slot=0), *tests
+
     def _block_weights(self, product: Var, right: Matrices, members: list[Var]) -> BlockWeights | None:
         """The product takes over the work of forming them, which must have no test and no other use."""
         flow, base = self.flow, right.view.base
@@ -161,12 +187,12 @@ class _Matcher:
         if self._is_elidable_copy(copy):
             source = flow.reads(copy)[0]
             place = _place_in(View(copy, source.shape, dense_strides(source.shape)), source)
-            return place and extent.cut(place)
+            return extent.cut(place) if place else None
         part = flow.destinations.get(copy)
         if part is None or part.base in flow.canonical or copy in self.fused:
             return None
         place = _place_in(part, flow.reads(copy)[0])
-        result = place and extent.cut(place)
+        result = extent.cut(place) if place else None
         return result if result and result.column_stride == 1 else None
 
     def _fusable_uses(self, root: Var, accepts: Callable[[Var, set[Var]], bool]) -> Iterator[Var]:

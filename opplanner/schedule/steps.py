@@ -17,6 +17,9 @@ from opplanner.shapes import Shape, Size
 SHARED_HEIGHT = 512
 """Columns at least this tall have room for a state for each lane, so that threads can share a tile."""
 
+FEW_ROWS = 8
+"""Up to here, packing a product's right operand costs more than it saves."""
+
 
 class Kind(StrEnum):
     POINTWISE = auto()
@@ -114,6 +117,7 @@ class MatmulStep(Step):
     result: Matrices
     guards_overflow: bool  # of integers: a wrapped sum does not show it, so the epilogue cannot test it
     block_weights: BlockWeights | None = None  # what `right` is formed from, if it has no memory
+    right_tests: tuple[Instruction, ...] = ()  # of an input that is read in place: a load, and tests of it
 
 
 @dataclass(frozen=True, eq=False)

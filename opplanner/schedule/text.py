@@ -66,6 +66,7 @@ class _Printer:
                 + " block_weights" * bool(step.block_weights)
                 + " depthwise" * isinstance(step, DepthwiseStep)
             )
+            yield from self._body(step.right_tests, [self._matrices(step.right)])
             product = f"{self._matrices(step.left)} @ {self._matrices(step.right)}"
         else:
             yield f"{sizes} width={step.width}"

@@ -1,5 +1,7 @@
 """Integer products whose operands are narrower than their dtype, against NumPy's wrapping arithmetic."""
 
+import itertools
+
 import numpy as np
 import pytest
 from testkit.fusion import Sketch
@@ -69,3 +71,14 @@ def test_an_operand_that_may_not_fit_is_left_wide(dtype, left, weight, in_pairs)
     (operand,), _ = compile_program(sketch.program(x), Guards()).bind({})([a])
     (got,), _ = compiled(sketch, x @ x.constant(b), None, in_pairs).bind({})([a])
     np.testing.assert_array_equal(got, operand @ b)
+
+
+@pytest.mark.parametrize("cpu", CPUS)
+def test_i64_operands_within_32_bits_and_just_beyond(cpu):
+    sketch = Sketch()
+    program = sketch.program(sketch.input("i64", [13, 801]) @ sketch.input("i64", [801, 75]))
+    run = compile_program(program, Guards(), 1, cpu).bind({})
+    for side, corner, value in itertools.product((0, 1), (0, -1), (0, 2**31, -(2**31) - 1, -(2**63))):
+        operands = [anywhere(np.int32, *shape).astype(np.int64) for shape in ((13, 801), (801, 75))]
+        operands[side][corner, corner] = value
+        np.testing.assert_array_equal(run(operands)[0][0], np.matmul(*operands))

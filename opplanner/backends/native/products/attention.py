@@ -11,7 +11,7 @@ from opplanner.backends.native.codegen.vector_loop import lanes_for
 from opplanner.backends.native.launch import Launch, Machine, Work, divide_up
 from opplanner.backends.native.loops.row_plan import RowPlan
 from opplanner.backends.native.loops.rows import Row, RowCode
-from opplanner.backends.native.products.blocks import FEW_ROWS, evenly, wanted_tasks
+from opplanner.backends.native.products.blocks import evenly, wanted_tasks
 from opplanner.backends.native.products.calls import write
 from opplanner.backends.native.products.operands import (
     Arguments,
@@ -28,7 +28,7 @@ from opplanner.backends.native.products.operands import (
 from opplanner.backends.native.products.tiles import Tile
 from opplanner.ir import DType
 from opplanner.numerics.order import TILE
-from opplanner.schedule.steps import AttentionStep
+from opplanner.schedule.steps import FEW_ROWS, AttentionStep
 from opplanner.shapes import MAX_ELEMENTS, evaluate_shape
 
 _LONGEST_TASK = 1 << 31  # multiply-adds

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from opplanner.backends.native.launch import divide_up
 from opplanner.backends.native.products.tiles import Tile
+from opplanner.schedule.steps import FEW_ROWS
 
-FEW_ROWS = 8  # up to here, packing the right operand costs more than it saves
 _TASKS_PER_THREAD = 4
 _SMALLEST_TASK = 1 << 17  # multiply-adds: a few microseconds, beside a hand-off of about one
 _MOST_ROWS = 768

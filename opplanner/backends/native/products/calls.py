@@ -5,7 +5,7 @@ from opplanner.ir import DType
 
 
 class Helper:
-    """The next argument of `function`, as the address of a kernel that it can call."""
+    """The next argument of `function`, as the address of a kernel that it can call. Its flag is passed on."""
 
     def __init__(self, function: Function) -> None:
         self._function = function
@@ -20,7 +20,8 @@ class Helper:
         for place, argument in enumerate(arguments):
             value = argument.value if isinstance(argument, Pointer) else word(argument)
             builder.store(value, builder.gep(frame, [word(place)], source_etype=I64))
-        builder.call(self._address, [frame, word(0), function.scratch.value])
+        flag = builder.call(self._address, [frame, word(0), function.scratch.value])
+        function.fault_if(builder.icmp_unsigned("!=", flag, flag.type(0)))
 
 
 def read(words: Pointer) -> Index:

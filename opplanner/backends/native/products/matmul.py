@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from opplanner.backends.native.codegen.function import Function, Index, Local, Pointer, choose
 from opplanner.backends.native.codegen.vectors import UNSIGNED, Vector, VectorEmitter
 from opplanner.backends.native.launch import Launch, Machine, Work, divide_up
-from opplanner.backends.native.products.blocks import FEW_ROWS, Source, blocks_of, goes_down_first
+from opplanner.backends.native.products.blocks import Source, blocks_of, goes_down_first
 from opplanner.backends.native.products.calls import read
 from opplanner.backends.native.products.operands import (
     Arguments,
@@ -29,7 +29,7 @@ from opplanner.backends.native.products.tiles import Tile
 from opplanner.ir import Array, DType, Prim
 from opplanner.ir.mapped import release_pages
 from opplanner.schedule.matmul_layout import Matrices
-from opplanner.schedule.steps import MatmulStep
+from opplanner.schedule.steps import FEW_ROWS, MatmulStep
 from opplanner.schedule.views import View, count_of, dense_strides
 from opplanner.shapes import evaluate_shape
 
@@ -52,7 +52,7 @@ def launch(step: MatmulStep, machine: Machine) -> Launch:
         epilogue=EpilogueSpec.of(step.epilogue, step.result),
         pairs=pairs,
     )
-    in_place = None if weights or step.guards_overflow else InPlace.of(step.right)
+    in_place = None if weights or step.guards_overflow else InPlace.of(step.right, step.right_tests)
     views = [
         x.view for x in (step.left, *step.epilogue.reads, step.result, *[step.right] * kernel.packs_right)
     ]
@@ -76,6 +76,7 @@ class MatmulLaunch(Launch):
         source = (
             Source.WEIGHTS if weights else Source.IN_PLACE if in_place and m <= FEW_ROWS else Source.SCRATCH
         )
+        assert source is Source.IN_PLACE or not step.right_tests
         blocks = blocks_of(batch, m, divide_up(k, kernel.steps_in_word), n, tile, threads, source)
         blocks = blocks._replace(depth=blocks.depth * kernel.steps_in_word)
         down, across = divide_up(m, blocks.rows), divide_up(n, blocks.columns)

@@ -6,7 +6,7 @@ unless all are equal, and then rows of words, each with the codes of eight steps
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -127,7 +127,7 @@ def _each_step(
     with function.loop(0, steps, form.block) as top:
         block = panel + (first + top) // form.block * (form.rows * width)
         scales = row_at(block.to(DType.F32))
-        zeros: list[Vector] | list[float] = (
+        zeros: Sequence[Vector | float] = (
             row_at(block.to(DType.F32) + width) if form.zero is None else [form.zero] * len(scales)
         )
         with function.loop(0, (steps - top).minimum(form.block) // CODES_IN_WORD) as row:

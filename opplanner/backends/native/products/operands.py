@@ -39,11 +39,11 @@ class InPlace(NamedTuple):
     stride: Size
 
     @classmethod
-    def of(cls, right: Matrices) -> InPlace | None:
+    def of(cls, right: Matrices, tests: tuple[Instruction, ...] = ()) -> InPlace | None:
         across, down = right.column_stride, right.row_stride
         if across is None or down is None or 1 not in (across, down):
             return None
-        return cls(MultiplyInPlace(right.view.dtype, across != 1), down if across == 1 else across)
+        return cls(MultiplyInPlace(right.view.dtype, across != 1, tests), down if across == 1 else across)
 
 
 class Arguments:

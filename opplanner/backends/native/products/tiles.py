@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from opplanner.backends.native.codegen.function import Function, Index, Local, Pointer, choose, equal, word
 from opplanner.backends.native.codegen.target import Target
+from opplanner.backends.native.codegen.vector_loop import Widths, vector_loop
 from opplanner.backends.native.codegen.vectors import SIGNED, Vector, VectorEmitter
 from opplanner.backends.native.products.calls import read
 from opplanner.ir import DType, Prim
@@ -88,6 +89,31 @@ def _multiply_add_pairs(emitter: VectorEmitter, a: Vector, b: Vector, total: Vec
     return emitter.apply(Prim.ADD, total, Vector(sums, DType.I32))
 
 
+def _multiply_add_low_halves(emitter: VectorEmitter, a: Vector, b: Vector, total: Vector) -> Vector:
+    """x86 has one quick instruction for this product, and none for that of whole i64."""
+    a, b = (emitter.cast(emitter.cast(x, DType.I32), DType.I64) for x in (a, b))
+    return multiply_add(emitter, a, b, total)
+
+
+def _fits_32_bits(function: Function, tile: Tile, product: Product) -> Any:
+    """Whether all of both i64 operands does, as an LLVM i1. Looking costs little beside multiplying."""
+    emitter = VectorEmitter(function, tile.lanes)
+    seen = Local(function, emitter.constant(0, DType.I64).value)
+
+    def look(start: Pointer, count: Index) -> None:
+        def body(e: VectorEmitter, at: Index, mask: Vector | None) -> None:
+            raised = e.apply(Prim.ADD, e.load(start + at, mask), e.constant(2**31, DType.I64))
+            seen.set(e.apply(Prim.OR, Vector(seen.get(), DType.I64), raised).value)
+
+        vector_loop(function, count, Widths(tile.lanes, tile.lanes), body)
+
+    look(product.right, product.depth * tile.padded(product.columns))
+    with function.loop(0, product.rows) as row:
+        look(product.left + read(product.offsets + row), product.steps)
+    beyond = emitter.apply(Prim.LE, emitter.constant(2**32, DType.U64), Vector(seen.get(), DType.U64))
+    return function.builder.not_(emitter.any(beyond))
+
+
 MultiplyAdd = Callable[[VectorEmitter, Vector, Vector, Vector], Vector]
 
 
@@ -106,6 +132,16 @@ class Multiply:
         )
         if self.pairs:
             product = product._replace(right=product.right.to(self.pairs))
+        if self.dtype is DType.I64 and function.target.vector_bits > 128:
+            fits = _fits_32_bits(function, tile, product)
+            with function.when(fits):
+                self._emit_bands(function, tile, product, _multiply_add_low_halves)
+            with function.when(function.builder.not_(fits)):
+                self._emit_bands(function, tile, product, multiply_add)
+        else:
+            self._emit_bands(function, tile, product, _multiply_add_pairs if self.pairs else multiply_add)
+
+    def _emit_bands(self, function: Function, tile: Tile, product: Product, add: MultiplyAdd) -> None:
         first_panel = product.right + product.first_step * tile.width
         with function.loop(0, product.rows, _BAND) as row:
             rest = product.rows - row
@@ -115,7 +151,7 @@ class Multiply:
                 upcoming=choose(rest > _BAND, first_panel, product.upcoming),
                 sums=product.sums + row * product.stride,
             )
-            _emit_band(function, tile, band, _multiply_add_pairs if self.pairs else multiply_add)
+            _emit_band(function, tile, band, add)
 
 
 def _emit_band(function: Function, tile: Tile, band: Product, add: MultiplyAdd) -> None:
