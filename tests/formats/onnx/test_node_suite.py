@@ -61,6 +61,10 @@ def outcome(case):
     inputs, wanted = case.data_sets[0]
     if (found := results(case, "reference")) is None:
         return "refused"
+    if case.name.startswith("test_bernoulli"):  # these expect one particular random draw
+        (draw,), (theirs,) = found, plain(wanted)
+        is_draw = (draw.shape, draw.dtype) == (theirs.shape, theirs.dtype) and np.isin(draw, (0, 1)).all()
+        return "unreachable" if is_draw else "wrong"
     if agree(case, found, wanted):
         return "passed"
     if case.name in NOISY_INVERSE_DFT:
