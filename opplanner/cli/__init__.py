@@ -1,5 +1,6 @@
 """The command line. Commands import the rest of the package when they run, so that `--help` is quick."""
 
+import gc
 import signal
 import sys
 
@@ -9,6 +10,7 @@ __all__ = ["main"]
 def main() -> None:
     # As an exception, a polite kill removes half-written files on its way out.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    gc.set_threshold(50_000)  # imports and graphs make many objects, and few cycles
     try:
         from opplanner.cli.app import app
         from opplanner.cli.failures import failures_reported

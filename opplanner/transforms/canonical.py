@@ -156,7 +156,7 @@ def _term(terms: Terms, node: Node, operands: list[Term | None], types: Mapping[
     elif "axis" in attributes and node.operator.signature.parameters["axis"].default == -1:
         attributes["axis"] -= first.rank * (attributes["axis"] >= 0)
     if result.dtype.is_float:
-        return terms.on_floats(operator, operands, attributes)
+        return terms.on_floats(operator, operands, for_floats(attributes))
     return terms.plain(operator, *operands, **attributes)
 
 
@@ -168,3 +168,8 @@ def _axes(node: Node, types: Mapping[str, Tensor]) -> list[int]:
         return sorted({axis - x.rank for axis in reduced_axes(x, axes, is_noop, *rest)})
     except NeedsValue:
         return []
+
+
+def for_floats(attributes: Mapping[str, Any]) -> dict[str, Any]:
+    """Without the scale of a fixed-point result, which means nothing to a float one."""
+    return {key: x for key, x in attributes.items() if not (key == "scale" and isinstance(x, int))}

@@ -15,7 +15,7 @@ from fractions import Fraction
 from typing import Any, TypeAlias
 
 from opplanner.graph.operator import find_operator
-from opplanner.transforms.canonical import COMMUTATIVE, Term, Terms
+from opplanner.transforms.canonical import COMMUTATIVE, Term, Terms, for_floats
 
 Bindings: TypeAlias = Mapping[str, Any]  # a `Term` for a value, or the setting of an attribute
 
@@ -69,7 +69,7 @@ class Pattern:
             needed.add("axes")
         if not needed <= given.keys() <= fields.keys():
             raise ValueError(f"In {self.text!r}, {name} takes {sorted(fields)} and needs {sorted(needed)}.")
-        defaults = {key: declared.default for key, declared in fields.items()}
+        defaults = for_floats({key: declared.default for key, declared in fields.items()})
         return self._terms.on_floats(name, inputs, defaults | given)
 
     def _setting(self, tree: ast.expr) -> Any:

@@ -95,7 +95,7 @@ def rewrite(
     for part in contents:
         result.add(part)
     result.outputs, result.spec = dict(graph.outputs), _carried_over(graph, nodes, changes)
-    result.origin = graph.origin
+    result.origin, result.unread, result.gradient_rules = graph.origin, graph.unread, graph.gradient_rules
     return result, changes
 
 

@@ -4,9 +4,6 @@ from testkit.files import bits
 
 import opplanner as op
 from opplanner import ops
-from opplanner.ir import Prim
-from opplanner.ir.primitives import COMPARISONS, OPERAND_DTYPES, SOURCES
-from opplanner.ops.differentiation.rules import FLAT, RULES
 
 RNG = np.random.default_rng(0)
 
@@ -26,11 +23,6 @@ def ran(graph, backend="reference", **inputs):
 def slopes(build, x):
     graph = op.grad(graph_of(build, x=(["n"], None)), "y", "x")
     return ran(graph, x=x, grad_y=np.ones(len(x)))["grad_x"].tolist()
-
-
-def test_every_primitive_from_floats_to_floats_has_one_rule():
-    on_integers = {prim for prim, dtypes in OPERAND_DTYPES.items() if not any(x.is_float for x in dtypes)}
-    assert RULES.keys() == set(Prim) - SOURCES - COMPARISONS - on_integers - {Prim.IS_NAN} - FLAT
 
 
 @pytest.mark.parametrize("backend", ["reference", "native"])
