@@ -1,7 +1,7 @@
 """Looks for two inputs that refute `ignores` or `causal`. They differ in one element."""
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -89,12 +89,13 @@ class _Pair:
         replay = reference.replay(self._program, inputs, self._sizes, also=claim.roots, matmul=quick_matmul)
         if replay.failures:
             return None
-        values: Mapping[object, Array] = replay.values  # type: ignore[assignment]
+        values = replay.values
         y = np.asarray(values[claim.var])
         if claim.condition:
             return y, np.broadcast_to(values[claim.condition], x.shape)
         past = np.arange(min(self._now + 1, y.shape[claim.axis]))
-        return np.take(y, past, claim.axis), np.indices(x.shape, sparse=True)[claim.axis] > self._now
+        later = np.asarray(np.indices(x.shape, sparse=True)[claim.axis] > self._now)
+        return np.take(y, past, claim.axis), later
 
 
 def _differs(a: Array, b: Array) -> Array:
