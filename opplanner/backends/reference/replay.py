@@ -78,9 +78,7 @@ def replay(
     return Replay(outputs, failures + broken[Role.CLAIM], outcome.values, sizes)
 
 
-def measured(
-    program: Program, inputs: Mapping[str, Array], sizes: Mapping[str, int], **_: object
-) -> dict[str, int]:
+def measured(program: Program, inputs: Mapping[str, Array], sizes: Mapping[str, int]) -> dict[str, int]:
     """`sizes`, and those from data that an unchecked run reaches."""
     return dict(replay(program, inputs, sizes, watch=(), checks=()).sizes if program.data_sizes else sizes)
 
