@@ -15,6 +15,7 @@ from opplanner.backends.native.execution.pool import Table
 from opplanner.backends.native.kernels import KERNEL_NAME, kernels_of, launches_of, module_of
 from opplanner.backends.native.launch import Kernel, Machine
 from opplanner.backends.native.linking import Linked
+from opplanner.backends.native.shared_code import sharing_code
 from opplanner.ir import Array, Prim, Program, Var
 from opplanner.ir.mapped import mapping_of, release_library, release_pages
 from opplanner.schedule import Guards, Schedule, schedule_of
@@ -56,7 +57,7 @@ def compile_schedule(schedule: Schedule, inputs: Sequence[Var], target: Target, 
         return folded.get(var)
 
     machine = Machine(target, threads, lambda view: _viewed(elements(view.base), view))
-    launches = [launch for step in schedule.steps for launch in launches_of(step, machine)]
+    launches = [launch for step in sharing_code(schedule.steps) for launch in launches_of(step, machine)]
     libraries = {kernel: _library(kernel, target) for kernel in kernels_of(launches)}
     bases = {view.base for launch in launches for view in launch.views}
     constants = {var: array for var in bases if (array := elements(var)) is not None}
