@@ -34,7 +34,7 @@ def _inverse_rms(x: Tensor, axes: list[int], epsilon: float) -> Tensor:
 
 
 def _true_rms_norm(x: Array, gamma: Array | None, axis: int, epsilon: float, scale: int = MICRO) -> Array:
-    squares = np.square(x).mean(tuple(range(axis % x.ndim, x.ndim)), keepdims=True)
+    squares = np.square(x * 1.0).mean(tuple(range(axis % x.ndim, x.ndim)), keepdims=True)
     rms = np.sqrt(squares + epsilon)
     result: Array = x / np.where(rms == 0, 1, rms) * (1 if gamma is None else gamma)
     return result
