@@ -46,7 +46,9 @@ def worst_error(function, x, y, scale):
 
 
 def bound_of(operator):
-    return operator.contract.provision(DType.I64).approximate.absolute
+    """At the default scale."""
+    stated = operator.contract.provision(DType.I64).approximate.absolute
+    return float(stated.partition(f" if scale(y) == {MICRO} ")[0])
 
 
 @pytest.mark.parametrize("scale", SCALES)
