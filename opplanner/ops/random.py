@@ -131,7 +131,10 @@ def _true_classes(logits: Array, count: int, seed: int, to: str) -> Array:
 @operator(
     oracle=_true_classes,
     samples=cases(
-        good(reals(3, 6), count=9), good([[0.0, -99.0]], to="i64"), bad("shape-mismatch", reals(3))
+        good(reals(3, 6), count=9),
+        good([[0.0, -99.0]], to="i64"),
+        bad("shape-mismatch", reals(3)),
+        bad("empty-reduction", reals(2, 0)),
     ),
 )
 def multinomial(

@@ -1,7 +1,8 @@
 """Operators that write updates into a tensor by position. Of several at one place, the last one stays."""
 
 import operator as python
-from typing import Literal, TypeAlias
+from collections.abc import Callable
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -17,7 +18,13 @@ from opplanner.support.errors import Error
 Reduction: TypeAlias = Literal["none", "add", "mul", "max", "min", "mean"]
 
 _BOX = reals(3, 4, 5)
-_STEPS = {"none": lambda _, new: new, "add": python.add, "mul": python.mul, "max": max, "min": min}
+_STEPS: dict[str, Callable[[Any, Any], Any]] = {
+    "none": lambda _, new: new,
+    "add": python.add,
+    "mul": python.mul,
+    "max": max,
+    "min": min,
+}
 
 
 def with_shape(x: Tensor, shape: Shape, message: str, fix: str) -> Tensor:

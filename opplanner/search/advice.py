@@ -37,7 +37,8 @@ def with_advice(
 def _tried(first: Version, refuted: set[str]) -> dict[str, tuple[str, bool]]:
     """By node, what clears it and whether that is equal. Rewrites add up, as in `fix`; refuted nodes lead."""
     mender = Mender(max(_SMALL_BUDGET, _WHOLE_ANALYSES * len(first.assessment.program.vars)), unsafe=True)
-    version, found = first, {}
+    version = first
+    found: dict[str, tuple[str, bool]] = {}
     mended: list[str] = []
     for node in sorted(first.hazards, key=lambda node: refuted.isdisjoint(o.id for o in first.hazards[node])):
         if mender.budget <= 0 or node not in version.hazards or not (steps := mender.clear(version, [node])):
