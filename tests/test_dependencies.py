@@ -25,7 +25,7 @@ def test_help(command):
     assert done.stdout.startswith(f"Usage: opplanner {command}")
 
 
-@pytest.mark.parametrize("line", ["check", "check --no-such-flag", f"run {POOL} --chunk 0"])
+@pytest.mark.parametrize("line", ["run", "check --no-such-flag", f"run {POOL} --chunk 0"])
 def test_bad_usage(line):
     done = opplanner(line)
     assert done.returncode == 2

@@ -42,6 +42,7 @@ def test_spec(tmp_path, suffix):
         "waive": {"float-overflow@total": "a reason"},
         "precision": "f16",
         "keep_f32": ("total",),
+        "runtime": None,
     }
     write_spec(tmp_path / f"spec{suffix}", spec)
     assert read_spec(tmp_path / f"spec{suffix}") == spec

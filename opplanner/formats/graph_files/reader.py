@@ -162,7 +162,8 @@ def _operator(name: str) -> Operator:
         return found
     fix = did_you_mean(name, registry())
     if not fix.startswith("Did you mean"):
-        fix = "`opplanner ops` lists the operators. For one of your own, pass --operators FILE.py."
+        fix = "`opplanner ops` lists the operators."
+    fix += " For one of your own, pass --operators FILE.py."
     raise Error("unsupported-operator", f"There is no operator {name!r}.", fix)
 
 

@@ -86,6 +86,8 @@ def _slope(
         moved.flat[element] += offset
         values.append(truth([moved if p == place else a for p, a in enumerate(case.arrays)])[result])
     below, at, above = values
+    if not below.shape == at.shape == above.shape:  # a jump in a size that the values decide
+        return 0.0, np.inf
     with np.errstate(all="ignore"):
         left, right = (((b - a) * weights).sum() / step for a, b in ((below, at), (at, above)))
         noise = abs(at * weights)[np.asarray(below != above)].sum() * 2.0**-52 / step

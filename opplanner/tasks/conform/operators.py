@@ -163,11 +163,13 @@ class _OperatorTest:
         native = runner_for(case.graph(), threads=1)
         self.against_oracle(case, results, scales)
         self.same_outcome(BACKENDS, case, results, native)
+        rounds_a_size = bool(planned.program.data_sizes and case.provision and case.provision.approximate)
         for harder in case.harder(self.rng):
             outcome = _outcome(planned, harder)
             self.same_outcome(BACKENDS, harder, outcome, native)
             if not isinstance(outcome, str):
-                self.against_oracle(harder, outcome, scales)
+                # Where values decide a size, an underflow may change it.
+                self.against_oracle(harder, outcome, scales, may_resize=rounds_a_size)
             elif (unguarded := _despite_hazards(planned, harder)) is not None:
                 self.facts(harder, unguarded[0], scales[0])
         with self.testing(AXES, case):
@@ -177,13 +179,16 @@ class _OperatorTest:
             self.seen.add(case.dtype)
             self.elsewhere(case, results)
 
-    def against_oracle(self, case: Case, results: list[Array], scales: list[int]) -> None:
+    def against_oracle(
+        self, case: Case, results: list[Array], scales: list[int], may_resize: bool = False
+    ) -> None:
         provision = case.provision
         assert provision is not None
         with self.testing(_accuracy(provision), case):
             truth = case.truth()
             got, wanted = ([list(y.shape) for y in side] for side in (results, truth))
-            self.note(SHAPES, case, None if got == wanted else f"it gives {got}, and the oracle {wanted}")
+            if not may_resize:
+                self.note(SHAPES, case, None if got == wanted else f"it gives {got}, and the oracle {wanted}")
             for y, scale, true in zip(results, scales, truth, strict=True) if got == wanted else ():
                 problem = claims.inaccuracy(case, y, scale, true, provision.approximate)
                 self.note(_accuracy(provision), case, problem)

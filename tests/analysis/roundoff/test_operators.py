@@ -7,8 +7,8 @@ from opplanner import ops
 from opplanner.analysis.ranges import analyze
 from opplanner.analysis.roundoff import error_bounds
 from opplanner.api import as_graph
-from opplanner.backends import reference
 from opplanner.planner import program_of
+from opplanner.runtime.runner import runner_for
 from opplanner.tasks.conform.cases import Case
 
 
@@ -36,7 +36,7 @@ def program_for(case):
 def test_bound_holds_against_the_oracle(name):
     for case, program in map(program_for, cases(getattr(ops, name))):
         bounds = error_bounds(program, analyze(program))
-        results = reference.evaluate(list(program.outputs.values()), case.inputs, {})
+        results = runner_for(case.graph(), backend="reference", checked=False).run(case.inputs).values()
         for output, result, truth in zip(program.outputs, results, case.truth(), strict=False):
             if bounds[output].bound is not None:
                 truth = truth.astype(float)

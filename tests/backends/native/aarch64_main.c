@@ -41,7 +41,8 @@ int main(void) {
   int64_t scratch = header[4], *lengths = read_bytes(8 * buffers), *list = read_bytes(24 * steps);
   int64_t *offsets = read_bytes(8 * words), *slots = read_bytes(8 * words);
 
-  int64_t table[] = {(int64_t)list, steps, (int64_t)offsets, (int64_t)slots, words, THREADS};
+  int64_t table[] = {(int64_t)list, steps, (int64_t)offsets, (int64_t)slots, words, THREADS,
+                     0 /* the first step */, 1 /* laps of a loop before a pause */};
   Tuple *arrays = malloc(sizeof *arrays + 8 * (2 + buffers + kernel_count));
   arrays->items[0] = array_of(team);
   arrays->items[1] = array_of(table);
