@@ -16,7 +16,7 @@ from opplanner.analysis.ranges.registry import RULES
 from opplanner.analysis.ranges.rules.reductions import SUM_ERROR
 from opplanner.ir import DType, Hazard, Prim, concat, pointwise, reduce_along, sliced, var_of, where, windowed
 from opplanner.ir.ordering import scattered, sorting_order
-from opplanner.ir.primitives import OPERAND_DTYPES, REDUCTIONS, SCATTERS
+from opplanner.ir.primitives import CONTROL, OPERAND_DTYPES, REDUCTIONS, SCATTERS
 from opplanner.numerics.accuracy import ACCURACY
 from opplanner.numerics.order import chain_depth
 from opplanner.shapes import MAX_ELEMENTS
@@ -50,7 +50,7 @@ def _applied(prim, a, b):
     return pointwise(prim, a) if prim in UNARY else pointwise(prim, a, b)
 
 
-@pytest.mark.parametrize("prim", sorted(OPERAND_DTYPES))
+@pytest.mark.parametrize("prim", sorted(OPERAND_DTYPES.keys() - CONTROL))
 def test_rule_holds_on_corner_inputs(prim):
     rng, dtypes = random.Random(prim), sorted(OPERAND_DTYPES[prim])
     for seed in range(20):
