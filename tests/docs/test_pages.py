@@ -34,11 +34,11 @@ BENCHMARK_PAGES = ("native", "performance")  # their commands take hours, and ne
 LOOKS_RUNNABLE = re.compile(r"^(\$|python3?|pip|pytest|opplanner|dask|import|from|def) ", re.MULTILINE)
 
 
-def run_page(text, folder, kinds=("python", "console")):
+def run_page(text, folder):
     """As one script, so that a block can use what those before it made."""
     parts = ["from testkit.pages import run_console"]
     for kind, body in blocks(text):
-        if kind in kinds:
+        if kind in ("python", "console", "python tools", "console tools"):
             parts.append(body if "python" in kind else f"if __name__ == '__main__': run_console({body!r})")
     shutil.copytree(EXAMPLES, folder / "examples", symlinks=True)
     (folder / "page.py").write_text("\n".join(parts), "utf-8")
@@ -48,20 +48,17 @@ def run_page(text, folder, kinds=("python", "console")):
     )
 
 
-@pytest.mark.parametrize("name", [name for name in PAGES if bodies("python", name) + bodies("console", name)])
+def runnable_pages():
+    for name in PAGES:
+        if bodies("console tools", name) + bodies("python tools", name):
+            yield pytest.param(name, marks=pytest.mark.tools)
+        elif bodies("python", name) + bodies("console", name):
+            yield name
+
+
+@pytest.mark.parametrize("name", list(runnable_pages()))
 def test_blocks_run(name, tmp_path):
     done = run_page(PAGES[name].read_text("utf-8"), tmp_path)
-    assert done.returncode == 0, done.stderr
-
-
-@pytest.mark.tools
-@pytest.mark.parametrize(
-    "name", [name for name in PAGES if bodies("console tools", name) + bodies("python tools", name)]
-)
-def test_blocks_that_need_a_compiler_or_torch_run(name, tmp_path):
-    done = run_page(
-        PAGES[name].read_text("utf-8"), tmp_path, ("python", "console", "console tools", "python tools")
-    )
     assert done.returncode == 0, done.stderr
 
 
