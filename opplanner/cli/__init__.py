@@ -1,6 +1,8 @@
 """The command line. Commands import the rest of the package when they run, so that `--help` is quick."""
 
+import atexit
 import gc
+import os
 import signal
 import sys
 
@@ -10,7 +12,7 @@ __all__ = ["main"]
 def main() -> None:
     # As an exception, a polite kill removes half-written files on its way out.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    gc.set_threshold(50_000)  # imports and graphs make many objects, and few cycles
+    _spare_work()
     try:
         from opplanner.cli.app import app
         from opplanner.cli.failures import failures_reported
@@ -24,3 +26,11 @@ def main() -> None:
         raise
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
+
+
+def _spare_work() -> None:
+    """Settings of the whole process, which a library must leave alone."""
+    gc.set_threshold(200_000)  # imports and graphs make many objects, and few cycles
+    atexit.register(gc.freeze)  # no last search for cycles
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")  # idle threads spin for 2^20 cycles, not 2^28
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")  # looking for them reads every package

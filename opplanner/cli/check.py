@@ -62,8 +62,6 @@ def check(
     from opplanner.formats.project_file import read_project
     from opplanner.planner.verdicts import worst
     from opplanner.report.formats import render
-    from opplanner.report.terminal import without_colour
-    from opplanner.report.why import render as render_why
     from opplanner.support.atomic import atomic_file
     from opplanner.tasks.baseline import stale_waivers
 
@@ -83,7 +81,11 @@ def check(
         project.baseline if not (output and project.baseline and _is_same(output, project.baseline)) else None
     )
     reports = _reports(sources, baseline or usual, timeout, vnnlib, bool(why) or format in ("json", "html"))
-    derivation = why and render_why(reports[sources[0].graph], why)
+    derivation = None
+    if why:
+        from opplanner.report.why import render as render_why
+
+        derivation = render_why(reports[sources[0].graph], why)
     # `run` takes neither a VNN-LIB property nor an operator that cannot be read.
     arguments = [] if vnnlib or sources[0].allow_unsupported else sources[0].arguments()
     with undone_on_failure() as remember:
@@ -95,6 +97,8 @@ def check(
                 remember(write_spec)
                 _write_spec(report, write_spec)
         if output:
+            from opplanner.report.terminal import without_colour
+
             remember(output)
             text = render(reports, format, arguments)
             with atomic_file(output) as stream:

@@ -10,15 +10,13 @@ from opplanner.analysis.linear.budget import SECOND, Effort
 from opplanner.analysis.roundoff import error_bounds
 from opplanner.graph.node_graph import NodeGraph
 from opplanner.ir import Property
+from opplanner.ir.program import CLAIM_CODES
 from opplanner.planner.obligations import Assessment
 from opplanner.planner.programs import program_for
-from opplanner.planner.verdicts import Obligation
+from opplanner.planner.verdicts import OPEN, Obligation
 from opplanner.report.model import Report
 from opplanner.runtime.interpreting import ieee_mode
-from opplanner.search.advice import with_advice
-from opplanner.search.domain import suggest_domain
 from opplanner.search.freedoms import Blame, blame, refute_with_freedoms, with_blame
-from opplanner.search.keep_f32 import nodes_to_keep
 from opplanner.search.witnesses.candidates import Witness
 from opplanner.search.witnesses.claims import refute_assumed_contracts, refute_claims
 from opplanner.search.witnesses.hazards import find_witnesses
@@ -82,9 +80,13 @@ def check_graph(
             if stated:
                 witnesses = stated.confined(witnesses, trials)
             elif not effort.is_overdue:
+                from opplanner.search.domain import suggest_domain
+
                 announce("Looking for a domain that is proved")
                 domain = suggest_domain(graph, spec, assessment)
             if spec.precision:
+                from opplanner.search.keep_f32 import nodes_to_keep
+
                 announce("Choosing nodes to keep in f32")
                 kept = nodes_to_keep(graph, spec)
         witnesses |= refute_assumed_contracts(assessment)
@@ -92,7 +94,9 @@ def check_graph(
             _refuted(o, witnesses[o.id], assessment) if o.id in witnesses else o
             for o in (with_blame(x, blamed, program.arithmetic.name) for x in assessment.obligations)
         )
-        if not assessment.is_settled:
+        if any(o.status in OPEN and o.kind not in CLAIM_CODES.values() for o in obligations):
+            from opplanner.search.advice import with_advice
+
             announce("Trying rewrites")
             obligations = with_advice(obligations, graph, assessment, kept)
 

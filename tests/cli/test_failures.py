@@ -121,13 +121,23 @@ def test_progress_shows_on_a_terminal_and_stays_out_of_the_report():
     assert b"Bounding round-off" in shown
 
 
-def test_help_imports_no_heavy_library():
+def imports_of(*words):
     done = subprocess.run(
-        [sys.executable, "-X", "importtime", *PROGRAM[1:], "--help"], capture_output=True, text=True
+        [sys.executable, "-X", "importtime", *PROGRAM[1:], *words], capture_output=True, text=True
     )
-    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    return {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+
+
+def test_help_imports_no_heavy_library():
+    imported = imports_of("--help")
     assert "typer" in imported
     assert not imported & {"numpy", "pydantic", "rich", "yaml", "networkx", "jinja2"}
+
+
+def test_a_proof_as_json_imports_no_renderer_search_or_compiler():
+    imported = imports_of("check", "log.yaml", "--range", "x=1..2", "--format", "json")
+    assert "opplanner.tasks.check" in imported
+    assert not imported & {"rich", "jinja2", "onnx", "llvmlite", "opplanner.search.mending"}
 
 
 def test_version():
