@@ -84,6 +84,35 @@ def depthwise_convolution(s):
     return (windows @ weights(x, 101, 6, 1) + weights(x, 101, 1, 1)).maximum(0)
 
 
+def swish(x):
+    return x * pointwise(Prim.SIGMOID, x)
+
+
+def wide_depthwise_convolution_with_a_long_epilogue(s):
+    x = s.input("f32", ["a", 7, 37, 19])
+    windows = (
+        windowed(windowed(x, 1, 2, 5, 2), 2, 17, 5, 2).move_axis(3, 0).reshape((19, x.shape[0] * 34, 25))
+    )
+    return swish(windows @ weights(x, 19, 25, 1))
+
+
+def dilated_depthwise_convolution(s):
+    x = s.input("f32", ["a", 29, 9])
+    windows = windowed(x, 1, 23, 3, 1, 3).move_axis(2, 0).reshape((9, x.shape[0] * 23, 3))
+    return windows @ weights(x, 9, 3, 1)
+
+
+def short_rows_with_a_residual(s):
+    x = s.input("f32", ["a", "b", 7])
+    return (x @ weights(x, 7, 83) + weights(x, 83) + s.input("f32", ["a", "b", 83])).maximum(0)
+
+
+def convolution_in_several_tasks_with_a_long_epilogue(s):
+    x = s.input("f32", ["a", 9, 9, 44])
+    windows = windowed(windowed(x, 1, 7, 3), 2, 7, 3).move_axis(3, -1).reshape((x.shape[0], 7, 7, 396))
+    return swish(windows @ weights(x, 396, 150) + weights(x, 150))
+
+
 def matrix_by_vector(s):
     matrices = s.input("f32", ["a", "n", "b"]).transpose((0, 2, 1))
     y = matrices @ s.input("f32", ["n", 1]) + s.input("f32", ["a", "b", 1])
@@ -129,6 +158,10 @@ CASES = {
     convolution: ["pointwise", "pointwise", "matmul"],
     convolution_with_channels_last: ["matmul", "matmul"],
     depthwise_convolution: ["matmul"],
+    wide_depthwise_convolution_with_a_long_epilogue: ["matmul"],
+    dilated_depthwise_convolution: ["matmul"],
+    short_rows_with_a_residual: ["matmul"],
+    convolution_in_several_tasks_with_a_long_epilogue: ["matmul"],
     matrix_by_vector: ["matmul", "matmul"],
     weights_by_vectors: ["matmul"],
     attention: ["attention", "matmul"],

@@ -1,4 +1,4 @@
-"""Depthwise convolutions, and products that write straight into the padded image that follows them."""
+"""Convolutions, and products that write straight into the padded image that follows them."""
 
 import numpy as np
 import pytest
@@ -60,6 +60,17 @@ def test_an_overflow_in_the_last_channel_raises_the_flag():
     assert not run([image, filters])[1]
     filters[18, 8] = 1e10
     assert run([image, filters])[1]
+
+
+@pytest.mark.parametrize("row", [0, 41, 48])
+def test_an_overflow_in_any_row_of_a_short_product_raises_the_flag(row):
+    sketch = Sketch()
+    x = sketch.input("f32", [49, 8])
+    program = sketch.program((x @ x.constant(np.eye(8, 21, 13) * 1e10)).maximum(0))
+    run, rows = compile_program(program, all_guards(program)).bind({}), np.ones((49, 8), np.float32)
+    assert not run([rows])[1]
+    rows[row, 7] = 1e30
+    assert run([rows])[1]
 
 
 def test_a_part_that_is_also_an_output_keeps_its_memory():

@@ -14,7 +14,7 @@ from opplanner.backends.native import compiler, executable
 from opplanner.backends.native.codegen.target import cross_target
 from opplanner.backends.native.execution import jit, pool
 from opplanner.backends.native.kernels import KERNEL_NAME
-from opplanner.ir import DType, Prim, pointwise, reduce_along, sliced
+from opplanner.ir import DType, Prim, pointwise, reduce_along, sliced, windowed
 from opplanner.ir.primitives import ELEMENTARY
 from opplanner.numerics import ARITHMETIC_VERSION
 from opplanner.schedule import Guards, schedule_of
@@ -26,6 +26,7 @@ DIGESTS = {
         "reductions": "6ffe56a82b955191",
         "matmul": "db1cf98b1afd7546",
         "attention": "bf0e440136dc482d",
+        "convolutions": "671ab372e27bde54",
     }
 }
 
@@ -97,7 +98,15 @@ def attention(sketch):
     ]
 
 
-FAMILIES = [elementary, rounding, reductions, matmul, attention]
+def convolutions(sketch):
+    x = sketch.input("f32", [11, 13, 5])
+    windows = windowed(windowed(x, 0, 9, 3), 1, 11, 3).move_axis(2, -1).reshape((9, 11, 45))
+    wide = (windows @ x.constant(moderate([45, 21], 1))).maximum(0)
+    windows = windowed(windowed(wide, 0, 7, 3), 1, 9, 3).move_axis(2, 0).reshape((21, 63, 9))
+    return [windows @ x.constant(moderate([21, 9, 1], 2))], [moderate([11, 13, 5], 0)]
+
+
+FAMILIES = [elementary, rounding, reductions, matmul, attention, convolutions]
 
 
 def built(family):
@@ -187,7 +196,7 @@ def test_aarch64(family, tmp_path, monkeypatch):
     monkeypatch.setattr(compiler, "_library", compiler._library.__wrapped__)
     monkeypatch.setattr(executable, "Table", machine.table)
     program, arrays = built(family)
-    schedule = schedule_of(program, Guards())
+    schedule = schedule_of(program, Guards(), special_products=True)
     compiled = compiler.compile_schedule(schedule, list(program.inputs.values()), machine.target, threads=3)
     bound = compiled.bind({})
     machine.constants = [*compiled.constants.values(), *bound._held]

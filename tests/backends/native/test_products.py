@@ -11,9 +11,12 @@ from testkit.matmul import (
     SIZES,
     arrays_for,
     attention,
+    convolution_in_several_tasks_with_a_long_epilogue,
     dense_layer,
+    depthwise_convolution,
     plain,
     program_of,
+    short_rows_with_a_residual,
     softmax,
     transposed,
 )
@@ -117,15 +120,21 @@ def test_integers_wrap_and_raise_the_flag(dtype, excess):
     np.testing.assert_array_equal(run(program, [a, b])[0][0], wrapped)
 
 
-@pytest.mark.parametrize("case", [plain, transposed, dense_layer, attention])
+CONVOLUTIONS = [
+    short_rows_with_a_residual,
+    convolution_in_several_tasks_with_a_long_epilogue,
+    depthwise_convolution,
+]
+
+
+@pytest.mark.parametrize("case", [plain, transposed, dense_layer, attention, *CONVOLUTIONS])
 @pytest.mark.parametrize("vector_bits", [128, 512])
 def test_the_tiles_of_neon_and_avx_512(case, vector_bits):
     """LLVM splits vectors and spills registers, so any machine with fma can run those shapes."""
     program, sizes = program_of(case), SIZES[3]
     target = replace(host_target(), vector_bits=vector_bits, registers=32)
-    executable = compile_schedule(
-        schedule_of(program, Guards()), list(program.inputs.values()), target, threads=2
-    )
+    schedule = schedule_of(program, Guards(), special_products=True)
+    executable = compile_schedule(schedule, list(program.inputs.values()), target, threads=2)
     arrays = arrays_for(program, sizes)
     assert_same_bits(executable.bind(sizes)(arrays)[0], expected(program, arrays, sizes))
 

@@ -60,6 +60,12 @@ def _canonical(e: VectorEmitter, x: Vector) -> Vector:
     return e.apply(Prim.SELECT, is_nan, e.hidden(float("nan"), x.dtype), x)
 
 
+def _positive_part(e: VectorEmitter, x: Vector) -> Vector:
+    """max(x, +0) in two quick instructions. LLVM's own takes three, to keep NaN and the sign of zero."""
+    zero = e.constant(0, x.dtype)
+    return e.apply(Prim.SELECT, e.apply(Prim.LE, x, zero), zero, x)
+
+
 @dataclass(frozen=True)
 class Cursor:
     """Where a view is, as an address or an offset, and how far apart the lanes of a vector lie in it."""
@@ -160,6 +166,10 @@ class Evaluation:
                 return _canonical(e, *operands)
             case Prim.CAST:
                 return e.cast(operands[0], instr.dtype)
+            case Prim.MAX if instr.dtype.is_float and e.function.target.is_x86:
+                for place, x in zip(instr.operands, reversed(operands), strict=True):
+                    if self.instrs[place].op is Op.NUMBER and self.instrs[place].bits == 0:
+                        return _positive_part(e, x)
         assert isinstance(instr.op, Prim)
         return e.apply(instr.op, *operands)
 

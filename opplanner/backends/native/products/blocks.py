@@ -12,6 +12,7 @@ from opplanner.schedule.steps import FEW_ROWS
 _TASKS_PER_THREAD = 4
 _SMALLEST_TASK = 1 << 17  # multiply-adds: a few microseconds, beside a hand-off of about one
 _MOST_ROWS = 768
+_STRIP_WEIGHTS = 1 << 15  # elements that stay in the second-level cache, beside those of the next task
 _LARGE_WEIGHTS = 1 << 21  # elements: too many to count on the last-level cache
 
 
@@ -35,6 +36,7 @@ class Source(Enum):
     WEIGHTS = auto()  # packed when the plan was made
     SCRATCH = auto()  # packed during the run
     IN_PLACE = auto()
+    STRIPS = auto()  # as weights, for the whole of k at once
 
 
 def evenly(size: int, count: int, unit: int) -> int:
@@ -49,6 +51,11 @@ def wanted_tasks(work: int, threads: int) -> int:
 def goes_down_first(m: int, k: int, n: int) -> bool:
     """Whether neighbouring tasks should share columns, not rows, so that large weights are fetched once."""
     return n > m and k * n > _LARGE_WEIGHTS
+
+
+def strips_pay(m: int, k: int, tile: Tile) -> bool:
+    """They need the time to fetch the next task's weights, and room in the cache for a whole panel."""
+    return m >= max(6 * tile.rows, k // 16) and k * tile.width <= 2 * _STRIP_WEIGHTS
 
 
 def blocks_of(batch: int, m: int, k: int, n: int, tile: Tile, threads: int, source: Source) -> Blocks:
@@ -71,6 +78,9 @@ def blocks_of(batch: int, m: int, k: int, n: int, tile: Tile, threads: int, sour
 
 
 def _limits(m: int, k: int, n: int, tile: Tile, source: Source) -> Blocks:
+    if source is Source.STRIPS:
+        columns = min(max(_STRIP_WEIGHTS // k // tile.width, 1) * tile.width, n)
+        return Blocks(_MOST_ROWS if columns == n else max(_STRIP_WEIGHTS * 8 // k, 200), k, columns)
     if source is Source.WEIGHTS:
         most = _PACKED_WIDE if tile.width > 16 else _PACKED
         room = most.rows * (most.depth + most.columns)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from opplanner.backends.native.codegen.function import Function, Index, Local, Pointer, choose
 from opplanner.backends.native.codegen.vectors import UNSIGNED, Vector, VectorEmitter
 from opplanner.backends.native.launch import Launch, Machine, Work, divide_up
-from opplanner.backends.native.products.blocks import Source, blocks_of, goes_down_first
+from opplanner.backends.native.products.blocks import Source, blocks_of, goes_down_first, strips_pay
 from opplanner.backends.native.products.calls import read
 from opplanner.backends.native.products.operands import (
     Arguments,
@@ -25,6 +25,7 @@ from opplanner.backends.native.products.operands import (
 )
 from opplanner.backends.native.products.packing import packed
 from opplanner.backends.native.products.pairs import PairedRows, fits_half_words, paired
+from opplanner.backends.native.products.strips import Strips, StripShape, add_strip_arguments
 from opplanner.backends.native.products.tiles import Tile
 from opplanner.ir import Array, DType, Prim
 from opplanner.ir.mapped import release_pages
@@ -50,6 +51,7 @@ def launch(step: MatmulStep, machine: Machine) -> Launch:
         packs_right=weights is None,
         guards_overflow=step.guards_overflow,
         epilogue=EpilogueSpec.of(step.epilogue, step.result),
+        strips=StripShape.of(step, machine.target) if weights else None,
         pairs=pairs,
     )
     in_place = None if weights or step.guards_overflow else InPlace.of(step.right, step.right_tests)
@@ -76,6 +78,8 @@ class MatmulLaunch(Launch):
         source = (
             Source.WEIGHTS if weights else Source.IN_PLACE if in_place and m <= FEW_ROWS else Source.SCRATCH
         )
+        if kernel.strips and strips_pay(m, k, tile):
+            source = Source.STRIPS
         assert source is Source.IN_PLACE or not step.right_tests
         blocks = blocks_of(batch, m, divide_up(k, kernel.steps_in_word), n, tile, threads, source)
         blocks = blocks._replace(depth=blocks.depth * kernel.steps_in_word)
@@ -83,7 +87,8 @@ class MatmulLaunch(Launch):
         arguments = Arguments(kernel.dtype, tile, sizes, kernel.pairs)
         arguments.add(m, k, n, *blocks, down, across)
         arguments.add(*((1, down) if goes_down_first(m, k, n) else (across, 1)))
-        arguments.left(step.left, kernel.packs_left, blocks.rows, blocks.depth)
+        blocked_rows = 2 * tile.rows if source is Source.STRIPS else blocks.rows
+        arguments.left(step.left, kernel.packs_left, blocked_rows, blocks.depth)
         if kernel.pairs:
             arguments.room(blocks.rows * tile.padded(blocks.depth), DType.I16)
         if weights is None:
@@ -93,8 +98,10 @@ class MatmulLaunch(Launch):
         else:
             arguments.add(weights[0])
             arguments.axes(weights[1].batch, 1)
-        arguments.block(blocks.rows, blocks.columns)
+        arguments.block(blocked_rows, blocks.columns)
         arguments.streams((*step.epilogue.reads, step.result), blocks.rows)
+        if kernel.strips:
+            add_strip_arguments(arguments, step.left, blocks.rows, source is Source.STRIPS)
         return arguments.work(batch * down * across, batch * m * k * n)
 
 
@@ -134,6 +141,7 @@ class Matmul:
     packs_right: bool  # or else it was packed when the plan was made
     guards_overflow: bool
     epilogue: EpilogueSpec
+    strips: StripShape | None = None  # with it, only few rows and those that strips leave go by blocks
     pairs: DType | None = None  # of the weights, where each word holds two steps
 
     @property
@@ -151,6 +159,7 @@ class Matmul:
         else:
             weights, stack = function.next_pointer(self.pairs or self.dtype), Axes(engine)
         block, epilogue = engine.block(), EpilogueCode(engine, self.epilogue)
+        strips = Strips(engine, self.strips, block, epilogue) if self.strips else None
         bound = _SumBound(engine) if self.guards_overflow else None
 
         item, top = function.task // across // down, function.task // row_pitch % down * most_rows
@@ -161,6 +170,10 @@ class Matmul:
             right.seek(item, column, columns)
         else:
             matrix = weights + read(stack.offsets(item, 1))
+        if strips:
+            next_weights = matrix + (function.task + 1) // column_pitch % across * most_columns * k
+            done = strips.finish(matrix + column * k, next_weights, row, rows, column, columns)
+            row, rows = row + done, rows - done
         with function.loop(0, k.maximum(1), most_steps) as step:
             steps = (k - step).minimum(most_steps)
             a = left.rows(row, rows, step, steps)

@@ -17,15 +17,17 @@ from opplanner.backends.native.codegen.vectors import Vector, VectorEmitter
 from opplanner.backends.native.launch import Kernel, Work, divide_up
 from opplanner.backends.native.products.calls import Helper, read, write
 from opplanner.backends.native.products.in_place import MultiplyInPlace
-from opplanner.backends.native.products.packing import Offsets, Pack, axes_table
+from opplanner.backends.native.products.packing import OFFSET_LANES, Offsets, Pack, axes_table
 from opplanner.backends.native.products.tiles import Multiply, Tile
 from opplanner.ir import Array, DType
-from opplanner.schedule.instructions import Instruction, Op
+from opplanner.schedule.instructions import WEIGHTS, Instruction, Op
 from opplanner.schedule.matmul_layout import Matrices, Runs
 from opplanner.schedule.memory import ALIGNMENT
 from opplanner.schedule.steps import Epilogue
 from opplanner.schedule.views import View
 from opplanner.shapes import MAX_ELEMENTS, Size
+
+_SHORT_EPILOGUE = 16  # instructions
 
 
 def helpers(dtype: DType, *in_place: InPlace | None, pairs: DType | None = None) -> tuple[Kernel, ...]:
@@ -65,7 +67,7 @@ class Arguments:
 
     def axes(self, runs: Runs, most: int) -> None:
         self.add(axes_table(runs, self._sizes))
-        self.room(self._tile.padded(most), DType.I64)
+        self.room(self._tile.padded(most) + OFFSET_LANES, DType.I64)
 
     def left(self, matrices: Matrices, is_packed: bool, rows: int, depth: int) -> None:
         self.add(matrices.view)
@@ -213,6 +215,7 @@ class EpilogueSpec:
     instrs: tuple[Instruction, ...]
     dtypes: tuple[DType, ...]  # of the streams, which are the slots from 1 on
     steps: tuple[int | None, ...]  # their strides along a row: 0, 1, or None where only a run can tell
+    moves: tuple[bool, ...]  # whether each differs from row to row
 
     @classmethod
     def of(cls, epilogue: Epilogue, result: Matrices | None = None) -> EpilogueSpec:
@@ -220,7 +223,13 @@ class EpilogueSpec:
         store = Instruction(Op.STORE, instrs[value].dtype, (value,), slot=len(epilogue.reads) + 1)
         strides = [stream.column_stride for stream in streams]
         steps = tuple(1 if stride == 1 else 0 if stride == 0 else None for stride in strides)
-        return cls((*instrs, store), tuple(stream.view.dtype for stream in streams), steps)
+        moves = tuple(any(stride != 0 for _, stride in stream.rows) for stream in streams)
+        return cls((*instrs, store), tuple(stream.view.dtype for stream in streams), steps, moves)
+
+    @property
+    def suits_registers(self) -> bool:
+        """Whether it is short enough to be written out for each vector of a tile."""
+        return None not in self.steps and sum(WEIGHTS[instr.op] for instr in self.instrs) <= _SHORT_EPILOGUE
 
 
 class Streams:
@@ -228,15 +237,15 @@ class Streams:
 
     def __init__(self, engine: Engine, spec: EpilogueSpec) -> None:
         function = engine.function
-        self._streams: list[tuple[Cursor, Axes]] = []
-        for dtype, step in zip(spec.dtypes, spec.steps, strict=True):
+        self._streams: list[tuple[Cursor, Axes | None]] = []
+        for dtype, step, moves in zip(spec.dtypes, spec.steps, spec.moves, strict=True):
             start, axes, stride = function.next_pointer(dtype), Axes(engine), function.next_index()
-            self._streams.append((Cursor(start, stride if step is None else step), axes))
+            self._streams.append((Cursor(start, stride if step is None else step), axes if moves else None))
 
     def of_block(self, row: Index, rows: Index, column: Index | int) -> Callable[[Index], list[Cursor]]:
         """From a line of the block to where it starts in each stream."""
-        corners = [(cursor.ahead(column), axes.offsets(row, rows)) for cursor, axes in self._streams]
-        return lambda line: [corner + read(offsets + line) for corner, offsets in corners]
+        corners = [(cursor.ahead(column), axes and axes.offsets(row, rows)) for cursor, axes in self._streams]
+        return lambda line: [corner + (read(offsets + line) if offsets else 0) for corner, offsets in corners]
 
 
 class EpilogueCode:
@@ -244,11 +253,36 @@ class EpilogueCode:
 
     def __init__(self, engine: Engine, spec: EpilogueSpec) -> None:
         self._function, self._instrs, self.streams = engine.function, spec.instrs, Streams(engine, spec)
+        self._spec = spec
+
+    def prefetch(self, streams: Sequence[Cursor], at: Index, count: int) -> None:
+        """Ask for what so many results will need of the streams."""
+        for cursor, moves in zip(streams, self._spec.moves, strict=True):
+            if moves and cursor.step == 1:
+                VectorEmitter(self._function, count).prefetch(cursor.ahead(at).pointer)
+
+    def take(
+        self, emitter: VectorEmitter, sums: Vector, cursors: Sequence[Cursor], at: Index, mask: Vector | None
+    ) -> None:
+        """Finishes sums from a register, or else leaves them at the first cursor, for `finish_taken`."""
+        line, *streams = cursors
+        if not self._spec.suits_registers:
+            emitter.store(sums, line.ahead(at).pointer)
+            return
+        instrs, unread = self._instrs, Cursor(line.start, 0)
+        known = {place: sums for place, x in enumerate(instrs) if (x.op, x.slot) == (Op.LOAD, 0)}
+        Evaluation(emitter, instrs, [unread, *streams], at, mask, known).run(effects_of(instrs))
+
+    def finish_taken(
+        self, block: Block, streams_at: Callable[[Index], list[Cursor]], rows: Index, columns: Index
+    ) -> None:
+        if not self._spec.suits_registers:
+            self._finish_at(block, streams_at, rows, columns)
 
     def finish(self, block: Block, row: Index, rows: Index, column: Index | int, columns: Index) -> None:
-        self.finish_at(block, self.streams.of_block(row, rows, column), rows, columns)
+        self._finish_at(block, self.streams.of_block(row, rows, column), rows, columns)
 
-    def finish_at(
+    def _finish_at(
         self, block: Block, streams_at: Callable[[Index], list[Cursor]], rows: Index, columns: Index
     ) -> None:
         function = self._function

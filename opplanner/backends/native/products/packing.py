@@ -17,6 +17,9 @@ from opplanner.ir import Array, DType, Prim
 from opplanner.schedule.matmul_layout import Runs
 from opplanner.shapes import evaluate
 
+OFFSET_LANES = 4
+"""`Offsets` writes this many at a time, so its list needs that much room to spare."""
+
 _MOST_AXES = 64
 _PREFETCH_BYTES = 256
 
@@ -55,10 +58,17 @@ class Offsets:
                 rest.set((get(rest) // size).value)
             inner_size, inner_stride = read(table + 1), read(table + 2)
             inner = Local(function, read(digits).value)
-            with function.loop(0, count) as place:
-                write(out + place, get(offset))
-                offset.set((get(offset) + inner_stride).value)
-                inner.set((get(inner) + 1).value)
+            done, emitter = Local(function, word(0)), VectorEmitter(function, OFFSET_LANES)
+            steps = emitter.apply(Prim.MUL, emitter.lane_numbers(), emitter.splat(inner_stride))
+            with function.repeat() as more_if:
+                more_if(get(done) < count)
+                length = (count - get(done)).minimum(inner_size - get(inner))
+                with function.loop(0, length, emitter.lanes) as place:
+                    first_offsets = emitter.splat(get(offset) + place * inner_stride)
+                    emitter.store(emitter.apply(Prim.ADD, first_offsets, steps), out + get(done) + place)
+                done.set((get(done) + length).value)
+                offset.set((get(offset) + length * inner_stride).value)
+                inner.set((get(inner) + length).value)
                 with function.when(equal(get(inner), inner_size)):
                     inner.set(word(0))
                     offset.set((get(offset) - inner_size * inner_stride).value)

@@ -7,7 +7,7 @@ wide as its columns, rounded up to whole vectors. The left operand is read where
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
@@ -191,42 +191,50 @@ def _lines_ahead(tile: Tile, dtype: DType) -> int:
 def _emit_tile(
     function: Function, tile: Tile, place: Product, ahead: Local, pace: Index, add: MultiplyAdd
 ) -> None:
-    dtype, right_dtype = place.sums.dtype, place.right.dtype
-    wide, single = VectorEmitter(function, tile.lanes), VectorEmitter(function, 1)
+    dtype, wide = place.sums.dtype, VectorEmitter(function, tile.lanes)
     rows = [place.left + read(place.offsets + row) for row in range(tile.rows)]
-    homes = {
-        (row, vector): place.sums + place.stride * row + vector * tile.lanes
-        for row in range(tile.rows)
-        for vector in range(tile.vectors)
-    }
-    sums = {key: Local(function, wide.constant(0, dtype).value) for key in homes}
+    sums = [[Local(function, wide.constant(0, dtype).value) for _ in range(tile.vectors)] for _ in rows]
+    homes = [
+        (total, place.sums + place.stride * row + vector * tile.lanes)
+        for row, totals in enumerate(sums)
+        for vector, total in enumerate(totals)
+    ]
     with function.when(place.resume > 0):
-        for key, home in homes.items():
-            sums[key].set(wide.load(home).value)
-    row_bytes = tile.width * right_dtype.bits // 8
-
-    def step(k: Index, later: int) -> None:
-        at = place.right + k * tile.width + later * tile.width
-        right = [wide.load(at + vector * tile.lanes) for vector in range(tile.vectors)]
-        if row_bytes > LINE_BYTES:  # such a panel outgrows the first-level cache
-            for line in range(0, row_bytes, LINE_BYTES):
-                function.prefetch(at.to(DType.U8) + (8 * row_bytes + line))
-        for row, start in enumerate(rows):
-            a = wide.splat(single.load(start + k + later))
-            for vector, b in enumerate(right):
-                total = Vector(sums[row, vector].get(), dtype)
-                sums[row, vector].set(add(wide, a, b, total).value)
-
+        for total, home in homes:
+            total.set(wide.load(home).value)
     unrolled = place.steps // tile.unroll * tile.unroll
     with function.loop(0, unrolled, tile.unroll) as k:
         for later in range(tile.unroll):
-            step(k, later)
+            emit_step(wide, tile, rows, place.right, k, later, sums, add)
         wanted = Pointer(function.builder, ahead.get(), DType.U8)
-        for line in range(_lines_ahead(tile, right_dtype)):
+        for line in range(_lines_ahead(tile, place.right.dtype)):
             function.prefetch(wanted + line * LINE_BYTES, level=2)
         ahead.set((wanted + pace).value)
     if tile.unroll > 1:
         with function.loop(unrolled, place.steps) as k:
-            step(k, 0)
-    for key, home in homes.items():
-        wide.store(Vector(sums[key].get(), dtype), home)
+            emit_step(wide, tile, rows, place.right, k, 0, sums, add)
+    for total, home in homes:
+        wide.store(Vector(total.get(), dtype), home)
+
+
+def emit_step(
+    wide: VectorEmitter,
+    tile: Tile,
+    rows: Sequence[Pointer],
+    panel: Pointer,
+    k: Index,
+    later: int,
+    sums: Sequence[Sequence[Local]],
+    add: MultiplyAdd,
+) -> None:
+    """Takes a tile's sums through step `k + later`. The two parts keep a constant in each address."""
+    function, at = wide.function, panel + k * tile.width + later * tile.width
+    right = [wide.load(at + vector * tile.lanes) for vector in range(tile.vectors)]
+    row_bytes = tile.width * panel.dtype.bits // 8
+    if row_bytes > LINE_BYTES:  # such a panel outgrows the first-level cache
+        for line in range(0, row_bytes, LINE_BYTES):
+            function.prefetch(at.to(DType.U8) + (8 * row_bytes + line))
+    for start, totals in zip(rows, sums, strict=True):
+        a = wide.splat(VectorEmitter(function, 1).load(start + k + later))
+        for b, total in zip(right, totals, strict=True):
+            total.set(add(wide, a, b, Vector(total.get(), start.dtype)).value)
