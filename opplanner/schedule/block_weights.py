@@ -43,9 +43,14 @@ def block_weights_of(right: Matrices) -> BlockWeights | None:
             layout = right.is_shared, right.view.offset, right.rows, right.columns
             is_whole = isinstance(k, int) and k % CODES_IN_WORD == 0 and k <= blocks * block
             if is_whole and layout == (True, 0, ((k, 1),), ((n, blocks * block),)):
-                is_plain = all(map(_is_plain, needed_for([weights])))
+                is_plain = is_plain_constant(weights)
                 return BlockWeights(codes, zeros.operands[0], scales.operands[0]) if is_plain else None
     return None
+
+
+def is_plain_constant(var: Var) -> bool:
+    """Whether it comes of constants, by pointwise work and views that cannot fail."""
+    return var.is_constant and all(map(_is_plain, needed_for([var])))
 
 
 def _is_plain(var: Var) -> bool:

@@ -97,6 +97,23 @@ class Dataflow:
         """One view for each operand. A GATHER's have its result's shape, and its table comes first."""
         return self._reads[var]
 
+    def computes(self, var: Var) -> bool:
+        """Whether `var` is computed in a run, and so has `reads`."""
+        return var in self._reads
+
+    def reroute(self, reads: Mapping[Var, tuple[View, ...]]) -> None:
+        """Give these vars other reads, and drop the pointwise work that nothing needs any more."""
+        bypassed = []
+        for var, views in reads.items():
+            bypassed += self._unlist(var)
+            self._list(var, views, listed=False)
+        while bypassed:
+            var = bypassed.pop()
+            is_needed = self.consumers[var] or var in self.tests or var in self.live_out
+            if self.computes(var) and var.prim in POINTWISE and not (is_needed or faults_of(var)):
+                bypassed += self._unlist(var)
+        self.vars = list(filter(self.computes, self.vars))
+
     def is_known(self, view: View) -> bool:
         """Whether the base's elements are known before the first run."""
         return view.base.prim is Prim.CONSTANT or (
@@ -203,6 +220,13 @@ class Dataflow:
             self.consumers[view.base].append(var)
             if view.base in self.known and view.base.prim not in SOURCES:
                 self.folded[view.base] = None
+
+    def _unlist(self, var: Var) -> list[Var]:
+        """Gives what it read."""
+        bases = [view.base for view in self._reads.pop(var)]
+        for base in bases:
+            self.consumers[base].remove(var)
+        return bases
 
     def _copy(self, var: Var, listed: bool = True) -> Var:
         copy = Var(var.index, Prim.RESHAPE, (var,), var.dtype, var.shape, var.node, False)

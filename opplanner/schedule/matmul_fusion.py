@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from opplanner.ir import DType, Prim, Var
 from opplanner.ir.primitives import POINTWISE, REDUCTIONS
 from opplanner.schedule.block_weights import BlockWeights, block_weights_of
+from opplanner.schedule.byte_operands import read_bytes
 from opplanner.schedule.dataflow import Dataflow
 from opplanner.schedule.instructions import WEIGHTS, Instruction, Op
 from opplanner.schedule.kernel_builder import epilogue_of
@@ -15,6 +16,7 @@ from opplanner.schedule.matmul_layout import Matrices, operand_of, storage_order
 from opplanner.schedule.steps import (
     FEW_ROWS,
     AttentionStep,
+    ByteStep,
     DepthwiseStep,
     Epilogue,
     Extent,
@@ -29,11 +31,13 @@ _ROW_REDUCTIONS = REDUCTIONS - {Prim.REDUCE_M2}
 
 
 def match(flow: Dataflow) -> list[Step]:
+    of_bytes = read_bytes(flow) if flow.special_products else set()
     matcher = _Matcher(flow)
     steps: list[Step] = []
     for var in flow.vars:
         if var.prim is Prim.MATMUL and var not in matcher.fused:
-            steps.append(matcher.depthwise(var) or matcher.attention(var) or matcher.matmul(var))
+            special = matcher.of_bytes(var) if var in of_bytes else matcher.depthwise(var)
+            steps.append(special or matcher.attention(var) or matcher.matmul(var))
             matcher.fused.update(steps[-1].vars)
     return steps
 
@@ -58,6 +62,14 @@ class _Matcher:
         return MatmulStep(
             Kind.MATMUL, *common, extent, left, right, epilogue, result, guarded, weights, tests
         )
+
+    def of_bytes(self, product: Var) -> ByteStep:
+        members, extent, reads = [product], Extent.of(product), self.flow.reads(product)
+        left, right = map(operand_of, reads[:2])
+        epilogue, result = self._epilogue(product, extent, members)
+        ordered, streams, writes = self._common(members, (left, *epilogue.reads), result)
+        common, zero = (ordered, (*streams, *reads[2:]), writes), next(iter(reads[2:]), None)
+        return ByteStep(Kind.MATMUL, *common, extent, left, right, epilogue, result, False, zero=zero)
 
     def depthwise(self, product: Var) -> DepthwiseStep | None:
         if product not in self.flow.depthwise:

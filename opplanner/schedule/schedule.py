@@ -35,7 +35,7 @@ class Schedule:
 
 
 def schedule_of(program: Program, guards: Guards, *, special_products: bool = False) -> Schedule:
-    """`special_products` is for a backend that has kernels for `DepthwiseStep` and for block weights."""
+    """`special_products` is for a backend that has depthwise, byte and block-weight kernels."""
     ranges = {program.inputs[name]: limits for name, limits in guards.ranges.items()}
     if guards.ranges:  # a checked run
         guards = replace(guards, hazards=guards.hazards | faults_beside_outputs(program))

@@ -129,6 +129,13 @@ class DepthwiseStep(MatmulStep):
 
 
 @dataclass(frozen=True, eq=False)
+class ByteStep(MatmulStep):
+    """(left − zero) · right in i32, where `left` is bytes, and `right` a plain constant without memory."""
+
+    zero: View | None = None  # one i32
+
+
+@dataclass(frozen=True, eq=False)
 class AttentionStep(Step):
     """result = epilogue(rows(queries · keys) · values), where `rows` reduces along each row of scores."""
 

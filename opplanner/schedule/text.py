@@ -13,6 +13,7 @@ from opplanner.schedule.matmul_layout import Matrices
 from opplanner.schedule.schedule import Schedule
 from opplanner.schedule.steps import (
     AttentionStep,
+    ByteStep,
     DepthwiseStep,
     Epilogue,
     Loop,
@@ -67,7 +68,10 @@ class _Printer:
                 + " depthwise" * isinstance(step, DepthwiseStep)
             )
             yield from self._body(step.right_tests, [self._matrices(step.right)])
-            product = f"{self._matrices(step.left)} @ {self._matrices(step.right)}"
+            left = self._matrices(step.left)
+            if isinstance(step, ByteStep) and step.zero:
+                left = f"({left} - {self._view(step.zero, '[]')})"
+            product = f"{left} @ {self._matrices(step.right)}"
         else:
             yield f"{sizes} width={step.width}"
             scores = f"{self._matrices(step.queries)} @ {self._matrices(step.keys)}"

@@ -13,15 +13,13 @@ from opplanner.backends.native.executable import Executable
 from opplanner.backends.native.execution import jit
 from opplanner.backends.native.execution.pool import Table
 from opplanner.backends.native.kernels import KERNEL_NAME, kernels_of, launches_of, module_of
-from opplanner.backends.native.launch import Kernel, Machine
+from opplanner.backends.native.launch import Kernel, Machine, viewed
 from opplanner.backends.native.linking import Linked
 from opplanner.backends.native.shared_code import sharing_code
 from opplanner.ir import Array, Prim, Program, Var
 from opplanner.ir.mapped import mapping_of, release_library, release_pages
 from opplanner.schedule import Guards, Schedule, schedule_of
 from opplanner.schedule.parts import parts_of, pieces_in
-from opplanner.schedule.views import View
-from opplanner.shapes import Sym, evaluate, evaluate_shape
 
 
 def compile_program(program: Program, guards: Guards, threads: int = 1, cpu: str | None = None) -> Executable:
@@ -56,7 +54,7 @@ def compile_schedule(schedule: Schedule, inputs: Sequence[Var], target: Target, 
             return np.require(var.array, var.dtype.numpy, ["C", "A"])
         return folded.get(var)
 
-    machine = Machine(target, threads, lambda view: _viewed(elements(view.base), view))
+    machine = Machine(target, threads, lambda view: viewed(elements(view.base), view))
     launches = [launch for step in sharing_code(schedule.steps) for launch in launches_of(step, machine)]
     libraries = {kernel: _library(kernel, target) for kernel in kernels_of(launches)}
     bases = {view.base for launch in launches for view in launch.views}
@@ -77,11 +75,3 @@ def _folded(setup: Schedule, target: Target, threads: int) -> tuple[dict[Var, Ar
     for array in executable.constants.values():
         release_pages(array)
     return dict(zip(setup.results, arrays, strict=True)), is_flagged
-
-
-def _viewed(array: Array | None, view: View) -> Array | None:
-    if array is None or any(isinstance(size, Sym) for size in (*view.shape, *view.strides, view.offset)):
-        return None
-    strides = [stride * array.itemsize for stride in evaluate_shape(view.strides, {})]
-    start = array.reshape(-1)[evaluate(view.offset, {}) :]
-    return np.lib.stride_tricks.as_strided(start, evaluate_shape(view.shape, {}), strides, writeable=False)

@@ -14,8 +14,17 @@ from opplanner.backends.native.loops.column_kernel import column_launch
 from opplanner.backends.native.loops.merge_kernel import merge_launches
 from opplanner.backends.native.loops.ordering_kernels import ordering_launch
 from opplanner.backends.native.loops.row_kernel import row_launches
-from opplanner.backends.native.products import attention, block_matmul, depthwise, matmul
-from opplanner.schedule.steps import AttentionStep, DepthwiseStep, Kind, Loop, MatmulStep, OrderingStep, Step
+from opplanner.backends.native.products import attention, block_matmul, byte_matmul, depthwise, matmul
+from opplanner.schedule.steps import (
+    AttentionStep,
+    ByteStep,
+    DepthwiseStep,
+    Kind,
+    Loop,
+    MatmulStep,
+    OrderingStep,
+    Step,
+)
 
 KERNEL_NAME = "kernel"
 
@@ -25,6 +34,8 @@ def launches_of(step: Step, machine: Machine) -> list[Launch]:
         return [attention.launch(step, machine)]
     if isinstance(step, DepthwiseStep):
         return [depthwise.launch(step, machine)]
+    if isinstance(step, ByteStep):
+        return [byte_matmul.launch(step, machine)]
     if isinstance(step, MatmulStep) and step.block_weights:
         return [block_matmul.launch(step, step.block_weights, machine)]
     if isinstance(step, MatmulStep):

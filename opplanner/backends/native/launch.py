@@ -5,11 +5,13 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
+import numpy as np
+
 from opplanner.backends.native.codegen.function import Function
 from opplanner.backends.native.codegen.target import Target
 from opplanner.ir import Array
 from opplanner.schedule.views import View
-from opplanner.shapes import Size
+from opplanner.shapes import Size, Sym, evaluate, evaluate_shape
 
 _TASK_INSTRUCTIONS = 1 << 16  # counted for each element; fewer take less time than a hand-off
 _TASKS_PER_THREAD = 8
@@ -52,6 +54,14 @@ class Machine:
     target: Target
     threads: int
     constant: Callable[[View], Array | None]  # the elements, strided, where they are the same in every run
+
+
+def viewed(array: Array | None, view: View) -> Array | None:
+    if array is None or any(isinstance(size, Sym) for size in (*view.shape, *view.strides, view.offset)):
+        return None
+    strides = [stride * array.itemsize for stride in evaluate_shape(view.strides, {})]
+    start = array.reshape(-1)[evaluate(view.offset, {}) :]
+    return np.lib.stride_tricks.as_strided(start, evaluate_shape(view.shape, {}), strides, writeable=False)
 
 
 def divide_up(count: int, parts: int) -> int:

@@ -3,6 +3,7 @@
 import ctypes
 import hashlib
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +28,7 @@ DIGESTS = {
         "matmul": "db1cf98b1afd7546",
         "attention": "bf0e440136dc482d",
         "convolutions": "671ab372e27bde54",
+        "quantized": "6782d93e71fbde16",
     }
 }
 
@@ -106,7 +108,14 @@ def convolutions(sketch):
     return [windows @ x.constant(moderate([21, 9, 1], 2))], [moderate([11, 13, 5], 0)]
 
 
-FAMILIES = [elementary, rounding, reductions, matmul, attention, convolutions]
+def quantized(sketch):
+    a, b = ((scrambled(rows * 803, rows) >> np.uint64(56)).astype(np.uint8) for rows in (29, 35))
+    x, w = sketch.input("u8", [29, 803]), b.reshape(803, 35).astype(np.int32)
+    lefts = x.cast(DType.I32) - 77, x.cast(DType.I8).cast(DType.I32)
+    return [left @ left.constant(w - zero) for left in lefts for zero in (128, 3)], [a.reshape(29, 803)]
+
+
+FAMILIES = [elementary, rounding, reductions, matmul, attention, convolutions, quantized]
 
 
 def built(family):
@@ -189,9 +198,13 @@ class Emulated:
 
 
 @pytest.mark.tools
-@pytest.mark.parametrize("family", FAMILIES)
-def test_aarch64(family, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("family", "has_dot"), [*((family, False) for family in FAMILIES), (quantized, True)]
+)
+def test_aarch64(family, has_dot, tmp_path, monkeypatch):
     machine = Emulated(tmp_path)
+    if has_dot:
+        machine.target = replace(machine.target, features="+neon,+dotprod", has_byte_dot=True)
     monkeypatch.setattr(jit, "load", machine.load)
     monkeypatch.setattr(compiler, "_library", compiler._library.__wrapped__)
     monkeypatch.setattr(executable, "Table", machine.table)

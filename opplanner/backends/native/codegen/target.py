@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -31,6 +32,20 @@ _X86_LEVELS = (
         "znver4 znver5",
     ),
 )
+# By the width of its vectors, the feature that gives an x86 CPU VNNI, and LLVM's CPUs that have it.
+_VNNI = {
+    256: (
+        "avxvnni",
+        "alderlake raptorlake meteorlake arrowlake arrowlake-s lunarlake pantherlake gracemont sierraforest "
+        "grandridge clearwaterforest",
+    ),
+    512: (
+        "avx512vnni",
+        "cascadelake cooperlake icelake-client icelake-server rocketlake tigerlake sapphirerapids "
+        "emeraldrapids graniterapids graniterapids-d diamondrapids znver4 znver5",
+    ),
+}
+_AT_HWCAP, _HWCAP_ASIMDDP = 16, 1 << 20  # of Linux on AArch64
 _ARMV8_CPUS = ("generic", "cortex-a35", "cortex-a53", "cortex-a57", "cortex-a72", "cortex-a73")
 
 
@@ -42,6 +57,7 @@ class Target:
     vector_bits: int
     registers: int  # vector registers
     has_fma: bool
+    has_byte_dot: bool = False  # an instruction that sums four products of bytes into each i32
 
     @property
     def is_x86(self) -> bool:
@@ -66,7 +82,8 @@ def host_target(cpu: str | None = None) -> Target:
     if triple.startswith(("aarch64", "arm64")):
         _require_known(name, [own, *_ARMV8_CPUS])
         # A virtual machine may hide SVE from a CPU that has it, and no kernel needs it.
-        return Target(triple, name, "+neon,-sve", 128, 32, True)
+        has_dot = name == own and _has_arm_dot(triple)
+        return Target(triple, name, "+neon,-sve" + ",+dotprod" * has_dot, 128, 32, True, has_dot)
     if not triple.startswith("x86_64"):
         raise Error(
             "unsupported-cpu",
@@ -84,21 +101,32 @@ def host_target(cpu: str | None = None) -> Target:
             "Name an older CPU, such as x86-64-v2, or leave the CPU out.",
         )
     absent = ",".join(f"-{feature}" for feature, on in sorted(present.items()) if not on)
-    return _x86(triple, name, absent, needed)
+    return _x86(triple, name, absent, needed | set(filter(present.get, _vnni_features(name))))
 
 
 def cross_target(triple: str, cpu: str) -> Target:
     """A machine to compile for, which this one need not be able to run."""
     if triple.startswith("x86_64"):
-        return _x86(triple, cpu, "", _x86_features(cpu))
+        return _x86(triple, cpu, "", _x86_features(cpu) | _vnni_features(cpu))
     _require_known(cpu, list(_ARMV8_CPUS))
     return Target(triple, cpu, "+neon", 128, 32, True)
 
 
 def _x86(triple: str, cpu: str, features: str, usable: set[str]) -> Target:
-    if usable >= _x86_features("x86-64-v4"):
-        return Target(triple, cpu, features, 512, 32, True)
-    return Target(triple, cpu, features, 256 if "avx2" in usable else 128, 16, "fma" in usable)
+    bits = 512 if usable >= _x86_features("x86-64-v4") else 256 if "avx2" in usable else 128
+    has_dot = bits in _VNNI and _VNNI[bits][0] in usable
+    return Target(triple, cpu, features, bits, 32 if bits == 512 else 16, "fma" in usable, has_dot)
+
+
+def _vnni_features(cpu: str) -> set[str]:
+    return {feature for feature, names in _VNNI.values() if cpu in names.split()}
+
+
+def _has_arm_dot(triple: str) -> bool:
+    """LLVM does not list this among the host's features. Every Mac with AArch64 has it."""
+    if "linux" in triple:
+        return bool(ctypes.CDLL(None).getauxval(ctypes.c_ulong(_AT_HWCAP)) & _HWCAP_ASIMDDP)
+    return "apple" in triple
 
 
 def _x86_features(cpu: str) -> set[str]:

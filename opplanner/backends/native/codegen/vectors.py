@@ -293,6 +293,13 @@ class VectorEmitter:
     def _saturate(self, x: Vector, dtype: DType) -> Vector:
         """Only values that fit are converted, so there is no poison. x86 runs `fptosi.sat` lane by lane."""
         apply, lowest, beyond = self.apply, dtype.lowest, int(dtype.highest) + 1
+        if dtype.bits < 32:  # both ends are floats, and a choice like these is one instruction
+            low, high = (self.constant(end, x.dtype) for end in (lowest, dtype.highest))
+            if dtype.is_signed:
+                x = apply(Prim.SELECT, apply(Prim.IS_NAN, x), self.constant(0, x.dtype), x)
+            x = apply(Prim.SELECT, apply(Prim.LT, low, x), x, low)
+            x = apply(Prim.SELECT, apply(Prim.LT, x, high), x, high)
+            return self.cast(Vector(self.builder.fptosi(x.value, self.type_of(DType.I32)), DType.I32), dtype)
         too_low = apply(Prim.LT, x, self.constant(lowest, x.dtype))
         too_high = apply(Prim.LE, self.constant(float(beyond), x.dtype), x)
         unfit = apply(Prim.OR, apply(Prim.OR, too_low, too_high), apply(Prim.IS_NAN, x))

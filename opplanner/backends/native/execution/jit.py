@@ -7,7 +7,7 @@ import os
 import tempfile
 import threading
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -60,6 +60,16 @@ def load(module: ir.Module | str, functions: Iterable[str], target: Target) -> L
 
 def object_code(text: str, target: Target) -> bytes:
     """An object file for `target`, which may be another machine."""
+    with optimized(text, target) as (machine, module):
+        code = bytes(machine.emit_object(module))
+    if outside := undefined_symbols(code) - _BYTE_MOVERS:
+        raise RuntimeError(f"Generated code must stand alone, but needs {', '.join(sorted(outside))}.")
+    return code
+
+
+@contextlib.contextmanager
+def optimized(text: str, target: Target) -> Iterator[tuple[Any, Any]]:
+    """LLVM's machine for `target`, and the module as it is ready for that machine to emit."""
     with _lock, llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         machine = _machine(target)
         module.triple, module.data_layout = target.triple, str(machine.target_data)
@@ -75,10 +85,7 @@ def object_code(text: str, target: Target) -> bytes:
         # This method is private, which is why pyproject.toml has an upper bound for llvmlite.
         llvm.NewPassManager._dispose(pipeline)
         pipeline.detach()
-        code = bytes(machine.emit_object(module))
-    if outside := undefined_symbols(code) - _BYTE_MOVERS:
-        raise RuntimeError(f"Generated code must stand alone, but needs {', '.join(sorted(outside))}.")
-    return code
+        yield machine, module
 
 
 @cache

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-import numpy as np
-
 from opplanner.backends.native.codegen.function import Function
 from opplanner.backends.native.launch import Launch, Machine, Work, divide_up
 from opplanner.backends.native.products.blocks import Source, blocks_of
@@ -21,11 +19,9 @@ from opplanner.backends.native.products.operands import (
     Panels,
     helpers,
 )
+from opplanner.backends.native.products.plain_constants import values_of
 from opplanner.backends.native.products.tiles import Tile
-from opplanner.backends.reference.values import RULES
-from opplanner.ir import Array, DType, Prim, Var
-from opplanner.ir.mapped import release_pages
-from opplanner.ir.program import needed_for
+from opplanner.ir import Array, DType
 from opplanner.schedule.block_weights import BlockWeights
 from opplanner.schedule.steps import MatmulStep
 from opplanner.shapes import evaluate_shape
@@ -36,22 +32,11 @@ _FIRST_LEVEL = 4096  # weights that stay in the first
 
 def launch(step: MatmulStep, weights: BlockWeights, machine: Machine) -> Launch:
     tile = Tile.of(machine.target, DType.F32)
-    form, panels = _packed(weights, tile)
+    codes, zeros, scales = values_of(weights)
+    form, panels = packed(codes, zeros, scales, tile.width)
     kernel = BlockMatmul(step.left.column_stride != 1, EpilogueSpec.of(step.epilogue, step.result))
     called = (*helpers(DType.F32), MultiplyNibbles(form), Unpack(form))
     return BlockMatmulLaunch(kernel, (*step.reads, *step.writes), step, tile, form, panels, helpers=called)
-
-
-def _packed(weights: BlockWeights, tile: Tile) -> tuple[Format, Array]:
-    values: dict[Var, Array] = {}
-    with np.errstate(all="ignore"):
-        for var in needed_for(weights):
-            values[var] = np.asarray(RULES[var.prim](var, [values[x] for x in var.operands], {}))
-    result = packed(values[weights.codes], values[weights.zeros], values[weights.scales], tile.width)
-    for var in values:
-        if var.prim is Prim.CONSTANT:
-            release_pages(var.array)
-    return result
 
 
 @dataclass(frozen=True, eq=False)

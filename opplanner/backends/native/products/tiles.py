@@ -81,7 +81,7 @@ def multiply_add(emitter: VectorEmitter, a: Vector, b: Vector, total: Vector) ->
     return emitter.apply(Prim.ADD, total, emitter.apply(Prim.MUL, a, b))
 
 
-def _multiply_add_pairs(emitter: VectorEmitter, a: Vector, b: Vector, total: Vector) -> Vector:
+def multiply_add_pairs(emitter: VectorEmitter, a: Vector, b: Vector, total: Vector) -> Vector:
     halves = VectorEmitter(emitter.function, 2 * emitter.lanes)
     name = f"llvm.x86.{_PAIR_PRODUCTS[emitter.lanes * 32]}"
     operands = (halves.cast(halves.bitcast(x, SIGNED[x.dtype.bits // 2]), DType.I16).value for x in (a, b))
@@ -139,7 +139,7 @@ class Multiply:
             with function.when(function.builder.not_(fits)):
                 self._emit_bands(function, tile, product, multiply_add)
         else:
-            self._emit_bands(function, tile, product, _multiply_add_pairs if self.pairs else multiply_add)
+            self._emit_bands(function, tile, product, multiply_add_pairs if self.pairs else multiply_add)
 
     def _emit_bands(self, function: Function, tile: Tile, product: Product, add: MultiplyAdd) -> None:
         first_panel = product.right + product.first_step * tile.width
