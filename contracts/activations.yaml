@@ -15,12 +15,12 @@ operators:
         facts: [{that: 0 <= y <= 1, evidence: exhaustive}]
       - dtypes: i64
         deterministic: derived
-        approximate: {absolute: 0.71 if scale(y) == 1000000 else 0.5 + 0.71e-6 * scale(y), slope: 0.25, evidence: derived}
+        approximate: {absolute: 0.71 if scale(y) >= 1000000 else 0.5 + 0.71e-6 * scale(y), slope: 0.25, evidence: derived}
         facts:
           - {that: 0 <= y <= scale(y), evidence: derived}
-          - that: y >= scale(y) / (1 + exp(x / -scale(x))) - (0.71 if scale(y) == 1000000 else 0.5 + 0.71e-6 * scale(y))
+          - that: y >= scale(y) / (1 + exp(x / -scale(x))) - (0.71 if scale(y) >= 1000000 else 0.5 + 0.71e-6 * scale(y))
             evidence: derived
-          - that: y <= scale(y) / (1 + exp(x / -scale(x))) + (0.71 if scale(y) == 1000000 else 0.5 + 0.71e-6 * scale(y))
+          - that: y <= scale(y) / (1 + exp(x / -scale(x))) + (0.71 if scale(y) >= 1000000 else 0.5 + 0.71e-6 * scale(y))
             evidence: derived
   tanh:
     equation: y = tanh(x)
@@ -32,16 +32,16 @@ operators:
         facts: [{that: -1 <= y <= 1, evidence: exhaustive}]
       - dtypes: i64
         deterministic: derived
-        approximate: {absolute: 0.91 if scale(y) == 1000000 else 0.5 + 0.91e-6 * scale(y), slope: 1, evidence: derived}
+        approximate: {absolute: 0.91 if scale(y) >= 1000000 else 0.5 + 0.91e-6 * scale(y), slope: 1, evidence: derived}
         facts:
           - {that: -scale(y) <= y <= scale(y), evidence: derived}
           - that: >-
               y >= 2 * scale(y) / (1 + exp(x / scale(x) * -2)) - scale(y)
-              - (0.91 if scale(y) == 1000000 else 0.5 + 0.91e-6 * scale(y))
+              - (0.91 if scale(y) >= 1000000 else 0.5 + 0.91e-6 * scale(y))
             evidence: derived
           - that: >-
               y <= 2 * scale(y) / (1 + exp(x / scale(x) * -2)) - scale(y)
-              + (0.91 if scale(y) == 1000000 else 0.5 + 0.91e-6 * scale(y))
+              + (0.91 if scale(y) >= 1000000 else 0.5 + 0.91e-6 * scale(y))
             evidence: derived
   gelu:
     equation: >-
@@ -54,7 +54,7 @@ operators:
         facts: [{that: y >= -0.17005, evidence: exhaustive}]
       - dtypes: i64
         deterministic: derived
-        approximate: {absolute: 0.92 if scale(y) == 1000000 else 0.5 + 0.92e-6 * scale(y), slope: 1.13, evidence: derived}
+        approximate: {absolute: 0.92 if scale(y) >= 1000000 else 0.5 + 0.92e-6 * scale(y), slope: 1.13, evidence: derived}
         facts: [{that: y >= -170042 * scale(y) // 1000000, evidence: derived}]
   exp:
     equation: y = exp(x)
@@ -94,7 +94,7 @@ operators:
         facts: [{that: -1 <= y <= 1, evidence: exhaustive}]
       - dtypes: i64
         deterministic: derived
-        approximate: {absolute: 1.0 if scale(y) == 1000000 else 0.5 + 1.0e-6 * scale(y), slope: 1.13, evidence: derived}
+        approximate: {absolute: 1.0 if scale(y) >= 1000000 else 0.5 + 1.0e-6 * scale(y), slope: 1.13, evidence: derived}
         facts: [{that: -scale(y) <= y <= scale(y), evidence: derived}]
   softplus:
     equation: y = log(1 + exp(x))
@@ -123,7 +123,12 @@ operators:
           - {that: "size(x, axis) == 0 or abs(sum(y, axis) - 1) <= 3e-7", evidence: derived}
       - dtypes: i64
         deterministic: derived
-        approximate: {absolute: 1.6 if scale(y) == 1000000 else 1 + 1.6e-6 * scale(y), slope: 0.5, evidence: derived}
+        approximate:
+          absolute: >-
+            1.6 if scale(y) == 1000000 else
+            1 + (1.6e-6 if scale(y) < 1000000 else 2.6e-13 * (size(x, axis) + 6)) * scale(y)
+          slope: 0.5
+          evidence: derived
         facts:
           - {that: 0 <= y <= scale(y), evidence: derived}
           - {that: "size(x, axis) == 0 or sum(y, axis) == scale(y)", evidence: derived}

@@ -36,7 +36,11 @@ operators:
   sin:
     equation: y = sin(x)
     axes: pointwise
-    provides: &elementary [{dtypes: f32, deterministic: derived, approximate: {ulp: 4, evidence: exhaustive}}]
+    provides: &elementary
+      - {dtypes: f32, deterministic: derived, approximate: {ulp: 4, evidence: exhaustive}}
+      - dtypes: i64
+        deterministic: derived
+        approximate: {absolute: 0.5 + 2.4e-9 * scale(y), slope: 1, evidence: derived}
   cos: {equation: y = cos(x), axes: pointwise, provides: *elementary}
   minimum: {equation: "y = the least of the inputs; NaN wins", axes: pointwise, provides: *exact}
   maximum: {equation: "y = the greatest of the inputs; NaN wins", axes: pointwise, provides: *exact}

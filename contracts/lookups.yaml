@@ -41,4 +41,4 @@ operators:
         message: x, $x, and children, $children, must be matrices, and the other inputs vectors
         fix: Give x as [rows, features].
         essential: true
-    provides: [{dtypes: [f32, f64], deterministic: axiom, exact: axiom}]
+    provides: [{dtypes: [f32, f64, i64], deterministic: axiom, exact: axiom}]

@@ -22,7 +22,9 @@ operators:
             1 + (max(abs(gamma / scale(gamma))) if given(gamma) else 1)
             * (1 + 6 * scale(x) * sqrt(size(x, axes_from(x, axis)))
             / (1 + sqrt(mean((x - mean(x, axes_from(x, axis), True))**2, axes_from(x, axis), True))))
-          slope: .inf
+          slope: >-  # |a/|a| - b/|b|| <= 2·|a - b| / |a|
+            2 * (max(abs(gamma / scale(gamma))) if given(gamma) else 1) * scale(x) * sqrt(size(x, axes_from(x, axis)))
+            / sqrt(mean((x - mean(x, axes_from(x, axis), True))**2, axes_from(x, axis), True))
           evidence: derived
   rms_norm:
     equation: y = x / sqrt(mean(x²) + epsilon)·gamma, over all axes from axis on
@@ -40,7 +42,9 @@ operators:
           absolute: >-
             (1 + 7e-9 * scale(y) * sqrt((size(x, axes_from(x, axis)) + 1)**3))
             * (max(abs(gamma / scale(gamma))) if given(gamma) else 1) + (1 if given(gamma) else 0)
-          slope: .inf
+          slope: >-  # as that of layer_norm
+            2 * (max(abs(gamma / scale(gamma))) if given(gamma) else 1) * scale(x) * sqrt(size(x, axes_from(x, axis)))
+            / sqrt(mean(x**2, axes_from(x, axis), True) + epsilon * scale(x) * scale(x))
           evidence: derived
   l2_normalize:
     equation: y = x / max(sqrt(sum(x²)), epsilon), along axis

@@ -10,6 +10,7 @@ operators:
           ulp: 0.5
           absolute: (size(weight) // size(weight, 1) + 1)**2 * (max(abs(x)) * max(abs(weight)) * 6e-8 + 1.5e-45)
           evidence: derived
+      - {dtypes: i64, deterministic: axiom, exact: axiom}
   max_unpool:
     equation: y = 0, but x at the row-major `indices` into all of y; of several at one place, the last stays
     axes: {global: all}

@@ -88,7 +88,8 @@ class Approximate(Model):
     absolute: float | str = 0.0
     # Given where the primitives only approximate the equation, even in real arithmetic: the most that the
     # equation's result moves for a unit change of its first input, in real units and the maximum norm.
-    slope: float | None = None
+    # An expression is written like `absolute`. It must hold from the computed input to any other.
+    slope: float | str | None = None
     evidence: Evidence = Evidence.ASSUMED
 
     @model_validator(mode="after")

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from functools import reduce
-from itertools import combinations
+from itertools import chain, combinations
 from operator import add
 from typing import NamedTuple
 
@@ -28,7 +28,8 @@ from opplanner.ir import (
 from opplanner.ir.broadcasting import common_shape
 from opplanner.ir.emission import require_one_dtype
 from opplanner.ir.layout import resized
-from opplanner.shapes import Size, element_count, show_shape
+from opplanner.ops.elementwise import product_scale
+from opplanner.shapes import Shape, Size, element_count, show_shape
 from opplanner.support.errors import Error
 
 _TERM = re.compile(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*")
@@ -55,28 +56,40 @@ class _Factor(NamedTuple):
         good(reals(2, 1, 3, 4), reals(5, 4, 2), equation="...Ij, ...jk"),
         good(reals(3, 4, 3), equation="iji->j"),
         good(reals(3), reals(4), reals(4, 3), equation="i,j,jk->ki"),
-        good(integers(3, 4), integers(4), equation="ij,j"),
+        good(integers(3, 4), integers(4), scales=[10, 8], equation="ij,j"),
         bad("shape-mismatch", reals(3), reals(4), equation="i,i"),
         bad("bad-attribute", reals(3), equation="i->j"),
     ),
+    scaled="own",
 )
 def einsum(a: Tensor, b: Tensor | None = None, *more: Tensor, equation: str) -> Tensor:
     """From the left, one matrix product for each operand after the first."""
     tensors = [x for x in (a, b, *more) if x is not None]
     require_one_dtype(tensors)
-    factors, result = _parsed(equation, tensors)
-    product, *rest = map(_on_diagonal, factors)
+    labelled, result = _parsed(equation, [x.shape for x in tensors])
+    scale = reduce(lambda y, x: y.with_scale(product_scale(y, x)), tensors).scale
+    product, *rest = map(_on_diagonal, map(_Factor, tensors, labelled))
     for place, factor in enumerate(rest, 1):
         needed = {*result, *(label for later in rest[place:] for label in later.labels)}
         left, right = _summed(product, needed | {*factor.labels}), _summed(factor, needed | {*product.labels})
         product = _contracted(left, right, needed)
-    return _summed(product, {*result}).ordered(result)
+    return _summed(product, {*result}).ordered(result).with_scale(scale)
 
 
-def _parsed(equation: str, tensors: list[Tensor]) -> tuple[list[_Factor], list[str]]:
-    shapes = " and ".join(show_shape(x.shape) for x in tensors)
+def summed_sizes(equation: str, shapes: list[Shape]) -> list[list[Size]]:
+    """For each label that is summed over, the sizes of its axes."""
+    labelled, result = _parsed(equation, shapes)
+    sizes: dict[str, list[Size]] = {}
+    for label, size in zip(chain(*labelled), chain(*shapes), strict=True):
+        sizes.setdefault(label, []).append(size)
+    return [found for label, found in sizes.items() if label not in result]
+
+
+def _parsed(equation: str, shapes: list[Shape]) -> tuple[list[list[str]], list[str]]:
+    """The labels of each operand, and those of the result."""
+    shown = " and ".join(map(show_shape, shapes))
     fix = "Give one letter for each axis of each input, as in 'bij,bjk->bik'."
-    refusal = Error("bad-attribute", f"The equation {equation!r} does not fit {shapes}.", fix)
+    refusal = Error("bad-attribute", f"The equation {equation!r} does not fit {shown}.", fix)
 
     def labels_of(term: str, rank: int) -> list[str]:
         before, dots, after = term.partition("...")
@@ -86,17 +99,17 @@ def _parsed(equation: str, tensors: list[Tensor]) -> tuple[list[_Factor], list[s
         return [*before, *map(str, range(hidden, 0, -1)), *after]
 
     given, arrow, wanted = equation.replace(" ", "").partition("->")
-    if len(terms := given.split(",")) != len(tensors):
+    if len(terms := given.split(",")) != len(shapes):
         raise refusal
-    factors = [_Factor(x, labels_of(term, x.rank)) for x, term in zip(tensors, terms, strict=True)]
-    uses = Counter(label for factor in factors for label in factor.labels)
+    labelled = [labels_of(term, len(shape)) for shape, term in zip(shapes, terms, strict=True)]
+    uses = Counter(chain(*labelled))
     if not arrow:
         wanted = "..." + "".join(sorted(x for x in uses if x.isalpha() and uses[x] == 1))
     hidden = sum(map(str.isdigit, uses)) if "..." in wanted else 0
     result = labels_of(wanted, len(wanted.replace("...", "")) + hidden)
     if len(set(result)) < len(result) or not uses.keys() >= set(result):
         raise refusal
-    return factors, result
+    return labelled, result
 
 
 def _on_diagonal(factor: _Factor) -> _Factor:

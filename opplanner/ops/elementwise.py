@@ -8,6 +8,8 @@ from opplanner.graph.operator import operator
 from opplanner.graph.sampling import bad, cases, good, integers, reals
 from opplanner.ir import Array, DType, Prim, Tensor, pointwise, where
 from opplanner.ir.kinks import Kink, at_kink
+from opplanner.ops.fixed_point import functions as fixed
+from opplanner.ops.fixed_point.tables import MICRO
 from opplanner.support.errors import Error
 
 _NOT_BOOL = bad("type-mismatch", [True])
@@ -136,14 +138,22 @@ def nearest(x: Tensor) -> Tensor:
     return pointwise(Prim.ROUND, x)
 
 
-@operator(oracle=np.sin, samples=cases(_FLOATS, good(reals(50, lo=-1e9, hi=1e9))))
-def sin(x: Tensor) -> Tensor:
-    return pointwise(Prim.SIN, x)
+_ANGLES = cases(
+    _FLOATS,
+    good(reals(50, lo=-1e9, hi=1e9)),
+    good(integers(50, lo=-(10**8), hi=10**8), scales=[1000], scale=2**30),
+    bad("integer-overflow", [2**19]),
+)
 
 
-@operator(oracle=np.cos, samples=cases(_FLOATS, good(reals(50, lo=-1e9, hi=1e9))))
-def cos(x: Tensor) -> Tensor:
-    return pointwise(Prim.COS, x)
+@operator(oracle=lambda x, scale=MICRO: np.sin(x), samples=_ANGLES, scaled="own")
+def sin(x: Tensor, scale: fixed.Scale = MICRO) -> Tensor:
+    return pointwise(Prim.SIN, x) if x.dtype.is_float else fixed.sine(x, 0, scale)
+
+
+@operator(oracle=lambda x, scale=MICRO: np.cos(x), samples=_ANGLES, scaled="own")
+def cos(x: Tensor, scale: fixed.Scale = MICRO) -> Tensor:
+    return pointwise(Prim.COS, x) if x.dtype.is_float else fixed.sine(x, 1, scale)
 
 
 @operator(

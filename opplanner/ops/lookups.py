@@ -84,7 +84,9 @@ _TREES = ([0, 3], integers(7, lo=0, hi=2), integers(7, 2, lo=0, hi=6), reals(7))
         good(reals(19, 3), *_TREES[:2], integers(7, 3, lo=0, hi=6), reals(7, lo=0), reals(7, hi=0), depth=2),
         bad("index-out-of-range", reals(4, 3), [0], [3], [[0, 0]], [0.0], depth=1),
         bad("shape-mismatch", reals(3), *_TREES, depth=1),
+        good(integers(19, 3), *_TREES[:3], integers(7), scales=[10, 1, 1, 1, 10], depth=3),
     ),
+    scaled=("x", "upper", "lower"),
 )
 def walk_trees(
     x: Tensor,
@@ -104,7 +106,7 @@ def walk_trees(
         if lower is not None:
             is_inside &= gathered(lower, node) <= value
         branch = (~is_inside).cast(DType.I64)
-        if children.shape[1] != 2:
+        if children.shape[1] != 2 and x.dtype.is_float:
             branch = where(value.is_nan(), children.shape[1] - 1, branch)
         node = gathered(children, node, branch).cast(DType.I64)
-    return node
+    return node.with_scale(1)

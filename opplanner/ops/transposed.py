@@ -24,7 +24,7 @@ from opplanner.ir import (
 )
 from opplanner.ir.layout import resized
 from opplanner.ir.ordering import checked_positions, overwritten, scattered
-from opplanner.ops.convolution import conv
+from opplanner.ops.convolution import biased_scale, conv
 from opplanner.ops.convolution.windows import AutoPad, Lengths, Pads, channels_last, sweeps_over, windows
 from opplanner.ops.scatter import with_shape
 from opplanner.ops.slicing import surrounded
@@ -90,7 +90,10 @@ def _spread_out(
         ),
         good(reals(1, 2, 5), reals(2, 3, 5), strides=[2], auto_pad="same_lower"),
         bad("shape-mismatch", _IMAGE, reals(3, 3, 2, 2)),
+        good(integers(1, 2, 5), integers(2, 3, 3), integers(3), scales=[10, 8, 80], strides=[2]),
+        bad("scale-mismatch", integers(1, 2, 5), integers(2, 3, 3), integers(3), scales=[10, 8, 10]),
     ),
+    scaled="own",
 )
 def conv_transpose(
     x: Tensor,
@@ -105,7 +108,7 @@ def conv_transpose(
     output_shape: Lengths | None = None,
 ) -> Tensor:
     """The outputs at each offset within a stride are a plain convolution of the input as it is."""
-    rank, bounds = channels_last(x).rank - 2, bounds_of(x)
+    rank, bounds, scale = channels_last(x).rank - 2, bounds_of(x), biased_scale(x, weight, bias)
     message = f"Filters of shape {show_shape(weight.shape)} must fit {show_shape(x.shape)} in {groups} groups"
     fix = "Give filters as [channels, outputs / groups, *kernel], and one bias for each output."
     builder_of(x).require_equal(weight.rank, x.rank, message, fix)
@@ -135,9 +138,9 @@ def conv_transpose(
         y = _zeros_after(y, 2 + axis, bounds.maximum(before + length - y.shape[2 + axis], 0))
         y = sliced(y, 2 + axis, before, length)
     if bias is None:
-        return y
+        return y.with_scale(scale)
     builder_of(x).require_equal(bias.count(), outputs, message, fix)
-    return y + bias.reshape([outputs, *[1] * rank])
+    return (y + bias.reshape([outputs, *[1] * rank])).with_scale(scale)
 
 
 def _by_offset(weight: Tensor, groups: int, steps: list[int], gaps: list[int], overlaps: list[int]) -> Tensor:

@@ -9,7 +9,7 @@ from testkit.catalogue import HIGHEST, LOWEST, MICRO, i64, refusal, run
 import opplanner as op
 from opplanner import ops
 from opplanner.ir import DType
-from opplanner.ops.fixed_point import tables
+from opplanner.ops.fixed_point import pieces, tables
 
 SCALES = [1, 3, 4096, MICRO, 2**28 + 1, 10**15, 2**61 - 1, HIGHEST]
 
@@ -39,16 +39,16 @@ def stored(scale, reach, count):
     return np.sort(i64([*drawn, *(x for x in edges if LOWEST <= x <= HIGHEST)]))
 
 
-def worst_error(function, x, y, scale):
+def worst_error(function, x, y, scale, result=MICRO):
     return max(
-        abs(b - function(mpmath.mpf(a) / scale) * MICRO) for a, b in zip(x.tolist(), y.tolist(), strict=True)
+        abs(b - function(mpmath.mpf(a) / scale) * result) for a, b in zip(x.tolist(), y.tolist(), strict=True)
     )
 
 
 def bound_of(operator):
     """At the default scale."""
     stated = operator.contract.provision(DType.I64).approximate.absolute
-    return float(stated.partition(f" if scale(y) == {MICRO} ")[0])
+    return float(stated.partition(" if scale(y) ")[0])
 
 
 @pytest.mark.parametrize("scale", SCALES)
@@ -92,6 +92,48 @@ def test_every_table_entry_is_rounded_to_nearest(table, exact, step, unit):
     values = table & (2**32 - 1)
     assert max(abs(v - exact(mpmath.mpf(i) / step) * unit) for i, v in enumerate(values.tolist())) < 0.501
     assert np.array_equal((values + (table >> 32))[:-1], values[1:])
+
+
+@pytest.mark.parametrize(
+    ("function", "exact"),
+    [
+        (pieces.TANH, mpmath.tanh),
+        (pieces.ERF, mpmath.erf),
+        (pieces.DECAY, lambda z: mpmath.exp(-z)),
+        (pieces.SINE, mpmath.sin),
+        (pieces.GELU_GAPS["tanh"], lambda z: -tanh_gelu(-z)),
+        (pieces.GELU_GAPS["none"], lambda z: -erf_gelu(-z)),
+    ],
+)
+def test_every_quintic_piece_is_close_where_interpolation_is_worst(function, exact):
+    for t in map(mpmath.mpf, (0.067, 0.933)):
+        for piece, row in enumerate(function.coefficients.T[:-1].tolist()):
+            assert abs(mpmath.polyval(row[::-1], t) - exact((piece + t) / 32) * 2**46) < 5.3 + 3
+    assert abs(function.coefficients[1:]).sum(0).max() < 2**42
+
+
+@pytest.mark.parametrize(("scale", "result"), [(4096, 10**9), (10**15 + 1, 2**40), (HIGHEST, 2**40)])
+@pytest.mark.parametrize(
+    ("operator", "exact"),
+    [(ops.sigmoid, logistic), (ops.tanh, mpmath.tanh), (ops.erf, mpmath.erf), (ops.gelu, tanh_gelu)],
+)
+def test_a_finer_result_is_as_close_in_its_own_units(operator, exact, scale, result):
+    x = i64([LOWEST, *stored(scale, 40, 100), *stored(scale, 2, 200)])
+    y = run(operator, x, scales=[scale], scale=result)
+    assert worst_error(exact, x, y, scale, result) <= bound_of(operator)
+
+
+@pytest.mark.parametrize(("scale", "result"), [(3, 10**9), (2**50, 2**40), (HIGHEST, 2**40)])
+def test_a_finer_softmax_is_close_and_sums_to_its_scale(scale, result):
+    x = np.random.default_rng(0).permutation(stored(scale, 6, 200))[:200].reshape(50, 4)
+    x[0, :2] = LOWEST, HIGHEST
+    y = run(ops.softmax, x, scales=[scale], scale=result)
+    assert (y.sum(1) == result).all()
+    assert y[0, 0] == 0 or scale == HIGHEST
+    for row, shares in zip(x.tolist(), y.tolist(), strict=True):
+        weights = [mpmath.exp(mpmath.mpf(value - max(row)) / scale) for value in row]
+        errors = [abs(share - w / sum(weights) * result) for share, w in zip(shares, weights, strict=True)]
+        assert max(errors) <= 1 + 2.6e-13 * (4 + 6) * result
 
 
 def test_the_ends_of_i64():

@@ -1,9 +1,12 @@
 """`convert --precision i64`, against mpmath, f64 and Python's integers."""
 
+import re
+
 import mpmath
 import numpy as np
 import pytest
 from testkit.converted_fuzz import STEPS, each, reals, worst_share
+from testkit.text_graphs import graph_of as text_graph
 
 import opplanner as op
 from opplanner import ops
@@ -68,7 +71,7 @@ def test_a_network_that_needs_more_than_64_bits_gets_wide_products(path):
 
 
 def test_a_refusal_names_the_limit_and_a_bound_that_works(path):
-    graph = graph_of(lambda x: ops.tanh(x, name="squash") * 2)
+    graph = graph_of(lambda x: ops.exp(x, name="squash") * 2)
     with pytest.raises(op.GuardError) as refusal:
         op.convert(graph, path, precision="i64", error=1e-9)
     assert refusal.value.node == "squash"
@@ -81,7 +84,13 @@ def test_a_refusal_names_the_limit_and_a_bound_that_works(path):
     [
         lambda x: ops.where(x < 0, x * 0.5, x + 1),
         lambda x: ops.where(x < 0.25, x * 0.5, x),
+        lambda x: ops.where(x < 0, ops.exp(x), x),
         lambda x: ops.arg_max(x),
+        lambda x: ops.floor(x * 3) + ops.ceil(x * 3) * 8 + ops.round(x * 3) * 64 + ops.sign(x) * 512,
+        lambda x: (y := ops.exp(x * 30 - (x * 30).max(1, True))) / y.sum(1, True),
+        lambda x: ops.walk_trees(
+            x, [0], [1, 0, 0], [[1, 2], [1, 1], [2, 2]], [-0.45, np.inf, np.inf], depth=1
+        ),
         lambda x: (x * 3).astype("i64").astype("f32"),
     ],
 )
@@ -142,7 +151,7 @@ def test_masked_mean_pool_is_within_its_bound(path):
         (graph_of(ops.relu, None), {}, "not-proved"),
         (graph_of(lambda x: 1 / x), {}, "not-proved"),
         (graph_of(ops.relu), {"require": ["y <= 0.9"]}, "not-proved"),
-        (graph_of(ops.sin), {}, "unsupported-operator"),
+        (graph_of(ops.atan), {}, "unsupported-operator"),
         (graph_of(ops.relu), {"error": 0}, "bad-usage"),
         (graph_of(ops.relu), {"error": 1, "precision": "f16"}, "bad-usage"),
     ],
@@ -177,7 +186,9 @@ def test_batch_norm_is_within_its_bound(path):
         (ops.exp, mpmath.exp, (-25, 20), lambda y: 1.01 + 2e-7 * y),
         (ops.log, mpmath.log, (1e-6, 3), lambda y: 0.5 + 1.3e-7 * 2**30),
         (ops.sqrt, mpmath.sqrt, (0, 7), lambda y: 1),
-        (ops.erf, mpmath.erf, (-9, 9), lambda y: 0.5 + 1e-6 * 2**30),
+        (ops.erf, mpmath.erf, (-9, 9), lambda y: 1),
+        (ops.sin, mpmath.sin, (-9000, 9000), lambda y: 0.5 + 2.4e-9 * 2**30),
+        (ops.cos, mpmath.cos, (-9, 9), lambda y: 0.501),
     ],
 )
 def test_integer_functions_meet_their_contracts(operator, true, ends, allowed):
@@ -211,3 +222,140 @@ def test_a_variance_floor_bounds_the_integer_layer_norm():
     assert x.var(1).min() >= 1e11
     assert seen <= bound(["mean((x - mean(x, -1, True))**2, -1) >= 1e11"]) < 2e-4
     assert bound(["mean(x**2, -1) >= 1e11"]) is None
+
+
+def test_a_variance_floor_carries_an_error_through_the_integer_layer_norm():
+    graph = graph_of(
+        lambda x: ops.layer_norm(ops.rescale(x, 10**4, name="h")), (-(10**6), 10**6), (50, 4), "i64", 10**6
+    )
+    floor = ["mean((h - mean(h, -1, True))**2, -1) >= 1e6"]
+    x = np.random.default_rng(0).integers(-(10**6), 10**6, (200, 4))
+    x = x[x.var(1) > 1.1e10][:50]
+    seen = abs(run(graph, x=x / 1e6) - (x - x.mean(1, keepdims=True)) / x.std(1, keepdims=True)).max()
+    assert seen <= op.check(graph, assume=floor).outputs["y"].error_bound < 0.02
+    assert op.check(graph).outputs["y"].error_bound is None
+
+
+@pytest.mark.parametrize(
+    ("norm", "floor", "useless"),
+    [
+        (
+            lambda x: ops.layer_norm(x, epsilon=1e-12),
+            "mean((x - mean(x, -1, True))**2, -1)",
+            "mean(x**2, -1)",
+        ),
+        (ops.l2_normalize, "sum(x**2, -1)", "sum(x**2, 0)"),
+    ],
+)
+def test_an_assumed_floor_makes_coarse_scales_do_for_a_norm(norm, floor, useless, path):
+    graph = graph_of(norm, shape=(99, 4))
+    conversion = op.convert(graph, path, precision="i64", error=1e-3, assume=[f"{floor} >= 0.01"])
+    assert "only where" in str(conversion)
+    x = np.random.default_rng(0).normal(size=(99, 4))
+    x -= x.mean(1, keepdims=True)
+    want = x / (
+        np.linalg.norm(x, axis=1, keepdims=True) if norm is ops.l2_normalize else x.std(1, keepdims=True)
+    )
+    assert 1e-4 < abs(run(op.load(path), x=want / 10) - want).max() <= 1e-3
+    with pytest.raises(op.GuardError):
+        op.convert(graph, path, precision="i64", error=1e-9, assume=[f"{useless} >= 0.01"])
+
+
+def test_a_choice_is_right_beyond_its_margin(path):
+    graph = graph_of(lambda x: ops.arg_max(ops.exp(x), 1, name="best"))
+    margin = float(
+        re.search("best chooses .* within (.*) of", str(op.convert(graph, path, precision="i64")))[1]
+    )
+    x = np.array([[0.5, 0.5 + margin, 0, 0], [0, 0, 0.9, 0.9 - margin]])
+    assert margin < 1e-5
+    assert run(op.load(path), x=x).tolist() == [[1], [2]]
+
+
+def test_a_comparison_that_the_range_decides_keeps_the_bound(path):
+    def softplus(x):
+        return ops.where(x > 20, x, ops.softplus(x))
+
+    assert op.convert(graph_of(softplus, (-19, 19)), path, precision="i64").error_bounds["y"] < 1e-5
+    assert op.convert(graph_of(softplus, (-19, 20)), path, precision="i64").error_bounds["y"] is None
+
+
+def recurrent(operator, gates, steps, *more, **attributes):
+    """A graph, and what NumPy makes of its results in f64."""
+    rng, ways = np.random.default_rng(0), 1 + (attributes.get("direction") == "bidirectional")
+    shapes = (ways, gates * 3, 2), (ways, gates * 3, 3), (ways, gates * 6)
+    given = [rng.uniform(-0.7, 0.7, shape).astype(np.float32) for shape in (*shapes, *more)]
+    given.insert(3, None)
+    shape = (2, steps, 2) if attributes.get("batch_first") else (steps, 2, 2)
+
+    def real(x):
+        wide = [None if p is None else p.astype(float) for p in (x, *given)]
+        return np.concatenate(
+            operator.invoke(operator.oracle, wide, operator.check_attributes(attributes)), None
+        )
+
+    return graph_of(
+        lambda x: ops.concat(*(y.reshape(-1) for y in operator(x, *given, **attributes)), axis=0), shape=shape
+    ), real
+
+
+@pytest.mark.parametrize(
+    ("operator", "gates", "more", "attributes"),
+    [
+        (ops.gru, 3, [], {"linear_before_reset": True, "batch_first": True}),
+        (ops.gru, 3, [(1, 2, 3)], {"direction": "reverse", "clip": 0.3}),
+        (ops.lstm, 4, [], {"direction": "bidirectional"}),
+        (ops.lstm, 4, [(1, 2, 3), (1, 2, 3), (1, 9)], {"input_forget": True}),
+    ],
+)
+def test_a_short_recurrence_is_within_its_bound(operator, gates, more, attributes, path):
+    graph, real = recurrent(operator, gates, 3, *more, **attributes)
+    bound = op.convert(graph, path, precision="i64").error_bounds["y"]
+    x = np.random.default_rng(1).uniform(-1, 1, graph.inputs["x"].shape)
+    assert abs(run(op.load(path), x=x) - real(x)).max() <= bound < 1e-5
+
+
+def test_a_recurrence_of_any_length_is_proved_and_has_no_bound(path):
+    graph, real = recurrent(ops.gru, 3, "steps")
+    assert op.convert(graph, path, precision="i64", dims={"steps": (1, 5000)}).error_bounds == {"y": None}
+    x = np.random.default_rng(1).uniform(-1, 1, (40, 2, 2))
+    assert abs(run(op.load(path), x=x) - real(x)).max() < 1e-7
+
+
+def test_the_bound_of_a_recurrence_grows_with_its_steps(path):
+    weight = np.float32([[[1.5]]])
+    graph = graph_of(lambda x: ops.rnn(x, weight, weight)[1], shape=(12, 99, 1))
+    bound = op.convert(graph, path, precision="i64", error=1e-2).error_bounds["y"]
+    fixed, h = op.load(path), 0
+    x = np.broadcast_to(np.linspace(-0.49, 0.49, 99)[:, None] / fixed.inputs["x"].scale, (12, 99, 1))
+    for row in x:
+        h = np.tanh(1.5 * (row + h))
+    assert bound / 20 < abs(run(fixed, x=x) - h).max() <= bound
+
+
+LOOPS = """(float[3, 2] x, bool flag) => (float[?, ?] y) <int64 count = {3}, float[2] zero = {0, 0}> {
+    last, sums = Scan <num_scan_inputs = 1, scan_input_directions = [1], scan_output_axes = [-1],
+        body = s (float[2] a, float[2] row) => (float[2] b, float[2] c) { b = Add(a, row) c = Tanh(b) }>
+        (zero, x)
+    power = Loop <body = l (int64 i, bool on, float[2, 3] p) => (bool more, float[2, 3] q)
+        { MORE q = Mul(p, sums) }> (count, flag, sums)
+    y = If <then_branch = t () => (float[2, 3] u) { u = Neg(power) },
+        else_branch = e () => (float[2, 3] v) { v = Add(power, sums) }> (flag)
+}"""
+
+
+def test_branches_and_counted_loops_are_unrolled(path):
+    text = LOOPS.replace("MORE", "more = Identity(on)")
+    with pytest.raises(op.Error, match="same number of iterations"):
+        op.convert(text_graph(text), path, precision="i64", ranges={"x": (-1, 1)})
+    op.convert(
+        text_graph(text.replace("count, flag", "count, ")),
+        path,
+        precision="i64",
+        ranges={"x": (-1, 1)},
+        error=1e-4,
+    )
+    fixed, x = op.load(path), np.random.default_rng(0).uniform(-1, 1, (3, 2))
+    sums, stored = np.tanh(x[::-1].cumsum(0)).T, np.rint(x * fixed.inputs["x"].scale).astype(np.int64)
+    for flag, want in ((True, -(sums**4)), (False, sums**4 + sums)):
+        y = op.plan(fixed, backend="reference").run({"x": stored, "flag": np.array(flag)})["y"]
+        assert abs(y / fixed.outputs["y"].scale - want).max() <= 1e-4

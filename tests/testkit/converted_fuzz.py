@@ -57,6 +57,48 @@ STEPS = {
     ),
     "relu": (lambda a, b, w: ops.relu(a), lambda a, b, w: _relu(a)),
     "leaky": (lambda a, b, w: ops.where(a < 0, a * 0.25, a), lambda a, b, w: _relu(a) - _relu(-a) / 4),
+    "elu": (
+        lambda a, b, w: ops.where(a > 0, a * 1.5, ops.exp(a) * w[0] - w[0]),
+        lambda a, b, w: _relu(a) * 1.5 + each(mpmath.expm1)(-_relu(-a)) * w[0],
+    ),
+    "silu": (lambda a, b, w: ops.silu(a), lambda a, b, w: a * each(mpmath.sigmoid)(a)),
+    "waves": (
+        lambda a, b, w: ops.sin(a) + ops.cos(b * 9),
+        lambda a, b, w: each(mpmath.sin)(a) + each(mpmath.cos)(b * 9),
+    ),
+    "hyperbolic": (
+        lambda a, b, w: ops.sinh(ops.tanh(a)) * ops.log1p(ops.cosh(ops.tanh(b))),
+        lambda a, b, w: each(mpmath.sinh)(_tanh(a)) * each(mpmath.log1p)(each(mpmath.cosh)(_tanh(b))),
+    ),
+    "power": (lambda a, b, w: (abs(a) + 1) ** ops.tanh(b), lambda a, b, w: (abs(a) + 1) ** _tanh(b)),
+    "log_sum_exp": (
+        lambda a, b, w: b + ops.reduce_log_sum_exp(a, [0], False),
+        lambda a, b, w: b + each(mpmath.log)(each(mpmath.exp)(a).sum(0)),
+    ),
+    "shares": (lambda a, b, w: (y := ops.softmax(a)) / ops.reduce_l1(y, [1]), lambda a, b, w: _softmax(a)),
+    "unit": (
+        lambda a, b, w: (y := abs(a) + 0.5) / ops.clip(ops.reduce_l2(y, [0]), 1e-12),
+        lambda a, b, w: (y := abs(a) + 0.5) / each(mpmath.sqrt)((y * y).sum(0)),
+    ),
+    "einsum": (
+        lambda a, b, w: ops.einsum(a, w, equation="ij,kl->il") + ops.einsum(b, equation="ij->j"),
+        lambda a, b, w: a.sum(1, keepdims=True) * w.sum(0) + b.sum(0),
+    ),
+    "conv_transpose": (
+        lambda a, b, w: ops.conv_transpose(_image(a), w[:1, None, :3], w[0, 3:], pads=[1, 1]).reshape(SHAPE),
+        lambda a, b, w: sum(x * w[0, 2 - tap] for tap, x in enumerate(_windows(a))) + w[0, 3],
+    ),
+    "resize": (
+        lambda a, b, w: (
+            ops.resize(a[:, :2], None, None, [2, 4], mode="linear", coordinates="align_corners")
+            + ops.resize(b[:, :2], None, [1.0, 2.0])
+        ),
+        lambda a, b, w: a[:, :1] + (a[:, 1:2] - a[:, :1]) * np.arange(4) / 3 + b[:, [0, 0, 1, 1]],
+    ),
+    "rnn": (
+        lambda a, b, w: ops.rnn(a[:, None], w[None], w[None], None, None, b[None, :1])[0].reshape(SHAPE),
+        lambda a, b, w: np.stack([h := _tanh(w @ (a[0] + b[0])), _tanh(w @ (a[1] + h))]),
+    ),
     "maximum": (lambda a, b, w: ops.maximum(a, b), lambda a, b, w: each(max)(a, b)),
     "tanh": (lambda a, b, w: ops.tanh(a), lambda a, b, w: _tanh(a)),
     "erf": (lambda a, b, w: ops.erf(a), lambda a, b, w: each(mpmath.erf)(a)),

@@ -40,7 +40,9 @@ class CallResult:
     def gain(self) -> float:
         """The most that the result moves for a unit change of the first input, both in stored units."""
         terms = self.call.approximate
-        slope = terms.slope if terms and terms.slope is not None and terms.slope >= 0 else math.inf
+        slope = (
+            terms.slope if terms and isinstance(terms.slope, int | float) and terms.slope >= 0 else math.inf
+        )
         return slope * self.scale / self.call.input_scales[0]
 
 
@@ -58,10 +60,7 @@ class Approximation(CallResult):
     def rounding(self, out: ErrorState, given: Iterable[ErrorState], bounds: Bounds) -> Rounding:
         """The contract's bound, for these inputs and this result."""
         dtype, ulp = out.var.dtype, self.terms.ulp
-        absolute = self._absolute(
-            bounds,
-            dict(zip((*filter(None, self.call.inputs), self.var), map(_range, (*given, out)), strict=True)),
-        )
+        absolute = self._largest(self.terms.absolute, out, given, bounds)
         if not (absolute >= 0 and ulp >= 0):
             return Rounding(math.inf, math.inf)
         if not (ulp and dtype.is_float):
@@ -70,10 +69,21 @@ class Approximation(CallResult):
         size = (out.size + floor) / (1 - relative) if relative < 0.5 else math.inf
         return Rounding((absolute + ulp * spacing(size, dtype)) * SLACK, floor, relative)
 
-    def _absolute(self, bounds: Bounds, ranges: Mapping[Var, Range]) -> float:
-        """The largest value of the contract's `absolute`, for tensors within `ranges`."""
-        if not isinstance(self.terms.absolute, str):
-            return self.terms.absolute
+    def gain_at(self, out: ErrorState, given: Iterable[ErrorState], bounds: Bounds) -> float:
+        """The `gain` of a slope that may depend on the inputs."""
+        if not isinstance(self.terms.slope, str):
+            return self.gain
+        slope = self._largest(self.terms.slope, out, given, bounds)
+        return slope * SLACK * self.scale / self.call.input_scales[0] if slope >= 0 else math.inf
+
+    def _largest(
+        self, stated: float | str, out: ErrorState, given: Iterable[ErrorState], bounds: Bounds
+    ) -> float:
+        """The largest value of one of the contract's expressions."""
+        if not isinstance(stated, str):
+            return stated
+        named_vars = (*filter(None, self.call.inputs), self.var)
+        ranges = dict(zip(named_vars, map(_range, (*given, out)), strict=True))
         builder = Builder(Bounds(bounds.ranges))
         declared: dict[str, tuple[Var, Range]] = {}
 
@@ -82,13 +92,13 @@ class Approximation(CallResult):
             declared[name] = builder.emit(Prim.INPUT, (), var.dtype, var.shape, name=name), ranges[var]
             return Tensor(builder, declared[name][0], scale)
 
-        given = zip(self.call.inputs, self.call.input_scales, strict=True)
-        operands = [stand_in(x, scale) if x else None for x, scale in given]
+        scaled = zip(self.call.inputs, self.call.input_scales, strict=True)
+        operands = [stand_in(x, scale) if x else None for x, scale in scaled]
         named = self.call.operator.by_name(operands)
         scope = {name: next(iter(x), None) if isinstance(x, list) else x for name, x in named.items()}
         scope |= {**self.call.attributes, "y": stand_in(self.var, self.scale)}
         try:
-            value = value_of(parse(self.terms.absolute), scope, builder)
+            value = value_of(parse(stated), scope, builder)
         except Error:  # it needs a constant size where this graph has a named one
             return math.inf
         if not isinstance(value, Tensor):

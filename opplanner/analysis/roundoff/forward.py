@@ -156,8 +156,10 @@ class ErrorAnalysis:
             out.bound = UNBOUNDED
         elif not any(x.error for x in given):
             out.bound = _normalised(out, out.rounding.after(EXACT))
-        elif found.gain < math.inf and not any(x.error for x in others):
-            out.bound = _normalised(out, out.rounding.after(uniform(first.error * found.gain).padded()))
+        elif (
+            not any(x.error for x in others) and (gain := found.gain_at(out, given, self._bounds)) < math.inf
+        ):
+            out.bound = _normalised(out, out.rounding.after(uniform(first.error * gain).padded()))
         elif out.var in self.semantics.assumed and self._reads_all(found):
             # The inputs' errors pass through the primitives. In real arithmetic those are off the equation
             # by the stated bound, plus the roundings that they no longer make.

@@ -97,10 +97,7 @@ def conv(
 ) -> Tensor:
     message = f"Filters of shape {show_shape(weight.shape)} must fit {show_shape(x.shape)} in {groups} groups"
     fix = "Give filters as [outputs, channels / groups, *kernel], and one bias for each output."
-    scale = product_scale(x, weight)
-    if bias is not None and bias.scale != scale:
-        mismatch = f"The bias has the scale {bias.scale}, and must have the products', {scale}."
-        raise Error("scale-mismatch", mismatch, f"Apply rescale(bias, {scale}) first.")
+    scale = biased_scale(x, weight, bias)
     x, weight = channels_last(x), channels_last(weight)
     outputs, *widths, depth = weight.shape
     kernel = [width for width in widths if isinstance(width, int)]
@@ -124,6 +121,14 @@ def conv(
         builder_of(x).require_equal(bias.count(), outputs, message, fix)
         y = y + bias.reshape([outputs])
     return y.move_axis(-1, 1).with_scale(scale)
+
+
+def biased_scale(x: Tensor, weight: Tensor, bias: Tensor | None) -> int:
+    scale = product_scale(x, weight)
+    if bias is not None and bias.scale != scale:
+        mismatch = f"The bias has the scale {bias.scale}, and must have the products', {scale}."
+        raise Error("scale-mismatch", mismatch, f"Apply rescale(bias, {scale}) first.")
+    return scale
 
 
 def _window_axes(x: Tensor) -> range:

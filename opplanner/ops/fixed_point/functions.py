@@ -1,6 +1,7 @@
 """The i64 forms of the elementary functions, activations and norms. docs/arithmetic.md proves their bounds.
 
 Masks and clamps that change no value tell an interval analysis, and LLVM, how narrow a value is.
+Up to the scale MICRO an activation takes lines between 32-bit entries. Beyond, it takes the slower `pieces`.
 """
 
 import math
@@ -22,6 +23,7 @@ from opplanner.ir import (
     pointwise,
     where,
 )
+from opplanner.ops.fixed_point import pieces
 from opplanner.ops.fixed_point.rounding import rescaled
 from opplanner.ops.fixed_point.tables import (
     GUARD_BITS,
@@ -57,30 +59,54 @@ _EXP_SPAN = 44  # at any scale, e^44 overflows and e^−44 is less than a unit
 _EXPONENT_BITS = 24
 _WEIGHT_BITS = HALVING_BITS + _EXPONENT_BITS - HALVING_STEP_BITS
 _SHARE_BITS = 41
+_DIGIT_BITS = 20  # of a long division by a number of 43 bits
 
 
 def tanh(x: Tensor, scale: int) -> Tensor:
+    if scale > MICRO:
+        return _from_fine(_fine_odd(pieces.TANH, x, 0), scale)
     return _from_micro(_odd(tanh_table(), x, x.scale, 0), scale)
 
 
 def erf(x: Tensor, scale: int) -> Tensor:
+    if scale > MICRO:
+        return _from_fine(_fine_odd(pieces.ERF, x, 0), scale)
     return _from_micro(_odd(erf_table(), x, x.scale, 0), scale)
 
 
 def sigmoid(x: Tensor, scale: int) -> Tensor:
     """(1 + tanh(x / 2)) / 2."""
+    if scale > MICRO:
+        return _from_fine(_fine_odd(pieces.TANH, x, 1) + (1 << pieces.VALUE_BITS), scale, 1)
     return _from_micro(_odd(tanh_table(), x, 2 * x.scale, 1) + MICRO // 2, scale)
 
 
 def gelu(x: Tensor, approximate: str, scale: int) -> Tensor:
     """relu(x), less a gap that depends on |x| alone and has vanished at the end of its table."""
-    position = _position(x, x.scale)
-    gap = _interpolated(gelu_gap_table(approximate), position, _BETWEEN_BITS)
-    line = where(x < 0, 0, position) * (MICRO << (_VALUE_BITS - _POSITION_BITS))
-    near = _from_micro(_rounded(line - gap, _VALUE_BITS), scale)
+    if scale > MICRO:
+        position = _fine_position(x, SPAN, 0)
+        line = where(x < 0, 0, position) << (pieces.VALUE_BITS - pieces.POSITION_BITS)
+        near = _from_fine(line - pieces.GELU_GAPS[approximate].at(position), scale)
+    else:
+        position = _position(x, x.scale)
+        gap = _interpolated(gelu_gap_table(approximate), position, _BETWEEN_BITS)
+        line = where(x < 0, 0, position) * (MICRO << (_VALUE_BITS - _POSITION_BITS))
+        near = _from_micro(_rounded(line - gap, _VALUE_BITS), scale)
     if SPAN * x.scale > _HIGHEST:
         return near
     return where(x < SPAN * x.scale, near, rescaled(x.maximum(0), x.scale, scale)).with_scale(scale)
+
+
+def sine(x: Tensor, quarter_turns: int, scale: int) -> Tensor:
+    """sin(x + quarter_turns·π/2)."""
+    unit = 1 << pieces.POSITION_BITS
+    quarter = Fraction(pieces.PI) / 2 * unit
+    turn = round(4 * quarter)
+    position = rescaled(x, x.scale, unit) % turn
+    if quarter_turns:
+        position = (position + round(quarter_turns * quarter)) % turn
+    one = 1 << pieces.VALUE_BITS
+    return _from_fine(pieces.SINE.at(position).maximum(-one).minimum(one), scale)
 
 
 def exp(x: Tensor, scale: int) -> Tensor:
@@ -138,15 +164,15 @@ def softmax(x: Tensor, axis: int, scale: int) -> Tensor:
     with builder.excusing(Hazard.INTEGER_OVERFLOW, Hazard.CAST_OUT_OF_RANGE):
         distance = (x.max(axis) - x).cast(DType.U64)
     limit = min(_SOFTMAX_SPAN * x.scale, int(DType.U64.highest))
-    exponent = _times(distance.minimum(limit), limit, _LOG2_E * 2**_EXPONENT_BITS / x.scale)
-    fraction = _low(exponent, _EXPONENT_BITS)
-    halving = _interpolated(halving_table(), fraction, _EXPONENT_BITS - HALVING_STEP_BITS)
-    weight = _low(halving, _WEIGHT_BITS + 1) >> ((exponent >> _EXPONENT_BITS) & 63)
+    weight = (_fine_weight if scale > MICRO else _weight)(distance.minimum(limit), limit, x.scale)
     # The contract limits a row's length, so that its weights sum to less than 2^63.
     with builder.excusing(Hazard.INTEGER_OVERFLOW):
         total, through = weight.sum(axis), weight.cumsum(axis)
         before = through - weight
     excess = _excess_bits(total)
+    if scale > MICRO:
+        upper, lower = (_fine_share(running, total, excess, scale) for running in (through, before))
+        return (upper - lower).with_scale(scale)
     divisor = ((total >> excess) & _NARROW).maximum(1 << (_NARROW_BITS - 1))
     reciprocal = ((divisor - 1) + (MICRO << _SHARE_BITS)) // divisor
     upper, lower = (
@@ -178,6 +204,46 @@ def layer_norm(x: Tensor, gamma: Tensor | None, beta: Tensor | None, axes: list[
 
 def _from_micro(y: Tensor, scale: int) -> Tensor:
     return rescaled(y, MICRO, scale).with_scale(scale)
+
+
+def _from_fine(y: Tensor, scale: int, halvings: int = 0) -> Tensor:
+    return rescaled(y, 1 << (pieces.VALUE_BITS + halvings), scale).with_scale(scale)
+
+
+def _fine_odd(function: pieces.Pieces, x: Tensor, halvings: int) -> Tensor:
+    size = function.at(_fine_position(x, function.span, halvings)).maximum(0).minimum(1 << pieces.VALUE_BITS)
+    return where(x < 0, -size, size)
+
+
+def _fine_position(x: Tensor, span: int, halvings: int) -> Tensor:
+    """min(|x| / 2^halvings, span) in fixed point."""
+    limit = min(span * x.scale << halvings, _HIGHEST)
+    size = abs(x.maximum(-limit)).minimum(limit)
+    return rescaled(size, x.scale, 1 << (pieces.POSITION_BITS - halvings))
+
+
+def _weight(distance: Tensor, limit: int, scale: int) -> Tensor:
+    """exp(−distance), with _WEIGHT_BITS fraction bits."""
+    exponent = _times(distance, limit, _LOG2_E * 2**_EXPONENT_BITS / scale)
+    fraction = _low(exponent, _EXPONENT_BITS)
+    halving = _interpolated(halving_table(), fraction, _EXPONENT_BITS - HALVING_STEP_BITS)
+    return _low(halving, _WEIGHT_BITS + 1) >> ((exponent >> _EXPONENT_BITS) & 63)
+
+
+def _fine_weight(distance: Tensor, limit: int, scale: int) -> Tensor:
+    dropped = int(limit > _HIGHEST)
+    position = rescaled((distance >> dropped).cast(DType.I64), scale, 1 << (pieces.POSITION_BITS + dropped))
+    weight = _rounded(pieces.DECAY.at(position), pieces.VALUE_BITS - _WEIGHT_BITS)
+    return weight.maximum(0).minimum(1 << _WEIGHT_BITS)
+
+
+def _fine_share(part: Tensor, total: Tensor, excess: Tensor, scale: int) -> Tensor:
+    """part / total, by two steps of long division. `excess` is as `_excess_bits` gives it."""
+    shift = (excess - (_WEIGHT_BITS + 1 - _NARROW_BITS)).maximum(0)
+    divisor = _low(total >> shift, _WEIGHT_BITS + 1).maximum(1 << _WEIGHT_BITS)
+    dividend = _low(part >> shift, _WEIGHT_BITS + 1) << _DIGIT_BITS
+    share = ((dividend // divisor) << _DIGIT_BITS) + ((dividend % divisor) << _DIGIT_BITS) // divisor
+    return rescaled(share.minimum(1 << 2 * _DIGIT_BITS), 1 << 2 * _DIGIT_BITS, scale)
 
 
 def _shifted(x: Tensor, amount: Tensor) -> Tensor:

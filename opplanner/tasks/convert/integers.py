@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from decimal import ROUND_CEILING, Context
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -19,14 +20,17 @@ from opplanner.planner.programs import program_for
 from opplanner.report.wording import counted
 from opplanner.support.errors import Error
 from opplanner.tasks.convert.proof import Announce, Conversion, NodeScale, NotProved, write_proved
+from opplanner.tasks.convert.scaling.kinks import with_kinks_summed
 from opplanner.tasks.convert.scaling.masks import SATURATED
-from opplanner.tasks.convert.scaling.preparation import with_leaks_summed, with_norms_fused
+from opplanner.tasks.convert.scaling.preparation import with_norms_fused
 from opplanner.tasks.convert.scaling.translation import Translation
+from opplanner.tasks.convert.scaling.unrolling import unrolled
 from opplanner.tasks.convert.scaling.values import Fixed, Site, either
 
 _ATTEMPTS = 6
 _FEW_WEIGHTS = 2**20  # with more, wide products cost too much to be made unasked
 _SAMPLE_SIZE = 8
+_MOST_MARGINS = 5
 _UPWARD = Context(prec=3, rounding=ROUND_CEILING)
 
 
@@ -37,8 +41,8 @@ def to_integers(
         message = "A graph of integers has no half precision, and keeps no node in f32."
         raise Error("bad-spec", message, "Leave out keep_f32, and any precision in the spec.")
     announce("Planning scales")
-    program = program_for(original, original.spec)
-    if (summed := with_leaks_summed(original, program)) is not original:
+    original, program = unrolled(original, program_for(original, original.spec))
+    if (summed := with_kinks_summed(original, program)) is not original:
         original, program = summed, program_for(summed, summed.spec)
     fused = with_norms_fused(original, program)
     is_large = sum(x.array.size for x in original.constants.values()) > _FEW_WEIGHTS
@@ -51,9 +55,11 @@ def to_integers(
     graph = chosen.graph()
     stored = program_for(graph, graph.spec)
     for var in (var for var in stored.values.values() if var.dtype.is_float):
-        message = "A branch or a loop that computes with floats has no form in fixed point."
         raise Error(
-            "unsupported-operator", message, "Convert the part before it with --only VALUE.", var.node
+            "unsupported-operator",
+            "This has no form in fixed point.",
+            "Convert the part before it with --only VALUE.",
+            var.node,
         )
     measured = _measured(original, program, stored)
     conversion = write_proved(graph, path, announce)
@@ -128,7 +134,8 @@ def _out_of_reach(finest: Translation, error: float) -> NotProved:
         best = (
             f"{output} has no bound: nothing limits what a rounding or a saturated mask at {node} does to it."
         )
-        fix = "Leave out --error, or keep another output with --only OUTPUT."
+        others = [f"--only {name}" for name, bound in finest.bounds.items() if bound <= error]
+        fix = "Leave out --error" + (f", or keep what meets it with {' '.join(others)}." if others else ".")
     message = f"An error of {error:g} is not proved at any scales, so nothing was written. {best}"
     return NotProved("not-proved", message, fix, node)
 
@@ -196,6 +203,10 @@ def _notes(
             yield f"{name} has no useful proved bound on its distance from the float graph."
         else:
             yield f"Proved: {name} is within {_shown(bound)} of the float graph in real arithmetic."
+    if None in bounds.values():
+        for node, margin in islice(translation.draft.margins.items(), _MOST_MARGINS):
+            near = f"values within {_shown(margin)} of each other"
+            yield f"Proved: {node} chooses as the float graph in real arithmetic, except between {near}."
     for name, distance in measured.items():
         yield f"Measured on one random input, and no bound: {name} is {distance:.2g} from the float result."
     for name, x in graph.inputs.items():
@@ -208,7 +219,10 @@ def _notes(
     for name in translation.masks.saturated:
         yield f"The mask {name} is saturated at {SATURATED:.3g}."
     for text in translation.dropped:
-        yield f"The file does without the assumption {text}."
+        rests = ", but the bound holds only where the float graph meets it" * (
+            text in translation.draft.relied_on
+        )
+        yield f"The file does without the assumption {text}{rests}."
 
 
 def _table(scales: Mapping[str, NodeScale]) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Sums, products and quotients in fixed point: their scales, and how errors pass through them."""
+"""Selections, sums, products and quotients in fixed point: their scales, and how errors pass through them."""
 
 from collections.abc import Sequence
 from math import inf, ldexp
@@ -19,6 +19,7 @@ from opplanner.tasks.convert.scaling.values import (
     Real,
     combined,
     computed,
+    either,
     headroom,
     whole_bits,
 )
@@ -29,6 +30,27 @@ _ROUNDING_ROOM = 1.25  # for what rounding adds to the operands of a product, un
 
 def most(draft: Draft, size: Size) -> int:
     return draft.program.bounds.interval(size)[1]
+
+
+def number(draft: Draft, value: float) -> Real:
+    return Real(f"{draft.owner}/number", np.array(value, np.float64))
+
+
+def selecting(operator: Operator, draft: Draft, *operands: Operand | None, **attributes: Any) -> Fixed:
+    """Of an operator that rounds nothing, and moves no further than the operand that moves most."""
+    given = [x for x in operands if x is not None]
+    stored = draft.aligned(given, max(x.magnitude for x in given))
+    present = iter(stored)
+    inputs: list[Fixed | str] = ["" if x is None else next(present) for x in operands]
+    return draft.apply(operator, inputs, either(*(x.gains for x in stored)), **attributes)
+
+
+def laid_out(
+    draft: Draft, operator: Operator, x: Operand, *axes: int | list[int], **attributes: Any
+) -> Fixed:
+    stored = draft.within(x)
+    names = [draft.add_constant(f"{draft.owner}/axes", np.array(each, np.int64)) for each in axes]
+    return draft.apply(operator, [stored, *names], stored.gains, **attributes)
 
 
 def add(draft: Draft, a: Operand, b: Operand, operator: Operator = ops.add) -> Fixed:
@@ -54,14 +76,14 @@ def product(
     a: Operand,
     b: Operand,
     terms: int,
-    a_axes: Sequence[int],
-    b_axes: Sequence[int],
+    a_axes: Sequence[int] | None,
+    b_axes: Sequence[int] | None,
     **attributes: Any,
 ) -> Fixed:
-    """Each element of the result is a sum of at most `terms` products, along those axes of the operands."""
+    """Each element of the result is a sum of at most `terms` products, along those axes if known."""
     weights, other, axes = (a, b, a_axes) if isinstance(a, Real) else (b, a, b_axes)
     reach = terms * weights.magnitude  # bounds Σ|weights| over the terms of one sum
-    if isinstance(weights, Real):
+    if isinstance(weights, Real) and axes is not None:
         sums = abs(weights.array).sum(tuple(axes), dtype=np.float64)
         reach = float(sums.max(initial=0))
     magnitude = reach * other.magnitude * _ROUNDING_ROOM

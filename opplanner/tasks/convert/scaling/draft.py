@@ -12,11 +12,12 @@ import numpy as np
 from opplanner.analysis.ranges import Ranges
 from opplanner.graph.expansion import Expansion
 from opplanner.graph.node_graph import NodeGraph
-from opplanner.graph.nodes import Constant, Input, Node
+from opplanner.graph.nodes import Constant, Input, Node, result_names
 from opplanner.graph.operator import Operator
 from opplanner.ir import Array, Builder, DType, Prim, Program, Range, Tensor, var_of
 from opplanner.ir.program import needed_for
 from opplanner.ops.fixed_point import rescale
+from opplanner.support.errors import Error
 from opplanner.tasks.convert.proof import NotProved
 from opplanner.tasks.convert.scaling.values import (
     OUTWARD,
@@ -42,6 +43,8 @@ class Draft:
         self.constants: dict[str, Constant] = {}
         self.nodes: list[Node] = []
         self.roundings: dict[Site, Rounding] = {}
+        self.margins: dict[str, float] = {}  # by node: values that lie further apart are compared rightly
+        self.relied_on: set[str] = set()  # the assumptions that gains rest on
         self.owner = ""  # the node or input in hand
         self.place: str | None = None
         self._sites = Counter[str]()
@@ -73,6 +76,10 @@ class Draft:
         """Of a result that the least error of an operand can change by any amount."""
         self.roundings[site := self.site()] = Rounding(0, inf)
         return {site: 1.0}
+
+    def decided(self, gains: Gains) -> Gains:
+        """Of a choice that is right only as long as its operands are exact."""
+        return self.unbounded() if self.error(gains) else combined((inf, gains))
 
     def at(self, x: Operand, exponent: int, site: Site) -> Fixed:
         """`x` at the scale 2^exponent."""
@@ -133,9 +140,10 @@ class Draft:
 
     def emit(self, operator: Operator, inputs: Sequence[str], attributes: Mapping[str, Any]) -> Node:
         name = self.fresh(f"{self.owner}/{operator.name}")
-        self.nodes.append(
-            Node(name, operator, tuple(inputs), (name,), operator.check_attributes(attributes), self.place)
-        )
+        checked = operator.check_attributes(attributes)
+        outputs = result_names(name, operator.results(checked))
+        outputs = tuple(map(self.fresh, outputs)) if outputs[1:] else outputs
+        self.nodes.append(Node(name, operator, tuple(inputs), outputs, checked, self.place))
         return self.nodes[-1]
 
     def add_constant(self, stem: str, array: Array, exponent: int = 0) -> str:
@@ -159,6 +167,12 @@ class Draft:
             "Declare a narrower --range for each input and --dim for each size, or clip a value before this."
         )
         return NotProved("not-proved", f"{message} Nothing was written.", fix, self.owner, self.place)
+
+    def unsupported(self, what: str) -> Error:
+        fix = "Use the operators in docs/fixed-point.md, or convert the part before it with --only VALUE."
+        return Error(
+            "unsupported-operator", f"{what} has no form in fixed point.", fix, self.owner, self.place
+        )
 
     def _constant(self, x: Real, exponent: int) -> tuple[Fixed, float]:
         if (x, exponent) not in self._stored:

@@ -16,13 +16,15 @@ from opplanner.tasks.convert.scaling.arithmetic import at_least_a_unit, least_ma
 from opplanner.tasks.convert.scaling.draft import Draft
 from opplanner.tasks.convert.scaling.values import Fixed, Operand, combined, headroom, whole_bits
 
-_FINEST = 30  # the functions' tables hold no more digits
+_FINEST = 30  # the tables of exp and log hold no more digits
+_FINEST_SCALE = 40  # that an operator takes
 _EXP_ERROR = 1.01, 2e-7  # of the contract: in stored units, and relative
 
 
 def activation(draft: Draft, operator: Operator, x: Operand, **attributes: Any) -> Fixed:
     """Of a function whose contract bounds its slope."""
-    slope, stored = _terms(operator).slope or inf, draft.within(x, 56)  # its table's span must fit as well
+    slope, stored = _terms(operator).slope, draft.within(x, 56)  # its table's span must fit as well
+    assert isinstance(slope, float)
     largest = stored.magnitude + 1 if operator is ops.gelu else 1
     return _approximated(draft, operator, stored, slope, headroom(largest), **attributes)
 
@@ -36,7 +38,9 @@ def exponential(draft: Draft, x: Operand) -> Fixed:
     def error(y: Fixed) -> float:
         return _EXP_ERROR[0] + _EXP_ERROR[1] * y.hi
 
-    return _approximated(draft, ops.exp, stored, _exp(top + draft.error(stored.gains)), finest, error)
+    return _approximated(
+        draft, ops.exp, stored, _exp(top + draft.error(stored.gains)), min(finest, _FINEST), error
+    )
 
 
 def logarithm(draft: Draft, x: Operand) -> Fixed:
@@ -57,13 +61,21 @@ def root(draft: Draft, x: Operand) -> Fixed:
     return _approximated(draft, ops.sqrt, stored, slope, headroom(stored.magnitude) // 2)
 
 
-def normalized(draft: Draft, x: Operand, axis: int, epsilon: float) -> Fixed:
-    """x / √(mean(x²) + epsilon)."""
+def normalized(draft: Draft, x: Operand, axis: int, epsilon: float, floor: float = 0) -> Fixed:
+    """x / √(mean(x²) + epsilon), where the real mean is known to be at least `floor`."""
     count = most(draft, element_count(x.shape[axis:]))
     stored = draft.within(x, 60 - max(whole_bits(sqrt(count * epsilon)), 0))
-    # The slope is at most 1 / √epsilon in the 2-norm, in which an error is at most √count times as large.
-    slope = sqrt(count / epsilon) if epsilon else inf
+    # The slope is at most 1 / the divisor in the 2-norm, in which an error is at most √count times as large.
+    divisor = max(sqrt(epsilon), sqrt(floor + epsilon) - draft.error(stored.gains))
+    slope = sqrt(count) / divisor if divisor else inf
     return _approximated(draft, ops.rms_norm, stored, slope, _FINEST, axis=axis, epsilon=epsilon)
+
+
+def with_slope(draft: Draft, slope: float, function: Callable[[Fixed], Fixed], x: Operand) -> Fixed:
+    """The error of x passes through the function as a whole, which moves less than its steps do."""
+    stored = draft.within(x)
+    y = function(replace(stored, gains={}))
+    return replace(y, gains=combined((1, y.gains), (slope, stored.gains)))
 
 
 def without_bound(draft: Draft, x: Fixed) -> Fixed:
@@ -91,7 +103,7 @@ def _approximated(
     **attributes: Any,
 ) -> Fixed:
     site = draft.site()
-    if (exponent := min(finest, _FINEST, draft.cap(site))) < 0:
+    if (exponent := min(finest, _FINEST_SCALE, draft.cap(site))) < 0:
         raise draft.too_large(x.magnitude)
     attributes["scale"] = 2**exponent
     y = draft.apply(operator, [x], combined((slope, x.gains)), **attributes)
@@ -100,12 +112,18 @@ def _approximated(
 
 
 def _stated_error(draft: Draft, operator: Operator, x: Fixed, y: Fixed, attributes: dict[str, Any]) -> float:
-    """In stored units, from a contract whose bound depends on shapes and scales alone."""
+    """In stored units, from a contract whose bound depends on scales alone, and grows with the sizes."""
     if not isinstance(stated := _terms(operator).absolute, str):
         return stated
     builder = Builder(draft.program.bounds)
     first, result = (
-        Tensor(builder, builder.emit(Prim.INPUT, (), DType.I64, z.shape, name=z.name), 2**z.exponent)
+        Tensor(
+            builder,
+            builder.emit(
+                Prim.INPUT, (), DType.I64, tuple(most(draft, size) for size in z.shape), name=z.name
+            ),
+            2**z.exponent,
+        )
         for z in (x, y)
     )
     scope = {**operator.by_name([first]), **attributes, "y": result}

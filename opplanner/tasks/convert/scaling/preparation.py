@@ -1,4 +1,4 @@
-"""What is recognised in the float graph first: norms that are spelt out, and leaky ReLUs."""
+"""What is recognised in the float graph first: norms that are spelt out, and sums of a softmax."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -8,27 +8,36 @@ import numpy as np
 from opplanner import ops
 from opplanner.graph.node_graph import NodeGraph
 from opplanner.graph.nodes import Node
-from opplanner.ir import Array, DType, Prim, Program
+from opplanner.ir import Array, DType, Prim, Program, Var
 from opplanner.ir.primitives import VIEWS
 from opplanner.planner.programs import constant_value
 
 
 def exact_constant(program: Program, name: str) -> Array | None:
     """A value that is known before any run. A float must be stored, and at most moved or cast since."""
-    source = var = program.values[name]
-    while var.dtype.is_float and (source.prim in VIEWS or source.prim is Prim.CAST):
-        if not source.dtype.holds(source.operands[0].dtype) and source.prim is Prim.CAST:
-            if source.operands[0].prim is not Prim.CONSTANT or source.operands[0].dtype is DType.F64:
-                return None
-            given = source.operands[0].array
-            if not np.array_equal(given.astype(source.dtype.numpy).astype(given.dtype), given):
-                return None
-        source = source.operands[0]
-    return constant_value(var) if source.prim is Prim.CONSTANT or not var.dtype.is_float else None
+    var = program.values[name]
+    return constant_value(var) if not var.dtype.is_float or _is_stored(var) else None
+
+
+def _is_stored(var: Var) -> bool:
+    if var.prim is Prim.CAST and not var.dtype.holds((source := var.operands[0]).dtype):
+        if source.prim is not Prim.CONSTANT or source.dtype is DType.F64:
+            return False
+        return np.array_equal(source.array.astype(var.dtype.numpy).astype(source.array.dtype), source.array)
+    if var.prim in VIEWS or var.prim in (Prim.CAST, Prim.CONCAT):
+        return all(map(_is_stored, var.operands))
+    return _is_stored(var.operands[0]) if var.prim is Prim.GATHER else var.prim is Prim.CONSTANT
+
+
+def _axes_of(program: Program, reduction: Node) -> list[int]:
+    """In order, if the node names them."""
+    inputs, rank = reduction.inputs, len(program.values[reduction.inputs[0]].shape)
+    given = exact_constant(program, inputs[1]) if any(inputs[1:]) else reduction.attributes["axes"]
+    return [] if given is None else sorted({int(axis) % rank for axis in np.ravel(given)})
 
 
 def with_norms_fused(graph: NodeGraph, program: Program) -> NodeGraph:
-    """x / √(mean(x²) + epsilon) becomes rms_norm, since the ranges of its steps say nothing of its own."""
+    """x / √(mean(x²) + epsilon) and x / max(‖x‖, epsilon) have ranges that their steps do not show."""
     producers = {
         name: graph.nodes[node] for name, node in graph.dataflow.producers.items() if node in program.nodes
     }
@@ -76,15 +85,38 @@ def with_norms_fused(graph: NodeGraph, program: Program) -> NodeGraph:
             return None
         square = made_by(node.inputs[0], "multiply")
         factors = square.inputs if square else [base(node.inputs[0], 2, "square")]
-        given = exact_constant(program, node.inputs[1]) if any(node.inputs[1:]) else node.attributes["axes"]
-        if given is None or not all(name and program.values[name] is program.values[x] for name in factors):
+        if not all(name and program.values[name] is program.values[x] for name in factors):
             return None
-        rank = len(program.values[x].shape)
-        axes = sorted({int(axis) % rank for axis in np.ravel(given)})
+        rank, axes = len(program.values[x].shape), _axes_of(program, node)
         return axes[0] if axes and axes == list(range(axes[0], rank)) else None
+
+    def unit_length(node: Node) -> dict[str, float] | None:
+        """The attributes of l2_normalize, if the node is x / max(‖x‖, epsilon)."""
+        x, divisor = node.inputs
+        if (spread := made_by(divisor, "expand")) and program.values[x].shape == program.values[
+            divisor
+        ].shape:
+            divisor = spread.inputs[0]
+        floored = made_by(divisor, "clip", "maximum")
+        if not floored or len(given := [*filter(None, floored.inputs)]) != 2 or floored.inputs[1] != given[1]:
+            return None
+        norm, epsilon = made_by(given[0], "reduce_l2"), number(given[1]) or 0
+        if (
+            not norm
+            or not norm.attributes["keepdims"]
+            or program.values[norm.inputs[0]] is not program.values[x]
+        ):
+            return None
+        axes = _axes_of(program, norm)
+        return {"axis": axes[0], "epsilon": epsilon} if len(axes) == 1 and 1e-15 <= epsilon <= 1e15 else None
 
     fused = graph.copy()
     for node in producers.values():
+        if node.operator is ops.divide and (found := unit_length(node)):
+            attributes = ops.l2_normalize.check_attributes(found)
+            fused.replace(
+                replace(node, operator=ops.l2_normalize, inputs=node.inputs[:1], attributes=attributes)
+            )
         for x, variance in under_root(node):
             padded = made_by(variance or "", "add")
             for mean, term in (padded.inputs, padded.inputs[::-1]) if padded else ():
@@ -94,37 +126,16 @@ def with_norms_fused(graph: NodeGraph, program: Program) -> NodeGraph:
     return fused
 
 
-def with_leaks_summed(graph: NodeGraph, program: Program) -> NodeGraph:
-    """where(x < 0, slope·x, x) becomes relu(x) + slope·min(x, 0), in which no rounding flips a choice."""
-    summed = graph
-    for node in graph.nodes.values():
-        if (
-            node.operator is ops.where
-            and node.name in program.nodes
-            and (leak := _leak(graph, program, node))
-        ):
-            x, zero, slope = leak
-            above, below, leaked = names = [f"{node.name}/{part}" for part in ("above", "below", "leaked")]
-            if any(name in graph.values or name in graph.nodes or name in graph.outputs for name in names):
-                continue
-            summed = graph.copy() if summed is graph else summed
-            steps = (ops.maximum, (x, zero)), (ops.minimum, (x, zero)), (ops.multiply, (below, slope))
-            for name, (operator, inputs) in zip(names, steps, strict=True):
-                summed.add(Node(name, operator, inputs, (name,), place=node.place))
-            summed.replace(replace(node, operator=ops.add, inputs=(above, leaked)))
-    return summed
-
-
-def _leak(graph: NodeGraph, program: Program, selection: Node) -> tuple[str, str, str] | None:
-    """x, its 0 and the slope."""
-    test, (negative, positive) = graph.dataflow.producer(selection.inputs[0]), selection.inputs[1:]
-    if test is None or not test.operator.name.startswith(("less", "greater")) or not test.operator.is_shipped:
-        return None
-    if test.operator.name.startswith("greater"):
-        negative, positive = positive, negative
-    (x, zero), scaled = test.inputs, graph.dataflow.producer(negative)
-    if x != positive or scaled is None or scaled.operator is not ops.multiply or x not in scaled.inputs:
-        return None
-    if not program.values[x].dtype.is_float or (threshold := exact_constant(program, zero)) is None:
-        return None
-    return None if threshold.any() else (x, zero, scaled.inputs[scaled.inputs[0] == x])
+def sums_to_one(graph: NodeGraph, program: Program, node: Node) -> bool:
+    """Whether it sums a softmax along that one's axis, as scikit-learn's classifiers do last."""
+    if node.operator not in (ops.reduce_sum, ops.reduce_l1):
+        return False
+    var = program.values[node.inputs[0]]
+    source = graph.dataflow.producer(node.inputs[0])
+    while source and source.operator in (ops.identity, ops.cast) and program.values[source.inputs[0]] is var:
+        source = graph.dataflow.producer(source.inputs[0])
+    if source is None or source.operator is not ops.softmax:
+        return False
+    axis = source.attributes["axis"] % len(var.shape)
+    is_filled = program.bounds.interval(var.shape[axis])[0] > 0
+    return is_filled and _axes_of(program, node) == [axis]

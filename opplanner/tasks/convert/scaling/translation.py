@@ -1,7 +1,7 @@
 """One pass over a float graph, which gives its integer form under given limits on the scales."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -16,12 +16,14 @@ from opplanner.graph.node_graph import NodeGraph
 from opplanner.graph.nodes import Node
 from opplanner.ir import DType, Program, Var
 from opplanner.ir.program import needed_for
-from opplanner.tasks.convert.scaling.arithmetic import most
+from opplanner.tasks.convert.scaling.arithmetic import most, number, selecting
 from opplanner.tasks.convert.scaling.domain import in_stored_units, stored_input
 from opplanner.tasks.convert.scaling.draft import Draft
+from opplanner.tasks.convert.scaling.functions import without_bound
 from opplanner.tasks.convert.scaling.masks import SATURATED, Masks
-from opplanner.tasks.convert.scaling.preparation import exact_constant
-from opplanner.tasks.convert.scaling.rules import DECISIONS, MOVES, RULES, unsupported
+from opplanner.tasks.convert.scaling.preparation import exact_constant, sums_to_one
+from opplanner.tasks.convert.scaling.resizing import resized
+from opplanner.tasks.convert.scaling.rules import DECISIONS, MOVES, RULES
 from opplanner.tasks.convert.scaling.values import (
     Fixed,
     Gains,
@@ -32,6 +34,10 @@ from opplanner.tasks.convert.scaling.values import (
     either,
     headroom,
 )
+
+_LAYOUTS = ("identity", "reshape", "flatten", "squeeze", "unsqueeze", "transpose", "slice", "concat")
+_DELICATE = {"divide": 1, "reciprocal": 0, "rsqrt": 0, "sqrt": 0, "log": 0, "exp": 0}  # with that operand
+_STEEP = 16  # the exp of more leaves few bits after the point
 
 
 class Translation:
@@ -113,11 +119,11 @@ class Translation:
     def _real(self, name: str, array: Any) -> Real:
         x = Real(name, array if array.dtype.itemsize >= 4 else array.astype(np.float32))
         if np.isnan(x.array).any():
-            raise unsupported(self.draft, f"The NaN in {name}")
+            raise self.draft.unsupported(f"The NaN in {name}")
         if x.magnitude > SATURATED and (saturated := self.masks.saturate(name, x.array)) is not None:
             return Real(name, saturated)
         if x.magnitude == math.inf:
-            raise unsupported(self.draft, f"Except as the mask of a softmax, the infinity in {name}")
+            raise self.draft.unsupported(f"Except as the mask of a softmax, the infinity in {name}")
         return x
 
     def _result(self, name: str, source: str) -> Fixed | str:
@@ -126,7 +132,7 @@ class Translation:
         self._enter(name, None)
         x = self._operand(source)
         if source in self.masks:
-            raise unsupported(self.draft, f"A claim about {name}, which holds a saturated mask,")
+            raise self.draft.unsupported(f"A claim about {name}, which holds a saturated mask,")
         return x if isinstance(x, Fixed) else self.draft.within(x)
 
     def _node(self, node: Node) -> None:
@@ -141,14 +147,14 @@ class Translation:
                 node.outputs, draft.unbounded() if self._approximates(node) else doubts
             )
         elif not operator.is_shipped:
-            raise unsupported(draft, operator.name)
+            raise draft.unsupported(operator.name)
         elif operator in (ops.shape_of, ops.size_of):
             x = self._operand(node.inputs[0])
             draft.nodes.append(
                 replace(node, inputs=((x if isinstance(x, Fixed) else draft.within(x, 0)).name,))
             )
             if self._program.data_sizes and isinstance(x, Fixed):
-                self._unsure[first] = self._decided(x.gains)
+                self._unsure[first] = draft.decided(x.gains)
         elif operator in (ops.cast, ops.cast_like):
             self._cast(node, doubts)
         elif operator.name in MOVES and self._is_known(node):
@@ -159,16 +165,20 @@ class Translation:
             self.floats[first] = self._operand(node.inputs[0])
         elif operator is ops.masked_mean_pool:
             self._pool(node, doubts)
+        elif operator is ops.walk_trees:
+            self._trees(node, doubts)
+        elif operator in (ops.is_nan, ops.is_inf):
+            self._never(node)
+        elif operator is ops.resize:
+            self._keep(node, start, self._resize(node))
+        elif sums_to_one(self._original, self._program, node):
+            self._keep(node, start, self._ones(node))
         elif operator.name in RULES:
-            y = RULES[operator.name](draft, *self._arguments(node), **self._attributes(node))
-            if isinstance(y, Fixed) and first in self._original.outputs.values():
-                y = draft.within(y)
-            if isinstance(y, Fixed) and draft.nodes[start:] and y.name == draft.nodes[-1].name:
-                draft.nodes[-1] = replace(draft.nodes[-1], name=node.name, outputs=(first,))
-                y = replace(y, name=first)
-            self.floats[first] = y
+            self._keep(
+                node, start, RULES[operator.name](draft, *self._arguments(node), **self._attributes(node))
+            )
         else:
-            raise unsupported(draft, operator.name)
+            raise draft.unsupported(operator.name)
 
     def _approximates(self, node: Node) -> bool:
         """Whether a node on integers stands for a real function that it only comes near."""
@@ -197,7 +207,7 @@ class Translation:
 
     def _pool(self, node: Node, doubts: Gains) -> None:
         if self._is_float(mask := node.inputs[1]):
-            raise unsupported(self.draft, "masked_mean_pool with a mask of floats")
+            raise self.draft.unsupported("masked_mean_pool with a mask of floats")
         hidden, name = self._operand(node.inputs[0]), node.outputs[0]
         x = self.draft.within(hidden, headroom(hidden.magnitude * most(self.draft, hidden.shape[1])))
         self.draft.nodes.append(replace(node, inputs=(x.name, mask)))
@@ -215,14 +225,7 @@ class Translation:
         """Whether it only lays out a constant, and makes it no larger."""
         source = node.inputs[0]
         is_constant = source in self._original.constants or isinstance(self.floats.get(source), Real)
-        lays_out = node.operator.name in (
-            "identity",
-            "reshape",
-            "flatten",
-            "squeeze",
-            "unsqueeze",
-            "transpose",
-        )
+        lays_out = node.operator.name in _LAYOUTS
         return lays_out and is_constant and exact_constant(self._program, node.outputs[0]) is not None
 
     def _arguments(self, node: Node) -> list[Any]:
@@ -234,13 +237,32 @@ class Translation:
             elif (array := exact_constant(self._program, name)) is not None:
                 arguments.append(array)
             else:
-                raise unsupported(self.draft, f"{node.operator.name} with {name}, which is no constant,")
+                raise self.draft.unsupported(f"{node.operator.name} with {name}, which is no constant,")
+        if (place := _DELICATE.get(node.operator.name)) is not None:
+            arguments[place] = self._confined(node, node.inputs[place])
         return arguments
+
+    def _confined(self, node: Node, name: str) -> Operand:
+        """Where a plain interval is too wide for a function, the range proved of float runs may do."""
+        draft, x = self.draft, self._operand(name)
+        if isinstance(x, Real) or (x.ends[1] < _STEEP if node.operator is ops.exp else x.lo > 0 or x.hi < 0):
+            return x
+        var = self._program.values[name]
+        lo, hi = self._float_ranges.interval(var) or (-math.inf, math.inf)
+        if node.operator is ops.sqrt:  # the real operand is not negative either, so the bound stays
+            return selecting(ops.relu, draft, x) if x.lo < 0 <= lo else x
+        if node.operator is ops.exp and max(hi, 0) + 2 < x.ends[1]:
+            return without_bound(draft, selecting(ops.minimum, draft, x, number(draft, max(hi, 0) + 1)))
+        if node.operator is not ops.exp and 0 < lo < math.inf:
+            least = number(draft, max(2.0 ** math.floor(math.log2(lo) - 1), 2.0**-x.exponent))
+            return without_bound(draft, selecting(ops.maximum, draft, x, least))
+        return x
 
     def _attributes(self, node: Node) -> dict[str, Any]:
         attributes = node.operator.check_attributes(node.attributes)
-        if "epsilon" in attributes and self._program.values[node.inputs[0]].dtype is not DType.F64:
-            attributes["epsilon"] = float(np.float32(attributes["epsilon"]))  # as it is stored
+        for key in ("epsilon", "clip"):
+            if attributes.get(key) and self._program.values[node.inputs[0]].dtype is not DType.F64:
+                attributes[key] = float(np.float32(attributes[key]))  # as it is stored
         return attributes
 
     def _move(self, node: Node, doubts: Gains) -> None:
@@ -259,11 +281,72 @@ class Translation:
                 shape = self._program.values[name].shape
                 self.floats[name] = Fixed(name, shape, stored[0].exponent, min(ends), max(ends), gains)
             else:
-                self._unsure[name] = self._decided(gains)
+                self._unsure[name] = self._compared(node, stored, gains)
 
-    def _decided(self, gains: Gains) -> Gains:
-        """Of a choice that is right only as long as its operands are exact."""
-        return self.draft.unbounded() if self.draft.error(gains) else combined((math.inf, gains))
+    def _compared(self, node: Node, operands: Sequence[Fixed], gains: Gains) -> Gains:
+        """Of a result that depends on the order of the operands' elements."""
+        margin = 2 * self.draft.error(gains)
+        if node.operator.name in DECISIONS and len(operands) == 2:
+            a, b = operands
+            if math.ldexp(max(a.lo - b.hi, b.lo - a.hi), -a.exponent) > margin:
+                return {}
+        if 0 < margin < max(x.magnitude for x in operands) / 16:
+            self.draft.margins[node.name] = margin
+        return self.draft.decided(gains)
+
+    def _trees(self, node: Node, doubts: Gains) -> None:
+        """The thresholds are rounded inward, and so sort the stored values as the real ones do."""
+        draft, inputs = self.draft, list(node.inputs)
+        x = draft.within(self._operand(inputs[0]), 52)
+        inputs[0], reach = x.name, 2.0 * max(-x.lo, x.hi, 1)
+        for place, inward in ((4, np.floor), (5, np.ceil)):
+            if any(inputs[place : place + 1]):
+                ends = exact_constant(self._program, inputs[place])
+                if ends is None or np.isnan(ends).any():
+                    raise draft.unsupported("A tree whose thresholds are not constant numbers")
+                with np.errstate(over="ignore"):
+                    stored = inward(np.ldexp(ends.astype(np.float64), x.exponent)).clip(-reach, reach)
+                stored = stored.clip(-(2.0**62), 2.0**62).astype(np.int64)
+                inputs[place] = draft.add_constant(f"{node.name}/thresholds", stored, x.exponent)
+        draft.nodes.append(replace(node, inputs=tuple(inputs)))
+        self._unsure[node.outputs[0]] = self._compared(node, [x], combined((1, x.gains), (1, doubts)))
+
+    def _never(self, node: Node) -> None:
+        """A test for NaN or infinity, where the float graph has none either."""
+        var = self._program.values[node.inputs[0]]
+        if self._may_fail(var) or self._float_ranges.may_be_infinite(var):
+            raise self.draft.unsupported(f"{node.operator.name} of a value that is not proved finite")
+        x = self.draft.within(self._operand(node.inputs[0]))
+        self.draft.nodes.append(replace(node, operator=ops.less, inputs=(x.name, x.name), attributes={}))
+
+    def _resize(self, node: Node) -> Fixed:
+        factors = node.inputs[2] if node.inputs[2:] else ""
+        scales = exact_constant(self._program, factors) if factors else np.zeros(0)
+        shape = self._program.values[node.outputs[0]].shape
+        if scales is None or not self._is_float(node.inputs[0]):
+            raise self.draft.unsupported("A resize of integers, or by scales that are no constants,")
+        x = self._operand(node.inputs[0])
+        return resized(self.draft, x, shape, scales if scales.size else None, **node.attributes)
+
+    def _ones(self, node: Node) -> Fixed:
+        """In the shape of the reduction's result."""
+        x = self.draft.within(self._operand(node.inputs[0]), 0)
+        total = self.draft.emit(node.operator, [x.name, *node.inputs[1:]], node.attributes).name
+        one = self.draft.add_constant(f"{node.name}/one", np.array(1))
+        name = self.draft.emit(ops.clip, [total, one, one], {}).name
+        return Fixed(name, self._program.values[node.outputs[0]].shape, 0, 1, 1)
+
+    def _keep(self, node: Node, start: int, results: Operand | list[Fixed]) -> None:
+        """`start` is the place of the first node that was drafted for it."""
+        nodes = self.draft.nodes
+        for name, y in zip(node.outputs, results if isinstance(results, list) else [results], strict=False):
+            if isinstance(y, Fixed) and name in self._original.outputs.values():
+                y = self.draft.within(y)
+            if isinstance(y, Fixed) and not node.outputs[1:] and nodes[start:] and y.name == nodes[-1].name:
+                nodes[-1] = replace(nodes[-1], name=node.name, outputs=(name,))
+                y = replace(y, name=name)
+            if name:
+                self.floats[name] = y
 
     def _cast(self, node: Node, doubts: Gains) -> None:
         draft, source, name = self.draft, node.inputs[0], node.outputs[0]
@@ -273,14 +356,14 @@ class Translation:
             return
         if var.dtype.is_float:
             x = draft.within(self._operand(source))
-            self._unsure[name], source = self._decided(x.gains), x.name
+            self._unsure[name], source = draft.decided(x.gains), x.name
             if to is not DType.BOOL and x.exponent:  # toward 0, which leaves nothing to round
                 one = draft.add_constant(f"{node.name}/one", np.array(2**x.exponent), x.exponent)
                 fraction = draft.emit(ops.remainder, [source, one], {"truncate": True}).name
                 whole = draft.emit(ops.subtract, [source, fraction], {}).name
                 source = draft.emit(ops.rescale, [whole], {"scale": 1}).name
         elif (scale := self._program.scales.get(source, 1)).bit_count() > 1:
-            raise unsupported(draft, f"A cast to float from the scale {scale}, which is no power of two,")
+            raise draft.unsupported(f"A cast to float from the scale {scale}, which is no power of two,")
         else:
             lo, hi = (0, 1) if var.dtype is DType.BOOL else self._ends(var)
             if var.dtype is not DType.BOOL and self._unsure.get(source):  # its ends are those of float runs
