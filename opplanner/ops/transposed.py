@@ -123,9 +123,11 @@ def conv_transpose(
     filters = _by_offset(weight, groups, steps, gaps, overlaps)
     y: Tensor = conv(x, filters, pads=[max(count - 1, 0) for count in overlaps] * 2, groups=groups)
     batch, outputs, places = x.shape[0], weight.shape[1] * groups, y.shape[2:]
-    interleaved = [0, 1, *(axis + 2 + side for axis in range(rank) for side in (rank, 0))]
-    y = y.reshape([batch, outputs, *steps, *places]).transpose(interleaved)
-    y = y.reshape([batch, outputs, *(size * step for size, step in zip(places, steps, strict=True))])
+    interleaved = [axis + side for axis in range(rank) for side in (1, rank + 2)]
+    y = channels_last(y).reshape([batch, *places, groups, *steps, weight.shape[1]])
+    y = y.transpose([0, *interleaved, rank + 1, 2 * rank + 2])
+    y = y.reshape([batch, *(size * step for size, step in zip(places, steps, strict=True)), outputs])
+    y = y.move_axis(-1, 1)
     crops, extras = _per_axis(pads, 2 * rank, 0), _per_axis(output_padding, rank, 0)
     wanted = _per_axis(output_shape and output_shape[-rank:], rank, 0)
     for axis, size in enumerate(x.shape[2:]):
@@ -144,7 +146,7 @@ def conv_transpose(
 
 
 def _by_offset(weight: Tensor, groups: int, steps: list[int], gaps: list[int], overlaps: list[int]) -> Tensor:
-    """Filters of [outputs · offsets, channels / groups, *overlaps]."""
+    """Filters of [groups · offsets · outputs, channels / groups, *overlaps]."""
     (channels, outputs), rank = weight.shape[:2], len(steps)
     for axis in reversed(range(rank)):
         at, length = 2 + axis, overlaps[axis] * steps[axis]
@@ -154,7 +156,7 @@ def _by_offset(weight: Tensor, groups: int, steps: list[int], gaps: list[int], o
         split = [*weight.shape[:at], overlaps[axis], steps[axis], *weight.shape[at + 1 :]]
         weight = flipped(sliced(weight, at, 0, length).reshape(split), at)
     weight = weight.reshape([groups, channels // groups, *weight.shape[1:]])
-    weight = weight.transpose([0, 2, *range(4, 3 + 2 * rank, 2), 1, *range(3, 3 + 2 * rank, 2)])
+    weight = weight.transpose([0, *range(4, 3 + 2 * rank, 2), 2, 1, *range(3, 3 + 2 * rank, 2)])
     return weight.reshape([groups * outputs * math.prod(steps), channels // groups, *overlaps])
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -15,8 +15,8 @@ from opplanner.ir.program import consumers_in, needed_for
 from opplanner.schedule.guard_placement import GuardTest, place_guards
 from opplanner.schedule.guards import Guards
 from opplanner.schedule.instructions import is_number
-from opplanner.schedule.matmul_layout import operand_of, storage_order
-from opplanner.schedule.views import View, around_axis, count_of, dense_strides
+from opplanner.schedule.matmul_layout import memory_order, operand_of, storage_order
+from opplanner.schedule.views import View, around_axis, count_of, dense_strides, stored_in_order
 from opplanner.shapes import Bounds, Shape, Size
 
 _SMALL_CONSTANT = 1 << 16
@@ -68,7 +68,7 @@ class Dataflow:
         self.known: set[Var] = set()  # before the first run
         self._views: dict[Var, View] = {}
         self._reads: dict[Var, tuple[View, ...]] = {}
-        self._products: set[Var] = set()  # and what is made of them pointwise
+        self._products: set[Var] = set()  # and what is made of them
         self._finite_inputs = {var for var, limits in ranges.items() if limits.finite}
         self._fold = fold
 
@@ -76,7 +76,8 @@ class Dataflow:
         conditions = [check.condition for check in guards.checks if isinstance(check.condition, Var)]
         order = needed_for([*outputs, *conditions, *guards.hazards, *ranges])
         tests = self._planned = place_guards(order, outputs, guards, ranges, bounds)
-        self._inner_concats = _inner_concats(order, {*outputs, *tests})
+        self._plain = {*outputs, *tests}  # another order would cost them a copy
+        self._inner_concats = _inner_concats(order, self._plain)
         places: dict[Var, list[int]] = defaultdict(list)
         for place, var in enumerate(outputs):
             places[var].append(place)
@@ -159,27 +160,56 @@ class Dataflow:
             self._views[var] = replace(self._views[var], base=self._copy(var.operands[0]))
         elif var.prim is Prim.CONCAT:
             if var not in self._inner_concats:
-                self._list(var, tuple(map(View.of, self._parts(var, View.of(var)))))
+                self._concatenate(var)
         elif self.special_products and self._is_depthwise(var, operands):
             self._list(var, operands)
             self._views[var] = View(var, var.shape, (1, var.shape[0], 0))
             self.depthwise.add(var)
         elif var.prim is Prim.GATHER:
-            self._list(var, self._gather(var, operands))
+            self._list_in_order(var, self._gather(var, operands), self._gather_order(var, operands))
         elif var.prim in ORDERING:
             self._list(var, tuple(self._around_axis(operand, var.axis) for operand in var.operands))
-        elif perm := self._product_order(var, operands):
-            self._list(var, tuple(view.transpose(perm) for view in operands))
-            shape = tuple(var.shape[axis] for axis in perm)
-            self._views[var] = View(var, shape, dense_strides(shape)).transpose(
-                tuple(np.argsort(perm).tolist())
-            )
         else:
-            self._list(var, operands)
-        if var.prim is Prim.MATMUL or (
-            var.prim in POINTWISE and any(x.base in self._products for x in operands)
-        ):
+            self._list_in_order(var, operands, self._product_order(var, operands))
+        if var.prim is Prim.MATMUL or any(x.base in self._products for x in operands):
             self._products.add(var)
+
+    def _list_in_order(self, var: Var, reads: tuple[View, ...], order: tuple[int, ...]) -> None:
+        """`var` is computed and stored with its axes in that order, if one is given."""
+        self._list(var, tuple(view.transpose(order) for view in reads) if order else reads)
+        self._views[var] = stored_in_order(var, order)
+
+    def _channels_last(self, views: Iterable[View]) -> tuple[int, ...]:
+        """The order of memory that these share, if they come from products and it ends in an earlier axis.
+
+        Keeping to it spares a transposing copy between two convolutions.
+        """
+        full = [view for view in views if not view.is_broadcast]
+        orders = set(map(memory_order, full))
+        if len(orders) != 1 or not any(view.base in self._products for view in full):
+            return ()
+        order = orders.pop()
+        return order if order and order[-1] < max(order) else ()
+
+    def _gather_order(self, var: Var, operands: tuple[View, ...]) -> tuple[int, ...]:
+        table, *indices = operands
+        picked = View(table.base, table.shape[len(indices) :], table.strides[len(indices) :])
+        rank, order = len(indices[0].shape), self._channels_last([picked])
+        rest = _with_fixed_axes(order, len(picked.shape))
+        if not order or var in self._plain or var.dtype is DType.BOOL:  # conditions: see `_product_order`
+            return ()
+        return (*range(rank), *(rank + axis for axis in rest))
+
+    def _concatenate(self, var: Var) -> None:
+        leaves = [self._views[x] for x in self._leaves(var)]
+        order = _with_fixed_axes(() if var in self._plain else self._channels_last(leaves), len(var.shape))
+        whole = stored_in_order(var, order)
+        self._list(var, tuple(map(View.of, self._parts(var, whole, order))))
+        self._views[var] = whole
+
+    def _leaves(self, concat: Var) -> Iterator[Var]:
+        for operand in concat.operands:
+            yield from self._leaves(operand) if operand in self._inner_concats else [operand]
 
     def _around_axis(self, var: Var, axis: int) -> View:
         shape = around_axis(var.shape, axis)
@@ -193,15 +223,15 @@ class Dataflow:
         """
         if var.prim not in POINTWISE or var.dtype is DType.BOOL or widens(var):
             return ()
-        full = [x for x in operands if count_of(x.base.shape) == count_of(var.shape)]
-        if not any(x.base in self._products for x in full) or any(
-            t.only_where for t in self._planned.get(var, ())
-        ):
+        if any(test.only_where for test in self._planned.get(var, ())):
             return ()
+        full = [x for x in operands if count_of(x.base.shape) == count_of(var.shape)]
+        if not any(x.base in self._products for x in full):  # such as a slice of one
+            return _with_fixed_axes(self._channels_last(operands), len(var.shape)) * (var not in self._plain)
         order, *others = map(storage_order, full)
         if order is None or order == sorted(order) or any(other != order for other in others):
             return ()
-        return (*(axis for axis in range(len(var.shape)) if axis not in order), *order)
+        return _with_fixed_axes(tuple(order), len(var.shape))
 
     def _is_worth_folding(self, var: Var, operands: tuple[View, ...]) -> bool:
         """What is much larger than its sources, such as a broadcast, is best computed where it is used."""
@@ -228,9 +258,9 @@ class Dataflow:
             self.consumers[base].remove(var)
         return bases
 
-    def _copy(self, var: Var, listed: bool = True) -> Var:
+    def _copy(self, var: Var, listed: bool = True, order: tuple[int, ...] = ()) -> Var:
         copy = Var(var.index, Prim.RESHAPE, (var,), var.dtype, var.shape, var.node, False)
-        self._list(copy, (self.view(var),), listed)
+        self._list(copy, (self.view(var).transpose(order) if order else self.view(var),), listed)
         return copy
 
     def _test(self, var: Var, tests: list[GuardTest]) -> None:
@@ -255,16 +285,16 @@ class Dataflow:
         self.live_out.add(base)
         return base
 
-    def _parts(self, concat: Var, whole: View) -> list[Var]:
+    def _parts(self, concat: Var, whole: View, order: tuple[int, ...]) -> list[Var]:
         """The copies that fill `whole`."""
         parts, offset = [], whole.offset
         for operand in concat.operands:
             place = replace(whole, shape=operand.shape, offset=offset)
             if operand in self._inner_concats:
-                parts += self._parts(operand, place)
+                parts += self._parts(operand, place, order)
             elif count_of(operand.shape) != 0:
-                parts.append(self._copy(operand))
-                self.destinations[parts[-1]] = place
+                parts.append(self._copy(operand, order=order))
+                self.destinations[parts[-1]] = place.transpose(order) if order else place
             offset += whole.strides[concat.axis] * operand.shape[concat.axis]
         return parts
 
@@ -305,6 +335,11 @@ def _inner_concats(order: Sequence[Var], kept: Collection[Var]) -> set[Var]:
     concats = [var for var in order if var.prim is Prim.CONCAT and not var.is_constant and var not in kept]
     users = consumers_in(order) if concats else {}
     return {var for var in concats if [user.prim for user in users[var]] == [Prim.CONCAT]}
+
+
+def _with_fixed_axes(order: tuple[int, ...], rank: int) -> tuple[int, ...]:
+    """The axes that `order` lacks come first. No order stays none."""
+    return order and (*(axis for axis in range(rank) if axis not in order), *order)
 
 
 def _scatters_floats(var: Var) -> bool:

@@ -37,6 +37,12 @@ class View:
     def is_dense(self) -> bool:
         return all(stride == 1 for _, stride in self.runs()) and len(self.runs()) <= 1
 
+    @property
+    def is_broadcast(self) -> bool:
+        """Whether it repeats elements along some axis, or has but one."""
+        strides = [stride for _, stride in self.runs()]
+        return not strides or 0 in strides
+
     @cached_property
     def is_whole(self) -> bool:
         """Whether this is all of `base`, in its own order."""
@@ -79,6 +85,14 @@ class View:
 
 count_of = lru_cache(maxsize=4096)(element_count)
 quotient_of = lru_cache(maxsize=4096)(exact_quotient)
+
+
+def stored_in_order(var: Var, order: tuple[int, ...]) -> View:
+    """`var`, if its memory has the axes in that order. No order is the plain one."""
+    if not order:
+        return View.of(var)
+    strides = dict(zip(order, dense_strides(tuple(var.shape[axis] for axis in order)), strict=True))
+    return View(var, var.shape, tuple(strides[axis] for axis in range(len(order))))
 
 
 def around_axis(shape: Shape, axis: int) -> Shape:

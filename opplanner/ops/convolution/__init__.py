@@ -113,7 +113,10 @@ def conv(
         y = patches.reshape([*places, taps * depth]) @ filters
     else:
         rows = element_count(places)
-        grouped = patches.reshape([rows, taps, groups, depth]).move_axis(2, 0)
+        if depth == 1:  # a depthwise product reads the groups where they are, innermost
+            grouped = patches.reshape([rows, taps, groups, 1]).move_axis(2, 0)
+        else:
+            grouped = patches.reshape([*patches.shape[:-1], groups, depth]).move_axis(-2, 0)
         filters = weight.reshape([groups, outputs // groups, taps * depth]).transpose([0, 2, 1])
         products = grouped.reshape([groups, rows, taps * depth]) @ filters
         y = products.move_axis(0, 1).reshape([*places, outputs])
@@ -232,8 +235,11 @@ def _window_means(
     count_pads: bool,
 ) -> Array:
     values = patches_of(x, kernel, strides, dilations, pads, auto_pad, ceil_mode)
+    has_pads = any(pads or ()) or auto_pad.startswith("same")
     return np.asarray(
-        np.nanmean(np.nan_to_num(values) if count_pads else values, tuple(range(3, values.ndim, 2)))
+        np.nanmean(
+            np.nan_to_num(values) if count_pads and has_pads else values, tuple(range(3, values.ndim, 2))
+        )
     )
 
 
@@ -242,7 +248,16 @@ def _window_means(
     samples=cases(
         _POOLED,
         good(_IMAGE, kernel=[3, 3], strides=[2, 2], pads=[1, 1, 1, 1], count_pads=True),
-        bad("shape-mismatch", _IMAGE, kernel=[2, 2], strides=[2, 2], ceil_mode=True, count_pads=True),
+        good(_IMAGE, kernel=[2, 2], strides=[2, 2], ceil_mode=True, count_pads=True),
+        bad(
+            "shape-mismatch",
+            reals(1, 1, 6),
+            kernel=[3],
+            strides=[2],
+            pads=[1, 1],
+            ceil_mode=True,
+            count_pads=True,
+        ),
         good(integers(1, 2, 9), scales=[10], kernel=[3], pads=[1, 1]),
     ),
     scaled=("x",),
@@ -261,6 +276,8 @@ def average_pool(
     sweeps = sweeps_over(x, kernel, strides, dilations, pads, auto_pad, ceil_mode)
     axes = _window_axes(x)
     total = accumulator(windows(x, sweeps, 0)).sum(axes)
+    if any(sweep.overhang != 0 for sweep in sweeps) and not any(pads or ()):
+        count_pads = False  # there are none, and what hangs over is no padding
     if count_pads:
         # ONNX's reference counts what hangs over the padding, and ONNX Runtime and torch do not.
         message = (

@@ -51,7 +51,7 @@ def test_every_unsupported_operator_is_listed_with_its_count():
         ("shape-mismatch", "y, z = Split<axis=2>(x)"),
         (
             "shape-mismatch",
-            "y = AveragePool<kernel_shape=[2], strides=[2], ceil_mode=1, count_include_pad=1>(x)",
+            "y = AveragePool<kernel_shape=[3], strides=[3], pads=[1,0], ceil_mode=1, count_include_pad=1>(x)",
         ),
     ],
 )

@@ -37,7 +37,7 @@ class StripShape(NamedTuple):
     @classmethod
     def of(cls, step: MatmulStep, target: Target) -> StripShape | None:
         """For a product by constant weights. None where strips do not suit it."""
-        if step.left.view.dtype is not DType.F32 or not (target.has_fma and step.right.is_shared):
+        if step.left.view.dtype is not DType.F32 or not target.has_fma:
             return None
         *outer, (length, stride) = step.left.columns or ((1, 1),)
         n, tile = step.extent.n, Tile.of(target, DType.F32)
