@@ -15,7 +15,7 @@ from opplanner.ir.program import consumers_in, needed_for
 from opplanner.schedule.guard_placement import GuardTest, place_guards
 from opplanner.schedule.guards import Guards
 from opplanner.schedule.instructions import is_number
-from opplanner.schedule.matmul_layout import memory_order, operand_of, storage_order
+from opplanner.schedule.matmul_layout import operand_of, storage_order
 from opplanner.schedule.views import View, around_axis, count_of, dense_strides, stored_in_order
 from opplanner.shapes import Bounds, Shape, Size
 
@@ -179,30 +179,30 @@ class Dataflow:
         self._list(var, tuple(view.transpose(order) for view in reads) if order else reads)
         self._views[var] = stored_in_order(var, order)
 
-    def _channels_last(self, views: Iterable[View]) -> tuple[int, ...]:
-        """The order of memory that these share, if they come from products and it ends in an earlier axis.
+    def _channels_last(self, views: Sequence[View]) -> tuple[int, ...]:
+        """An order with the axis last that is innermost in all of these, where that is not the plain order.
 
-        Keeping to it spares a transposing copy between two convolutions.
+        It spares a transposing copy between two convolutions, so one of them must come from a product.
         """
         full = [view for view in views if not view.is_broadcast]
-        orders = set(map(memory_order, full))
-        if len(orders) != 1 or not any(view.base in self._products for view in full):
+        if not any(view.base in self._products for view in full):
             return ()
-        order = orders.pop()
-        return order if order and order[-1] < max(order) else ()
+        channels, *others = {view.innermost_axis for view in full}
+        if others or channels is None or all(count_of(view.shape[channels + 1 :]) == 1 for view in full):
+            return ()
+        return (*(axis for axis in range(len(full[0].shape)) if axis != channels), channels)
 
     def _gather_order(self, var: Var, operands: tuple[View, ...]) -> tuple[int, ...]:
         table, *indices = operands
         picked = View(table.base, table.shape[len(indices) :], table.strides[len(indices) :])
         rank, order = len(indices[0].shape), self._channels_last([picked])
-        rest = _with_fixed_axes(order, len(picked.shape))
         if not order or var in self._plain or var.dtype is DType.BOOL:  # conditions: see `_product_order`
             return ()
-        return (*range(rank), *(rank + axis for axis in rest))
+        return (*range(rank), *(rank + axis for axis in order))
 
     def _concatenate(self, var: Var) -> None:
         leaves = [self._views[x] for x in self._leaves(var)]
-        order = _with_fixed_axes(() if var in self._plain else self._channels_last(leaves), len(var.shape))
+        order = () if var in self._plain else self._channels_last(leaves)
         whole = stored_in_order(var, order)
         self._list(var, tuple(map(View.of, self._parts(var, whole, order))))
         self._views[var] = whole
@@ -226,12 +226,11 @@ class Dataflow:
         if any(test.only_where for test in self._planned.get(var, ())):
             return ()
         full = [x for x in operands if count_of(x.base.shape) == count_of(var.shape)]
-        if not any(x.base in self._products for x in full):  # such as a slice of one
-            return _with_fixed_axes(self._channels_last(operands), len(var.shape)) * (var not in self._plain)
-        order, *others = map(storage_order, full)
-        if order is None or order == sorted(order) or any(other != order for other in others):
-            return ()
-        return _with_fixed_axes(tuple(order), len(var.shape))
+        if any(x.base in self._products for x in full):
+            order, *others = map(storage_order, full)
+            if order is not None and order != sorted(order) and all(other == order for other in others):
+                return (*(axis for axis in range(len(var.shape)) if axis not in order), *order)
+        return () if var in self._plain else self._channels_last(operands)
 
     def _is_worth_folding(self, var: Var, operands: tuple[View, ...]) -> bool:
         """What is much larger than its sources, such as a broadcast, is best computed where it is used."""
@@ -335,11 +334,6 @@ def _inner_concats(order: Sequence[Var], kept: Collection[Var]) -> set[Var]:
     concats = [var for var in order if var.prim is Prim.CONCAT and not var.is_constant and var not in kept]
     users = consumers_in(order) if concats else {}
     return {var for var in concats if [user.prim for user in users[var]] == [Prim.CONCAT]}
-
-
-def _with_fixed_axes(order: tuple[int, ...], rank: int) -> tuple[int, ...]:
-    """The axes that `order` lacks come first. No order stays none."""
-    return order and (*(axis for axis in range(rank) if axis not in order), *order)
 
 
 def _scatters_floats(var: Var) -> bool:

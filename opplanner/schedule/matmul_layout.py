@@ -72,13 +72,6 @@ def storage_order(view: View) -> list[int] | None:
     return order if not moving and view.offset == 0 and covered == count_of(view.base.shape) else None
 
 
-def memory_order(view: View) -> tuple[int, ...]:
-    """The axes that move, outermost in memory first. The view may be a part of its base."""
-    strides = {axis: view.strides[axis] for axis, size in enumerate(view.shape) if size != 1}
-    multiples = {a: sum(quotient_of(y, x) is not None for y in strides.values()) for a, x in strides.items()}
-    return tuple(sorted(strides, key=multiples.__getitem__))
-
-
 def _merged(view: View, runs: Runs) -> Runs:
     return View(view.base, tuple(size for size, _ in runs), tuple(stride for _, stride in runs)).runs()
 

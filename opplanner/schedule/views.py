@@ -43,6 +43,12 @@ class View:
         strides = [stride for _, stride in self.runs()]
         return not strides or 0 in strides
 
+    @property
+    def innermost_axis(self) -> int | None:
+        """The one along which elements adjoin."""
+        axes = enumerate(zip(self.shape, self.strides, strict=True))
+        return next((axis for axis, (size, stride) in axes if size != 1 and stride == 1), None)
+
     @cached_property
     def is_whole(self) -> bool:
         """Whether this is all of `base`, in its own order."""

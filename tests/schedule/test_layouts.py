@@ -32,6 +32,11 @@ def enlarged(x):
     return ops.gather(ops.gather(x, [0, 0, 1, 1, 2, 2, 3], axis=2), [0, 0, 1, 1, 2, 2, 3], axis=3)
 
 
+def enlarged_and_joined(x):
+    across = ops.gather(x, [0, 0, 1, 1, 2, 2, 3, 3, 4], axis=3)
+    return ops.concat(across, across + x, axis=1)
+
+
 def grouped(x):
     return ops.relu(ops.conv(x, filters(8, CHANNELS // 2, 3, 3), filters(8), groups=2))
 
@@ -42,7 +47,7 @@ def transposed(x):
     )
 
 
-BETWEEN = [padded, joined, split_and_gated, enlarged, grouped, transposed]
+BETWEEN = [padded, joined, split_and_gated, enlarged, enlarged_and_joined, grouped, transposed]
 
 
 def network(between):
