@@ -12,7 +12,16 @@ from opplanner.claims.runtimes import arithmetic_of
 from opplanner.numerics import ARITHMETIC_VERSION
 from opplanner.planner.verdicts import STATUSES, Obligation, Status
 from opplanner.report.model import Output, Report
-from opplanner.report.wording import capped, counted, domain_flags, interval, repeated, rounded, tensor_type
+from opplanner.report.wording import (
+    capped,
+    counted,
+    domain_flags,
+    interval,
+    repeated,
+    rounded,
+    tensor_type,
+    with_patterns,
+)
 
 SCOPE = (
     f"Verdicts are about opplanner's arithmetic (version {ARITHMETIC_VERSION}). "
@@ -135,7 +144,7 @@ class Digest:
 
     @property
     def domain(self) -> list[str]:
-        return domain_flags(dict(self.report.spec))
+        return domain_flags(with_patterns(dict(self.report.spec), self.report._input_names))
 
     @property
     def claims(self) -> list[str]:
@@ -149,7 +158,9 @@ class Digest:
 
     @property
     def suggested_flags(self) -> str:
-        return " ".join(domain_flags(self.report.suggested_domain or {}))
+        return " ".join(
+            domain_flags(with_patterns(self.report.suggested_domain or {}, self.report._input_names))
+        )
 
     @property
     def suggestion_is_narrow(self) -> bool:

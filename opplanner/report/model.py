@@ -82,6 +82,7 @@ class Report:
     vnnlib_result: str | None = None  # with a VNN-LIB property: sat and its values, unsat, timeout or unknown
     input_scales: Mapping[str, int] = field(default_factory=dict)  # those that are not 1
     derivations: Derivations | None = None
+    _input_names: tuple[str, ...] = ()
 
     @property
     def verdict(self) -> Status:

@@ -1,6 +1,7 @@
 """How names, numbers and flags are spelt, in every format."""
 
 import math
+import re
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
@@ -36,6 +37,17 @@ def domain_flags(domain: Mapping[str, Any]) -> list[str]:
         for name, (lo, hi) in domain.get(key, {}).items()
     ]
     return intervals + repeated("--assume", domain.get("assume", ()))
+
+
+def with_patterns(domain: Mapping[str, Any], inputs: Sequence[str]) -> Mapping[str, Any]:
+    """With one range, as in `past.*`, for three or more inputs that start alike and all have it."""
+    ranges, short = domain.get("ranges", {}), {}
+    for name, ends in ranges.items():
+        stem = re.split(r"(?<=[._])", name)[0]
+        family = [x for x in inputs if x.startswith(stem)]
+        is_common = len(family) > 2 and all(ranges.get(x) == ends and "*" not in x for x in family)
+        short[f"{stem}*" if is_common else name] = ends
+    return {**domain, "ranges": short}
 
 
 def _end(end: Any) -> str:

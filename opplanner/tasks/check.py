@@ -110,7 +110,7 @@ def check_graph(
         result = stated.result(obligations, assessment, effort.is_overdue) if stated else None
         report = Report(graph.name, spec, obligations, outputs, nodes, domain, kept, notes)
     scales = {name: source.scale for name, source in graph.inputs.items() if source.scale != 1}
-    report = replace(report, input_scales=scales, vnnlib_result=result)
+    report = replace(report, input_scales=scales, _input_names=tuple(graph.inputs), vnnlib_result=result)
     with ieee_mode():
         return with_reasons(with_unread(report, graph) if graph.unread else report, assessment, derive)
 

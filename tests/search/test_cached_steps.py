@@ -42,3 +42,13 @@ def test_a_shape_that_waits_on_a_size_that_may_be_zero():
     )
     g.output("y", ops.reshape(ops.reshape(x, [0, 1, -1]), ops.shape_of(x)))
     assert op.check(g).suggested_domain["dims"]["t"][0] == 10
+
+
+def test_the_report_gives_one_pattern_for_a_whole_cache():
+    graph = decoder_step()
+    for layer in range(3):
+        cache = graph.input(f"past.{layer}", "f32", [1, "past", 4])
+        graph.output(f"present.{layer}", ops.concat(cache, graph.outputs["y"], axis=1) * 2)
+    assert "--range 'past.*=-10000.0..10000.0' " in str(op.check(graph))
+    graph.output("z", graph.input("past.other", "f32", [1]))
+    assert "past.*" not in str(op.check(graph))

@@ -39,6 +39,7 @@ HARMLESS = {
     "through a reduction": lambda x, m: where(m.sum(1) > 0, (x / real(m).sum(1)).max(1), 0),
     "NaN discarded": lambda x, m: without_nan(softmax(where(m > 0, x, -math.inf))),
     "empty rows discarded": lambda x, m: unless_all_masked(x, m, 1),
+    "empty rows discarded twice": lambda x, m: unless_all_masked(unless_all_masked(x, m, 1), m, 1),
     "far upstream": lambda x: bucket(x, 8),
 }
 HARMFUL = {
@@ -56,6 +57,9 @@ HARMFUL = {
     "NaN that became a number": lambda x: without_nan(real(x.sqrt() > 1)),
     "NaN of another tensor": lambda x, z: where(z.sqrt().is_nan(), 0, x.sqrt()),
     "empty columns discarded": lambda x, m: unless_all_masked(x, m, 0),
+    "empty rows of another mask": lambda x, m: unless_all_masked(softmax(where(m > 1, x, -math.inf)), m, 1),
+    "condition on one member": lambda x: where(x > 0, x.log() / x.log().max(1).maximum(1), 0),
+    "overflow of a clean row": lambda x, m: where(m.sum(1) > 0, (x / real(m).sum(1) * 1e37).sum(1), 0),
     "far upstream, at 0": lambda x: bucket(x, 0),
     "a fault cannot be selected away": lambda m: where(m > 0, m // m, 0),
 }

@@ -115,6 +115,7 @@ def constrain_reductions(state: AbstractState, given: Constraints, element: Elem
             value = reductions.apply(
                 state.transfer(target.var), state.value(row.member.var).plain(), found
             ).value
+            value = value._replace(flags=value.flags | TAINTS)  # an equal element elsewhere may be tainted
             given.values[terms.key(target)] = meet(given.values.get(terms.key(target), ANYTHING), value)
 
 

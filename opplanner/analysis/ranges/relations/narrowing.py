@@ -52,9 +52,10 @@ class Constraints:
     values: dict[Key, ValueSet] = field(default_factory=dict)
     orders: dict[tuple[Key, Key], int] = field(default_factory=dict)
     elements: list[Element] = field(default_factory=list)  # through which `values` were found
+    untainted: frozenset[Element] = frozenset()  # not by term: equal values may differ in their taint
 
     def copy(self) -> "Constraints":
-        return Constraints(dict(self.values), dict(self.orders), list(self.elements))
+        return Constraints(dict(self.values), dict(self.orders), list(self.elements), self.untainted)
 
 
 def narrowed(

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Hashable, Iterator
 
+from opplanner.analysis.ranges.facts.flags import TAINTS
 from opplanner.analysis.ranges.facts.orderings import ANY_ORDER
 from opplanner.analysis.ranges.facts.rounding import INF, neighbour, tiny
 from opplanner.analysis.ranges.facts.value_set import (
@@ -54,9 +55,12 @@ class Formula:
             var, constraint = element.var, constraints.values.get(key)
             pair = (self.steps[operands[0]][0], self.steps[operands[1]][0]) if len(operands) == 2 else None
             is_stale = pair in constraints.orders or any(x in results for x in operands)
-            if not (is_stale or constraint or element is self.element):
+            is_untainted = element in constraints.untainted
+            if not (is_stale or constraint or is_untainted or element is self.element):
                 continue
             value, hazards = state.value(var).plain(), state.hazards.get(var, {})
+            if is_untainted:
+                value = value._replace(flags=value.flags & ~TAINTS)
             if is_stale:
                 values = [results[x].value if x in results else state.value(x.var).plain() for x in operands]
                 again, left = values[0], hazards
