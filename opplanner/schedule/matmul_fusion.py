@@ -83,7 +83,7 @@ class _Matcher:
 
     def attention(self, scores: Var) -> AttentionStep | None:
         flow, extent = self.flow, Extent.of(scores)
-        if scores.dtype is not DType.F32 or flow.is_known(flow.reads(scores)[1]):
+        if scores.dtype is not DType.F32 or flow.reads(scores)[1].base.is_constant:
             return None
         members = [scores]
         members += self._fusable_uses(scores, lambda var, inside: self._stays_in_rows(var, inside, extent))
@@ -97,6 +97,7 @@ class _Matcher:
             or flow.reads(mixed)[0].base is not weights
             or not flow.reads(mixed)[0].is_whole
             or flow.reads(mixed)[1].base in members
+            or block_weights_of(operand_of(flow.reads(mixed)[1]))
             or not any(var.prim in REDUCTIONS for var in members)
             or not all(flow.is_used_only_by(var, {*members, mixed}) for var in members)
         ):

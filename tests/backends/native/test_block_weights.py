@@ -46,7 +46,9 @@ def forms_weights(program, guards):
 
 
 @pytest.mark.parametrize("cpu", CPUS)
-@pytest.mark.parametrize(("k", "n", "zeros", "turned"), [(840, 131, 7.3, False), (4200, 19, None, True)])
+@pytest.mark.parametrize(
+    ("k", "n", "zeros", "turned"), [(840, 131, 7.3, False), (520, 150, 8, False), (4200, 19, None, True)]
+)
 def test_same_bits_for_any_number_of_rows(cpu, k, n, zeros, turned):
     weights = Weights(k, n, 32, zeros)
     formed = compile_program(layer(k, weights.formed, turned=turned), Guards(), 2, cpu)
@@ -76,6 +78,15 @@ def test_weights_that_are_also_an_output_are_stored():
     right = weights.formed(x)
     program, arrays = sketch.program(x @ right, right), [np.ones((1, 256), np.float32)]
     assert_same_bits(run(program, arrays)[0], expected(program, arrays))
+
+
+def test_products_around_a_norm_are_no_attention():
+    sketch, first, second = Sketch(), Weights(256, 320, 32, 8), Weights(320, 300, 32, 8)
+    x = sketch.input("f32", [1, 256])
+    hidden = x @ first.formed(x)
+    program = sketch.program((hidden / hidden.max(1)) @ second.formed(x))
+    steps = schedule_of(program, Guards(), special_products=True).steps
+    assert [bool(getattr(step, "block_weights", None)) for step in steps] == [True, False, True]
 
 
 def test_a_weight_that_overflows_raises_the_flag():

@@ -29,6 +29,7 @@ DIGESTS = {
         "attention": "bf0e440136dc482d",
         "convolutions": "671ab372e27bde54",
         "quantized": "6782d93e71fbde16",
+        "one_row": "ab29af194f25db7d",
     }
 }
 
@@ -115,7 +116,15 @@ def quantized(sketch):
     return [left @ left.constant(w - zero) for left in lefts for zero in (128, 3)], [a.reshape(29, 803)]
 
 
-FAMILIES = [elementary, rounding, reductions, matmul, attention, convolutions, quantized]
+def one_row(sketch):
+    x, pairs = sketch.input("f32", [1, 896]), (scrambled(77 * 448, 0) >> np.uint64(56)).reshape(77, 28, 16, 1)
+    codes = (x.constant(pairs, DType.U8) >> x.constant([0, 4], DType.U8)) & 15
+    blocks = (codes.reshape((77, 28, 32)).cast(DType.F32) - 8) * x.constant(moderate([77, 28, 1], 1))
+    rights = blocks.reshape((77, 896)).transpose((1, 0)), x.constant(moderate([896, 157], 2))
+    return [x @ right for right in rights], [moderate([1, 896], 0)]
+
+
+FAMILIES = [elementary, rounding, reductions, matmul, attention, convolutions, quantized, one_row]
 
 
 def built(family):

@@ -1,4 +1,4 @@
-"""A product of a few rows tests the range of a run-time matrix as it reads it."""
+"""Products of a few rows: by a run-time matrix, whose range they test as they read it, and by weights."""
 
 import numpy as np
 import pytest
@@ -44,3 +44,15 @@ def test_a_stack_of_matrices(limits):
 )
 def test_many_rows_or_a_part_of_the_matrix_leave_a_pass_of_its_own(product):
     assert_tests_each_element(product, (19, 21), LIMITS["positive"], 2)
+
+
+@pytest.mark.parametrize("cpu", CPUS)
+@pytest.mark.parametrize(("k", "n"), [(5, 3), (801, 45), (33, 97), (20, 370), (9, 1000)])
+def test_weights_are_read_side_by_side_for_up_to_three_rows(cpu, k, n):
+    sketch, rng = Sketch(), np.random.default_rng(0)
+    x = sketch.input("f32", ["m", k])
+    program = sketch.program(x @ x.constant(rng.standard_normal((k, n), np.float32)))
+    executable = compile_program(program, Guards(), 1, cpu)
+    for m in range(1, 5):
+        arrays = [rng.standard_normal((m, k), np.float32)]
+        assert_same_bits(executable.bind({"m": m})(arrays)[0], expected(program, arrays, {"m": m}))

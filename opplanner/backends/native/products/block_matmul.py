@@ -9,7 +9,14 @@ from opplanner.backends.native.codegen.function import Function
 from opplanner.backends.native.launch import Launch, Machine, Work, divide_up
 from opplanner.backends.native.products.blocks import Source, blocks_of
 from opplanner.backends.native.products.calls import Helper
-from opplanner.backends.native.products.nibbles import MOST_ROWS, Format, MultiplyNibbles, Unpack, packed
+from opplanner.backends.native.products.nibbles import (
+    MOST_ROWS,
+    Format,
+    MultiplyNibbles,
+    Unpack,
+    packed,
+    panels_together,
+)
 from opplanner.backends.native.products.operands import (
     Arguments,
     Engine,
@@ -52,7 +59,8 @@ class BlockMatmulLaunch(Launch):
         batch, m, k, n = evaluate_shape(step.extent, sizes)
         m *= batch
         source = Source.IN_PLACE if m <= MOST_ROWS else Source.SCRATCH
-        rows, depth, columns = blocks_of(1, m, k, n, tile, threads, source)
+        unit = tile._replace(vectors=panels_together(m, tile) * tile.vectors)
+        rows, depth, columns = blocks_of(1, m, k, n, unit, threads, source)
         if MOST_ROWS < m <= _SHORT:
             depth = min(depth, _FIRST_LEVEL // tile.width)
         depth = divide_up(depth, form.block) * form.block
@@ -85,12 +93,13 @@ class BlockMatmul:
         with function.loop(0, k, most_steps) as step:
             steps = (k - step).minimum(most_steps)
             a = left.rows(row, rows, step, steps)
-            with function.loop(0, columns, width) as within:
-                panel = weights + (column + within) // width * panel_words
+            start = weights + column // width * panel_words
+            with function.when(rows < MOST_ROWS + 1):
+                Panels(multiply_few, start, columns, panel_words, step, steps, start).product(
+                    a, block, resume=step
+                )
+            with function.when(rows > MOST_ROWS), function.loop(0, columns, width) as within:
+                unpack(start + within // width * panel_words, step, steps, room)
                 sums = block._replace(start=block.start + within)
-                with function.when(rows < MOST_ROWS + 1):
-                    Panels(multiply_few, panel, width, k, step, steps, panel).product(a, sums, resume=step)
-                with function.when(rows > MOST_ROWS):
-                    unpack(panel, step, steps, room)
-                    Panels(engine.multiply, room, width, steps, 0, steps, room).product(a, sums, resume=step)
+                Panels(engine.multiply, room, width, steps, 0, steps, room).product(a, sums, resume=step)
         epilogue.finish(block, row, rows, column, columns)

@@ -25,6 +25,7 @@ from opplanner.backends.native.products.operands import (
 )
 from opplanner.backends.native.products.packing import packed
 from opplanner.backends.native.products.pairs import PairedRows, fits_half_words, paired
+from opplanner.backends.native.products.side_by_side import MultiplySideBySide, suits_side_by_side
 from opplanner.backends.native.products.strips import Strips, StripShape, add_strip_arguments
 from opplanner.backends.native.products.tiles import Tile
 from opplanner.ir import Array, DType, Prim
@@ -59,6 +60,8 @@ def launch(step: MatmulStep, machine: Machine) -> Launch:
         x.view for x in (step.left, *step.epilogue.reads, step.result, *[step.right] * kernel.packs_right)
     ]
     tile, called = Tile.of(machine.target, dtype, bool(pairs)), helpers(dtype, in_place, pairs=pairs)
+    if weights and not pairs:
+        called += (MultiplySideBySide(dtype),)
     return MatmulLaunch(kernel, views, step, tile, weights, in_place, helpers=called)
 
 
@@ -84,7 +87,10 @@ class MatmulLaunch(Launch):
         blocks = blocks_of(batch, m, divide_up(k, kernel.steps_in_word), n, tile, threads, source)
         blocks = blocks._replace(depth=blocks.depth * kernel.steps_in_word)
         down, across = divide_up(m, blocks.rows), divide_up(n, blocks.columns)
-        arguments = Arguments(kernel.dtype, tile, sizes, kernel.pairs)
+        *called, multiply = helpers(kernel.dtype, pairs=kernel.pairs)
+        if weights and not kernel.pairs and suits_side_by_side(m, tile):
+            multiply = MultiplySideBySide(kernel.dtype)
+        arguments = Arguments(kernel.dtype, tile, sizes, (*called, multiply))
         arguments.add(m, k, n, *blocks, down, across)
         arguments.add(*((1, down) if goes_down_first(m, k, n) else (across, 1)))
         blocked_rows = 2 * tile.rows if source is Source.STRIPS else blocks.rows

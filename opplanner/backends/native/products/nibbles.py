@@ -23,7 +23,8 @@ from opplanner.schedule.block_weights import CODE_BITS, CODES_IN_WORD
 
 MOST_ROWS = 4  # whose sums fit the registers beside the codes
 _CODES = 2**CODE_BITS
-_PREFETCH_BYTES = 2048
+_MANTISSA_BITS = 23
+_PREFETCH_WORDS = 512
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,11 @@ def packed(codes: Array, zeros: Array, scales: Array, width: int) -> tuple[Forma
     return form, panels
 
 
+def panels_together(rows: int, tile: Tile) -> int:
+    """Fewer than four sums would wait for each other."""
+    return 2 if rows * tile.vectors < 4 else 1
+
+
 @dataclass(frozen=True)
 class Unpack:
     """Writes steps of a panel in f32. Arguments: the panel, the first step of a block, steps, where to."""
@@ -70,28 +76,37 @@ class Unpack:
             for vector, x in enumerate(weights):
                 emitter.store(x, out + step * tile.width + vector * tile.lanes)
 
-        _each_step(emitter, self.form, panel, first, steps, store)
+        _each_step(emitter, self.form, [panel], _PREFETCH_WORDS, first, steps, store)
 
 
 @dataclass(frozen=True)
 class MultiplyNibbles:
-    """Takes a `Product` of a few rows by one whole panel, whose weights never leave the registers."""
+    """Takes a `Product` of a few rows by whole panels, `depth` words apart. No weight is stored in f32."""
 
     form: Format
 
     def emit(self, function: Function) -> None:
-        product = Product.taken_by(function, DType.F32)
+        product, tile = Product.taken_by(function, DType.F32), Tile.of(function.target, DType.F32)
+        width = tile.width
+        last = (product.columns - 1) // width * width
         for rows in range(1, MOST_ROWS + 1):
-            with function.when(equal(product.rows, rows)):
-                self._emit_rows(function, product, rows)
+            together = panels_together(rows, tile)  # of which an odd one is done twice
+            with (
+                function.when(equal(product.rows, rows)),
+                function.loop(0, product.columns, together * width) as at,
+            ):
+                self._emit_rows(
+                    function, product, rows, [(at + width * x).minimum(last) for x in range(together)]
+                )
 
-    def _emit_rows(self, function: Function, product: Product, rows: int) -> None:
+    def _emit_rows(self, function: Function, product: Product, rows: int, columns: Sequence[Index]) -> None:
         tile = Tile.of(function.target, DType.F32)
         wide, single = VectorEmitter(function, tile.lanes), VectorEmitter(function, 1)
         starts = [product.left + read(product.offsets + row) for row in range(rows)]
+        vectors = [column + within for column in columns for within in range(0, tile.width, tile.lanes)]
         homes = {
-            (row, vector): product.sums + product.stride * row + vector * tile.lanes
-            for row, vector in np.ndindex(rows, tile.vectors)
+            (row, vector): product.sums + product.stride * row + vectors[vector]
+            for row, vector in np.ndindex(rows, len(vectors))
         }
         sums = {key: Local(function, wide.constant(0, DType.F32).value) for key in homes}
         with function.when(product.resume > 0):
@@ -103,7 +118,10 @@ class MultiplyNibbles:
             for (row, vector), total in sums.items():
                 total.set(wide.fma(left[row], weights[vector], Vector(total.get(), DType.F32)).value)
 
-        _each_step(wide, self.form, product.right.to(DType.U32), product.first_step, product.steps, add)
+        panels = [product.right.to(DType.U32) + column // tile.width * product.depth for column in columns]
+        _each_step(
+            wide, self.form, panels, product.depth * len(panels), product.first_step, product.steps, add
+        )
         for key, home in homes.items():
             wide.store(Vector(sums[key].get(), DType.F32), home)
 
@@ -111,27 +129,32 @@ class MultiplyNibbles:
 def _each_step(
     e: VectorEmitter,
     form: Format,
-    panel: Pointer,
+    panels: Sequence[Pointer],
+    ahead: Index | int,
     first: Index,
     steps: Index,
     use: Callable[[Index, list[Vector]], None],
 ) -> None:
-    """Call `use(step, weights)` in the order of k. Steps count from `first`."""
+    """Call `use(step, weights)` in the order of k. Steps count from `first`. It fetches `ahead` words on."""
     function, width = e.function, Tile.of(e.function.target, DType.F32).width
 
-    def row_at(start: Pointer) -> list[Vector]:
-        for line in range(0, width * 4, LINE_BYTES):
-            function.prefetch(start.to(DType.U8) + (_PREFETCH_BYTES + line))
-        return [e.load(start + column) for column in range(0, width, e.lanes)]
+    def row_at(row: Index, dtype: DType) -> list[Vector]:
+        starts = [(panel + row * width).to(dtype) for panel in panels]
+        for start in starts:
+            for line in range(0, width * 4, LINE_BYTES):
+                function.prefetch((start + ahead).to(DType.U8) + line, level=2)
+        return [e.load(start + column) for start in starts for column in range(0, width, e.lanes)]
 
+    header = Local(function, (first // form.block * form.rows).value)
     with function.loop(0, steps, form.block) as top:
-        block = panel + (first + top) // form.block * (form.rows * width)
-        scales = row_at(block.to(DType.F32))
+        block = Index(function.builder, header.get())
+        header.set((block + form.rows).value)
+        scales = row_at(block, DType.F32)
         zeros: Sequence[Vector | float] = (
-            row_at(block.to(DType.F32) + width) if form.zero is None else [form.zero] * len(scales)
+            row_at(block + 1, DType.F32) if form.zero is None else [form.zero] * len(scales)
         )
         with function.loop(0, (steps - top).minimum(form.block) // CODES_IN_WORD) as row:
-            words = row_at(block + (row + form.header_rows) * width)
+            words = row_at(block + row + form.header_rows, DType.U32)
             for place in range(CODES_IN_WORD):
                 weights = [
                     e.apply(Prim.MUL, _centred(e, word, place, zero), scale)
@@ -152,6 +175,8 @@ def _centred(e: VectorEmitter, words: Vector, place: int, zero: Vector | float) 
                 "llvm.x86.avx512.permvar.si.512", words.value.type, table.value, lowered.value
             )
             return e.bitcast(Vector(picked, DType.U32), DType.F32)
+        if zero in range(_CODES):
+            return _centred_in_mantissa(e, words, place, zero)
         zero = e.constant(zero, DType.F32)
     if not function.target.has_fma or place == CODES_IN_WORD - 1:  # the top code would reach the sign
         words, shift = lowered, 0
@@ -160,3 +185,14 @@ def _centred(e: VectorEmitter, words: Vector, place: int, zero: Vector | float) 
     if not shift:
         return e.apply(Prim.SUB, code, zero)
     return e.fma(code, e.constant(2.0**-shift, DType.F32), e.apply(Prim.NEG, zero))  # the product is exact
+
+
+def _centred_in_mantissa(e: VectorEmitter, words: Vector, place: int, zero: float) -> Vector:
+    """Without a conversion: one mask keeps the code, and the exponent at which its last bit is worth 1."""
+    half, shift = divmod(place * CODE_BITS, 16)
+    offset = 2.0 ** (_MANTISSA_BITS - shift)
+    lowered = e.apply(Prim.SHIFT_RIGHT, words, e.constant(16 * half, DType.U32))
+    filled = e.apply(Prim.OR, lowered, e.hidden(0xFFFF0000, DType.U32))  # or LLVM would do this for each code
+    mask = int(np.float32(offset).view(np.uint32)) | (_CODES - 1) << shift
+    raised = e.bitcast(e.apply(Prim.AND, filled, e.constant(mask, DType.U32)), DType.F32)
+    return e.apply(Prim.SUB, raised, e.constant(offset + zero, DType.F32))

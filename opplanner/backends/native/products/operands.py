@@ -56,11 +56,10 @@ class Arguments:
         dtype: DType,
         tile: Tile,
         sizes: Mapping[str, int],
-        pairs: DType | None = None,
         called: Sequence[Kernel] = (),
     ) -> None:
         self._dtype, self._tile, self._sizes = dtype, tile, sizes
-        self._values: list[View | Array | Size | Kernel] = [*(called or helpers(dtype, pairs=pairs))]
+        self._values: list[View | Array | Size | Kernel] = [*(called or helpers(dtype))]
         self._scratch_bytes = 0
 
     def add(self, *values: View | Array | Size | Kernel) -> None:
