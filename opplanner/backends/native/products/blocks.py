@@ -60,6 +60,11 @@ def strips_pay(m: int, k: int, tile: Tile) -> bool:
 
 def blocks_of(batch: int, m: int, k: int, n: int, tile: Tile, threads: int, source: Source) -> Blocks:
     most = _limits(m, k, n, tile, source)
+    if source is Source.STRIPS and threads > 1 and m * (k + n) >= k * n:
+        # Each thread keeps its part of an image from step to step. Short tasks even out what is left.
+        columns = evenly(n, divide_up(n, most.columns), tile.width)
+        down = min(wanted_tasks(batch * m * k * columns, threads) * 2, m // (2 * tile.rows))
+        return Blocks(min(evenly(m, down, tile.rows), most.rows // tile.rows * tile.rows), k, columns)
     down, across = max(divide_up(m, most.rows), 1), max(divide_up(n, max(most.columns, tile.width)), 1)
     # Reading the right operand costs about as much as multiplying one tile of rows by it.
     wanted = wanted_tasks(batch * (m + tile.rows) * k * n, threads)

@@ -137,12 +137,12 @@ class Depthwise:
             fresh = count * self.stride
             following = corner + tap_step * (fresh + self.width - self.stride)
             last_rows = [(window_rows - back).maximum(0) for back in (1, 2)[: self.stride]]
-            upcoming = [(following + read(offsets + line), fresh) for line in last_rows]
-            upcoming.append((streams[0][-1].pointer + channels * count, count))
+            upcoming = [(following + read(offsets + line), fresh, False) for line in last_rows]
+            upcoming.append((streams[0][-1].pointer + channels * count, count, True))
 
             def body(emitter: VectorEmitter, at: Index, mask: Vector | None) -> None:
-                for start, length in upcoming if count > 1 else ():
-                    VectorEmitter(function, length * lanes).prefetch(start + at * length)
+                for start, length, write in upcoming if count > 1 else ():
+                    VectorEmitter(function, length * lanes).prefetch(start + at * length, write)
                 sums = [Local(function, emitter.constant(0, DType.F32).value) for _ in range(count)]
                 with function.loop(0, window_rows) as line:
                     start, taps = corner + read(offsets + line) + at, weights + line * self.width * tap_stride

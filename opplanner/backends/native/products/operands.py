@@ -263,7 +263,7 @@ class EpilogueCode:
         """Ask for what so many results will need of the streams."""
         for cursor, moves in zip(streams, self._spec.moves, strict=True):
             if moves and cursor.step == 1:
-                VectorEmitter(self._function, count).prefetch(cursor.ahead(at).pointer)
+                VectorEmitter(self._function, count).prefetch(cursor.ahead(at).pointer, cursor is streams[-1])
 
     def take(
         self, emitter: VectorEmitter, sums: Vector, cursors: Sequence[Cursor], at: Index, mask: Vector | None
