@@ -55,7 +55,8 @@ def goes_down_first(m: int, k: int, n: int) -> bool:
 
 def strips_pay(m: int, k: int, tile: Tile) -> bool:
     """They need the time to fetch the next task's weights, and room in the cache for a whole panel."""
-    return m >= max(6 * tile.rows, k // 16) and k * tile.width <= 2 * _STRIP_WEIGHTS
+    room = _STRIP_WEIGHTS * (3 if tile.width > 16 else 2)  # AVX-512 comes with a larger cache
+    return m >= max(6 * tile.rows, k // 16) and k * tile.width <= room
 
 
 def blocks_of(batch: int, m: int, k: int, n: int, tile: Tile, threads: int, source: Source) -> Blocks:
