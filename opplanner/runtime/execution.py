@@ -25,6 +25,7 @@ from opplanner.support.validation import Model
 if TYPE_CHECKING:
     from opplanner.backends.native import Executable
     from opplanner.backends.native.linking import Linked
+    from opplanner.runtime.skipping import Skipper
 
 Run: TypeAlias = Callable[[Sequence[Array]], dict[str, Array]]
 """Takes plain arrays of one set of shapes, in the order of the graph's inputs."""
@@ -67,6 +68,15 @@ class Execution:
         compiled = compile_parts if has_parts(self.program) else compile_program
         return compiled(self.program, self.guards, self.options.threads or _cores(), self.options.cpu)
 
+    @cached_property
+    def _native(self) -> "Executable | Linked | Skipper":
+        from opplanner.backends.native import Executable
+        from opplanner.runtime.skipping import Skipper
+
+        if self.options.checked and isinstance(self.executable, Executable):
+            return Skipper(self.assessment, self.guards, self.executable, self.options.cpu)
+        return self.executable
+
     def bind(self, sizes: Mapping[str, int]) -> Run:
         """`sizes` must lie in the program's bounds."""
         program = self.program
@@ -75,7 +85,7 @@ class Execution:
             if not program.data_sizes:
                 require_room(program, sizes)
             return lambda arrays: self._replayed(arrays, sizes)
-        launch, names = self.executable.bind(sizes), list(program.outputs)
+        launch, names = self._native.bind(sizes), list(program.outputs)
 
         def run(arrays: Sequence[Array]) -> dict[str, Array]:
             outputs, flagged = launch(arrays)

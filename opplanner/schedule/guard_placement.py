@@ -57,10 +57,10 @@ def place_guards(
         tests[condition].append(GuardTest(Op.TEST_TRUE))
     must_be_finite: set[Var] = set()
     for var, limits in ranges.items():
-        if limits.lo > var.dtype.lowest or limits.hi < var.dtype.highest:
-            tests[var].append(GuardTest(Op.TEST_RANGE, limits))
-        elif var.dtype.is_float and limits.finite:
+        if needs_only_finiteness(var, limits):
             must_be_finite.add(var)
+        elif _is_narrow(var, limits):
+            tests[var].append(GuardTest(Op.TEST_RANGE, limits))
     guarded = [var for var in order if var in guards.hazards and hazards_of(var)]
     if not guarded and not must_be_finite:
         return dict(tests)
@@ -93,6 +93,15 @@ def place_guards(
         elif var in must_be_finite:
             tests[var].append(GuardTest(Op.TEST_FINITE))
     return dict(tests)
+
+
+def needs_only_finiteness(source: Var, limits: Range) -> bool:
+    """The test of such an input may be left to a later value."""
+    return source.dtype.is_float and limits.finite and not _is_narrow(source, limits)
+
+
+def _is_narrow(source: Var, limits: Range) -> bool:
+    return limits.lo > source.dtype.lowest or limits.hi < source.dtype.highest
 
 
 def _keeps(user: Var, operand: Var, bounds: Bounds) -> bool:

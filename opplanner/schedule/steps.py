@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import StrEnum, auto
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from opplanner.ir import Prim, Var
 from opplanner.numerics.order import MOMENT_TILE, TILE
@@ -107,7 +107,15 @@ class Epilogue:
 
 
 @dataclass(frozen=True, eq=False)
-class MatmulStep(Step):
+class _Product(Step):
+    @property
+    def product(self) -> Var:
+        """The one whose result the epilogue takes."""
+        return next(var for var in reversed(self.vars) if var.prim is Prim.MATMUL)
+
+
+@dataclass(frozen=True, eq=False)
+class MatmulStep(_Product):
     """result = epilogue(left · right)."""
 
     extent: Extent
@@ -136,7 +144,7 @@ class ByteStep(MatmulStep):
 
 
 @dataclass(frozen=True, eq=False)
-class AttentionStep(Step):
+class AttentionStep(_Product):
     """result = epilogue(rows(queries · keys) · values), where `rows` reduces along each row of scores."""
 
     extent: Extent  # of the scores
@@ -148,3 +156,6 @@ class AttentionStep(Step):
     values: Matrices
     epilogue: Epilogue
     result: Matrices
+
+
+ProductStep: TypeAlias = MatmulStep | AttentionStep

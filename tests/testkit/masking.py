@@ -1,7 +1,5 @@
 """Small sequence models, and a test of the facts behind `ignores` and `causal` against pairs of real runs."""
 
-import math
-
 import numpy as np
 from testkit.onnx_models import graph_from
 
@@ -9,8 +7,6 @@ from opplanner.analysis.masking import Influence, Reach
 from opplanner.analysis.ranges import analyze
 from opplanner.backends import reference
 from opplanner.planner import program_of
-from opplanner.shapes import evaluate
-from opplanner.shapes.size import from_atom, terms_of
 
 IGNORES, CAUSAL = "ignores(y, x, mask[:, :, None] == 0)", "causal(y, x, axis=1)"
 CONSTANTS = """
@@ -96,16 +92,8 @@ def _equal(a, b):
 
 
 def _covered(positions, spot, shape, sizes, claim, mask, now):
-    grid = np.indices(shape)
-
-    def atom(x):
-        if x in positions._divisions:
-            dividend, divisor, part = positions._divisions[x]
-            return divmod(number(dividend), max(number(divisor), 1))[part]
-        return grid[positions._axes[x]] if x in positions._axes else evaluate(from_atom(x), sizes)
-
     def number(formula):
-        return sum(c * math.prod(map(atom, monomial)) for monomial, c in terms_of(formula))
+        return positions.evaluated(formula, shape, sizes)
 
     index = [np.broadcast_to(number(x), shape) for x in spot.index]
     if not claim.condition:

@@ -1,11 +1,14 @@
 """Positions in tensors of named sizes, as polynomials in variables that each run along an axis."""
 
-from collections.abc import Callable, Hashable, Iterable
+import math
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import cache
 from typing import TypeAlias
 
-from opplanner.ir import Prim, Var
-from opplanner.shapes import Bounds, Shape, Size, element_count, exact_quotient
+import numpy as np
+
+from opplanner.ir import Array, Prim, Var
+from opplanner.shapes import Bounds, Shape, Size, element_count, evaluate, exact_quotient
 from opplanner.shapes.size import Atom, atoms_of, from_atom, from_terms, substitute, terms_of
 
 Index: TypeAlias = tuple[Size, ...]
@@ -23,7 +26,8 @@ class Positions:
         self._divisions: dict[Atom, tuple[Size, Size, int]] = {}  # which part of divmod(a, b) it is
         self.ends = cache(self._ends_of)
         self.divided = cache(self._divided)
-        self._reshaped = cache(self._reshape)
+        self.at = cache(self._at)
+        self.reshaped = cache(self._reshape)
 
     def of(self, shape: Shape) -> Index:
         """Any position in a tensor of this shape. `at` replaces these variables."""
@@ -33,7 +37,7 @@ class Positions:
         """A variable from 0 to `size` − 1, about which nothing else has been said."""
         return from_atom(self._atom(object(), (0, size - 1)))
 
-    def at(self, formula: Size, index: Index) -> Size:
+    def _at(self, formula: Size, index: Index) -> Size:
         """A formula in the variables of `of`, for the element at `index`."""
         return self._replaced(formula, lambda x: index[self._axes[x]] if x in self._axes else None)
 
@@ -47,12 +51,27 @@ class Positions:
             found |= self.variables(division[0]) if division else {from_atom(atom)}
         return found
 
+    def evaluated(self, formula: Size, shape: Sequence[int], sizes: Mapping[str, int]) -> Array:
+        """A formula in the variables of `of`, at all positions: an array that broadcasts to `shape`."""
+        grid = np.indices(shape, sparse=True)
+
+        def of_atom(atom: Atom) -> Array | int:
+            if atom in self._divisions:
+                dividend, divisor, part = self._divisions[atom]
+                return np.divmod(of_formula(dividend), max(evaluate(divisor, sizes), 1))[part]
+            return grid[self._axes[atom]] if atom in self._axes else evaluate(from_atom(atom), sizes)
+
+        def of_formula(x: Size) -> Array:
+            return np.asarray(sum(c * math.prod(map(of_atom, atoms)) for atoms, c in terms_of(x)))
+
+        return of_formula(formula)
+
     def source(self, view: Var, index: Index) -> Index | None:
         """The position in its operand that a view reads. None for a view that is not known here."""
         shape, axis = view.operands[0].shape, view.axis
         match view.prim:
             case Prim.RESHAPE:
-                return self._reshaped(index, view.shape, shape)
+                return self.reshaped(index, view.shape, shape)
             case Prim.TRANSPOSE:
                 return tuple(index[view.perm.index(a)] for a in range(len(shape)))
             case Prim.BROADCAST:
@@ -105,6 +124,8 @@ class Positions:
         return whole + parts[0], parts[1]
 
     def _reshape(self, index: Index, shape: Shape, target: Shape) -> Index:
+        if shape and shape[-1:] == target[-1:]:  # or a diagonal's position would not divide
+            return (*self.reshaped(index[:-1], shape[:-1], target[:-1]), index[-1])
         flat: Size = 0
         for i, size in zip(index, shape, strict=True):
             flat = flat * size + i

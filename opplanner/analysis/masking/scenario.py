@@ -10,6 +10,7 @@ from opplanner.analysis.masking.constants import stored_formula, stored_values
 from opplanner.analysis.masking.positions import Index, Positions, moved, parts_of
 from opplanner.analysis.ranges import Ranges
 from opplanner.analysis.ranges.facts.flags import NAN, NAN_TAINT, NEG_INF, POS_INF, SPECIAL, TAINT
+from opplanner.analysis.ranges.facts.orderings import ANY_ORDER, EQUAL
 from opplanner.analysis.ranges.facts.value_set import (
     FALSE,
     NOTHING,
@@ -46,7 +47,7 @@ class Background:
 
     def value(self, var: Var) -> ValueSet:
         """Of all elements. The ranges leave out tainted ones, and a mask does not stop a NaN."""
-        return _as_computed(self.ranges.value(var), var.dtype)
+        return as_computed(self.ranges.value(var), var.dtype)
 
 
 class Scenario:
@@ -86,12 +87,12 @@ class Scenario:
 
     def value(self, var: Var, index: Index, depth: int = _DEPTH) -> ValueSet:
         """Holds the element as IEEE arithmetic gives it, tainted or not."""
-        value = self.background.value(var)
+        value = self._range(var)
         var, index = key = self.origin(var, index, depth)
         if key not in self._values:
             found = [self.known.get(key), self._computed(var, index, depth - 1) if depth > 0 else None]
             found += [x for at, x in self.background.assumed.get(var, ()) if self._matches(index, at)]
-            own = self.background.value(var)
+            own = self._range(var, index)
             for other in found:
                 own = own if other is None else constrained(own, other, var.dtype)
             self._values[key] = own
@@ -117,6 +118,9 @@ class Scenario:
                 at = at + size if self.is_nonnegative(-at - 1) else None
             found.append(at)
         return [*found, *index[rank:]]
+
+    def _range(self, var: Var, index: Index | None = None) -> ValueSet:
+        return self.background.value(var)
 
     def _lower_bounds(self, formula: Size) -> Iterator[Size]:
         for count in range(_MOST_COMBINED + 1):
@@ -162,16 +166,16 @@ class Scenario:
             operands = [self.value(x, index, depth) for x in var.operands]
             if prim is Prim.EXP and operands[0].high <= EXP_IS_ZERO[var.dtype]:
                 return point(0.0)._replace(flags=operands[0].flags & NAN)
-            return _as_computed(pointwise.apply(self._transfer(var), operands).value, var.dtype)
+            return as_computed(pointwise.apply(self._transfer(var), operands).value, var.dtype)
         if prim in _EXTREMES or (prim is Prim.REDUCE_SUM and self.background.value(var).flags):
             return self._reduced(var, index, depth)
         return None
 
     def _reduced(self, var: Var, index: Index, depth: int) -> ValueSet:
-        """A masked row is bounded by any element of it that is kept: often the first, or the diagonal."""
+        """A masked row is bounded by any element of it that is kept: the first, the diagonal, a known one."""
         (row,), axis = var.operands, var.axis
         size = row.shape[axis]
-        likely: list[Size] = [0, size - 1]
+        likely: list[Size] = [0, size - 1, *(i for _, at in self.known for i in at)]
         for a, i in enumerate(index):
             likely += [i, i + size - row.shape[a]] if a != axis else []
         members = [
@@ -180,11 +184,14 @@ class Scenario:
             if self.is_nonnegative(at) and self.is_nonnegative(size - 1 - at)
         ]
         each = self.value(row, moved(index, axis, self.positions.fresh(size)), depth)
-        return _as_computed(reductions.apply(self._transfer(var), each, members).value, var.dtype)
+        return as_computed(reductions.apply(self._transfer(var), each, members).value, var.dtype)
 
     def _transfer(self, var: Var) -> Transfer:
         """With every hazard excused, a rule gives plain IEEE results."""
-        return Transfer(replace(var, excused=frozenset(Hazard)), self.bounds)
+        is_square = var.prim is Prim.MUL and var.operands[0] is var.operands[1]
+        return Transfer(
+            replace(var, excused=frozenset(Hazard)), self.bounds, EQUAL if is_square else ANY_ORDER
+        )
 
     def _compared(self, var: Var, index: Index, depth: int) -> bool | None:
         a, b = (self.formula(x, index, depth) for x in var.operands)
@@ -227,7 +234,11 @@ def is_single(value: ValueSet) -> bool:
     return value.flags in (0, NAN, NEG_INF, POS_INF)
 
 
-def _as_computed(value: ValueSet, dtype: DType) -> ValueSet:
+def anything(dtype: DType) -> ValueSet:
+    return full(dtype)._replace(flags=SPECIAL if dtype.is_float else 0)
+
+
+def as_computed(value: ValueSet, dtype: DType) -> ValueSet:
     if value.flags & TAINT or (value.flags & NAN_TAINT and not dtype.is_float):
-        return full(dtype)._replace(flags=SPECIAL if dtype.is_float else 0)
+        return anything(dtype)
     return value.interval(value.flags & SPECIAL | (NAN if value.flags & NAN_TAINT else 0))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from opplanner.analysis.masking.positions import Index
 from opplanner.analysis.masking.premises import suppose
 from opplanner.analysis.masking.scenario import Scenario
-from opplanner.analysis.ranges.facts.value_set import FALSE, TRUE
+from opplanner.analysis.ranges.facts.value_set import FALSE, TRUE, ValueSet
 from opplanner.ir import Var
 from opplanner.shapes import Size
 
@@ -28,9 +28,11 @@ class Spot:
 
 @dataclass(frozen=True)
 class Masked:
-    """Of `ignores`: where a bool tensor is true. It is the same in both runs, and a spot indexes it."""
+    """Where the elements of `condition` are `changed`. It is the same in both runs, and a spot indexes it."""
 
     condition: Var
+    changed: ValueSet = TRUE
+    unchanged: ValueSet = FALSE  # holds all its other elements
 
     def spot(self, index: Index) -> Spot:
         shape = self.condition.shape
@@ -41,7 +43,7 @@ class Masked:
         for limit in spot.limits if is_changed else ():
             scenario.note_nonnegative(limit)
         if is_changed or all(map(scenario.is_nonnegative, spot.limits)):
-            suppose(scenario, self.condition, spot.index, TRUE if is_changed else FALSE)
+            suppose(scenario, self.condition, spot.index, self.changed if is_changed else self.unchanged)
 
     def limited(self, spot: Spot, limits: tuple[Size, ...]) -> Spot:
         return Spot(spot.index, spot.limits + limits)

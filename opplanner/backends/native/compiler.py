@@ -34,7 +34,7 @@ def compile_parts(program: Program, guards: Guards, threads: int = 1, cpu: str |
     """For a program with regions or with sizes from data."""
     parts, target = parts_of(program, guards, special_products=True), host_target(cpu)
     executables = {x: compile_schedule(x.schedule, x.inputs, target, threads) for x in pieces_in(parts)}
-    libraries = {kernel: _library(kernel, target) for kernel in Control}
+    libraries = {kernel: library_of(kernel, target) for kernel in Control}
     _release_llvm(program)
     return Linked(program, parts, executables, libraries, threads)
 
@@ -56,14 +56,14 @@ def compile_schedule(schedule: Schedule, inputs: Sequence[Var], target: Target, 
 
     machine = Machine(target, threads, lambda view: viewed(elements(view.base), view))
     launches = [launch for step in sharing_code(schedule.steps) for launch in launches_of(step, machine)]
-    libraries = {kernel: _library(kernel, target) for kernel in kernels_of(launches)}
+    libraries = {kernel: library_of(kernel, target) for kernel in kernels_of(launches)}
     bases = {view.base for launch in launches for view in launch.views}
     constants = {var: array for var in bases if (array := elements(var)) is not None}
     return Executable(schedule, inputs, threads, launches, libraries, constants, is_flagged)
 
 
 @lru_cache(maxsize=256)
-def _library(kernel: Kernel, target: Target) -> jit.Library:
+def library_of(kernel: Kernel, target: Target) -> jit.Library:
     """The code cache is keyed by the IR, and writing that again would take half a second for a product."""
     return jit.load(module_of(kernel, target), [KERNEL_NAME], target)
 

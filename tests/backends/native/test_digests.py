@@ -215,7 +215,7 @@ def test_aarch64(family, has_dot, tmp_path, monkeypatch):
     if has_dot:
         machine.target = replace(machine.target, features="+neon,+dotprod", has_byte_dot=True)
     monkeypatch.setattr(jit, "load", machine.load)
-    monkeypatch.setattr(compiler, "_library", compiler._library.__wrapped__)
+    monkeypatch.setattr(compiler, "library_of", compiler.library_of.__wrapped__)
     monkeypatch.setattr(executable, "Table", machine.table)
     program, arrays = built(family)
     schedule = schedule_of(program, Guards(), special_products=True)

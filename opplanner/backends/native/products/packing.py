@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import cast
 
 import numpy as np
 
@@ -15,17 +16,28 @@ from opplanner.backends.native.products.calls import read, write
 from opplanner.backends.native.products.tiles import Tile
 from opplanner.ir import Array, DType, Prim
 from opplanner.schedule.matmul_layout import Runs
+from opplanner.schedule.views import View
 from opplanner.shapes import evaluate
 
 OFFSET_LANES = 4
 """`Offsets` writes this many at a time, so its list needs that much room to spare."""
 
+LISTED = 0
+"""In place of the count of axes: the table goes on with the offsets themselves."""
+
 _MOST_AXES = 64
 _PREFETCH_BYTES = 256
 
 
-def axes_table(runs: Runs, sizes: Mapping[str, int]) -> Array:
+def listed_runs(count: int, table: View) -> Runs:
+    """An axis that has no stride, but a table that each run fills in. Only `axes_table` can read it."""
+    return cast(Runs, ((count, table),))
+
+
+def axes_table(runs: Runs, sizes: Mapping[str, int]) -> Array | View:
     """What `Offsets` reads: the count of axes, then the size and stride of each, innermost first."""
+    if runs and isinstance(table := cast(object, runs[0][1]), View):
+        return table
     return _table(tuple(evaluate(part, sizes) for run in reversed(runs or ((1, 0),)) for part in run))
 
 
@@ -50,7 +62,9 @@ class Offsets:
         def get(cell: Local) -> Index:
             return Index(builder, cell.get())
 
-        with function.when(count > 0):
+        with function.when(equal(axes, LISTED)), function.loop(0, count) as place:
+            write(out + place, read(table + 1 + first + place))
+        with function.when(builder.and_(count > 0, axes > LISTED)):
             with function.loop(0, axes) as axis:
                 size, stride = read(table + 1 + axis * 2), read(table + 2 + axis * 2)
                 write(digits + axis, digit := get(rest) % size)

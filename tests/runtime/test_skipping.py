@@ -1,0 +1,207 @@
+"""Padded rows and masked keys are left out only where that keeps every bit and every error."""
+
+import numpy as np
+import pytest
+from testkit.skipping import (
+    ADDED,
+    BOTH,
+    POOL,
+    TRIANGLE,
+    WIDTH,
+    Pair,
+    attention,
+    check_random_model,
+    dense,
+    masks,
+    model,
+    norm,
+    noted_choices,
+    values,
+)
+
+ENCODER = attention(ADDED, "x", "u") + norm("u", "v") + dense("v", "t") + norm("t", "h")
+LAYER = dense("x", "u") + norm("u", "h")
+CAUSAL = " y = Identity(h)"
+
+
+def sample(batch=3, length=40, seed=0):
+    rng = np.random.default_rng(seed)
+    return values(rng, (batch, length, WIDTH)), masks(rng, batch, length)
+
+
+def skipped(body, **spec):
+    pair, (x, padded) = Pair(model(body), **spec), sample()
+    return [pair.skips_rows(x, mask) for mask in padded]
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_an_encoder_computes_only_its_tokens(threads):
+    pair = Pair(model(ENCODER + POOL), threads)
+    for seed, (batch, length) in enumerate([(1, 5), (3, 40), (3, 40), (2, 150), (9, 17)]):
+        x, padded = sample(batch, length, seed)
+        for mask in padded:
+            choices = pair.run(x, mask)
+            assert len(choices) == 2
+            assert all((choice.rows == mask.ravel()).all() for choice in choices)
+            last = [np.flatnonzero(row)[-1] for row in mask]
+            assert (choices[-1].key_ends.reshape(mask.shape) - 1 == np.c_[last]).all()
+    assert not pair.run(x, np.ones_like(mask))
+    mask[1] = 0
+    assert pair.skips_rows(x, mask)
+
+
+def test_keys_keep_their_tiles_in_a_long_row():
+    pair, length = Pair(model(ENCODER + POOL)), 4200
+    x, mask = sample(1, length)[0], np.zeros((1, length), np.int64)
+    mask[0, 4000:4180:3] = 1
+    with noted_choices() as choices:
+        native = pair.native.run({"x": x, "mask": mask})["y"]
+    assert choices[-1].first_keys == 4000
+    (whole,), _ = pair.native._runner._execution.executable.bind({"b": 1, "s": length})([x, mask])
+    assert native.tobytes() == whole.tobytes()
+
+
+SIGN = (
+    "z = Mul(h, weight)  {}  r = Div(one, d)  g = Greater(r, zero)  c = Cast<to=1>(g)  y = ReduceSum(c, a1)"
+)
+SHIFTED = "l = Pad(weight, before)  m = Slice(l, a0, last, a1)  z = Mul(h, m)  y = ReduceSum(z, a1)"
+BY_LENGTH = "n = Cast<to=1>(length)  z = Mul(h, weight)  t = ReduceSum(z, a1)  y = Div(t, n)"
+# A model that may skip, and one like it that must not.
+NEAR_MISSES = {
+    "pooling without the mask": (LAYER + POOL, LAYER + "y = ReduceSum(h, a1)"),
+    "mask shifted by one": (LAYER + BY_LENGTH, LAYER + SHIFTED),
+    "output for each token": (LAYER + "y = Where(keep, h, zero)", LAYER + "y = Where(keep, h, h)"),
+    "sign of zero in the output": (
+        LAYER + "z = Mul(h, weight)  y = ReduceSum(z, a1)",
+        LAYER + "z = Mul(h, weight)  y = ReduceMin(z, a1)",
+    ),
+    "division that tells the sign": (
+        LAYER + SIGN.format("d = Add(z, zero)"),
+        LAYER + SIGN.format("d = Sub(z, zero)"),
+    ),
+    "mild mask": (ENCODER + POOL, ENCODER.replace("big", "mild") + POOL),
+    # The plain run's ranges do not hold where a 0 stands in: 1 / 0 is infinite, and 0 times that is NaN.
+    "zero outside the range": (
+        "d = MatMul(x, w0)  e = Sigmoid(d)  f = Add(e, one)  g = ReduceMax(f, a2)  h = Add(f, g)" + POOL,
+        "d = MatMul(x, w0)  e = Sigmoid(d)  f = Add(e, one)  g = ReduceMax(f, a2)  h = Div(f, g)" + POOL,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", NEAR_MISSES)
+def test_a_skip_and_its_near_miss(name):
+    right, wrong = NEAR_MISSES[name]
+    assert all(skipped(right))
+    assert not any(skipped(wrong))
+
+
+def test_the_first_token_is_pooled_only_where_it_is_no_padding():
+    assert skipped(ENCODER + "y = Gather<axis=1>(h, i0)") == [True, False, False]
+
+
+def test_an_open_guard_still_sees_padded_positions():
+    body = "d = MatMul(x, w0)  e = Sqrt(d)  g = ReduceSum(e, a2)  z = Mul(g, weight)  y = ReduceSum(z, a1)"
+    pair, (x, (mask, *_)) = Pair(model(body)), sample()
+    x[...] = 0
+    assert not pair.skips_rows(x, mask)
+    x[0, -1, 0] = 1
+    pair.run(x, mask)
+    assert pair.outcome[0] == "invalid-domain"
+
+
+def test_a_guard_that_is_tested_after_a_product_is_not_lost():
+    pair = Pair(model("e = Sqrt(x)  h = MatMul(e, w0)  z = Where(keep, h, zero)  y = ReduceSum(h, a1)"))
+    x, (mask, *_) = sample()
+    x = abs(x)
+    x[0, -1, 0] = -1
+    assert not pair.skips_rows(x, mask)
+    assert pair.outcome[0] == "invalid-domain"
+
+
+def test_the_domain_is_tested_under_the_padding():
+    pair, (x, (mask, *_)) = Pair(model(ENCODER + POOL), assume=["sum(mask, axis=1) >= 1"]), sample()
+    for name, place, value in [("x", (0, -1, 0), np.nan), ("mask", (0, 0), 2), ("mask", 1, 0)]:
+        inputs = {"x": x.copy(), "mask": mask.copy()}
+        inputs[name][place] = value
+        assert pair.skips_rows(**inputs)
+        assert pair.outcome[:2] == ("outside-domain", name)
+
+
+def test_a_guard_after_the_pooling_allows_a_skip():
+    mean = "z = Mul(h, weight)  t = ReduceSum(z, a1)  n = ReduceSum(weight, a1)  y = Div(t, n)"
+    pair, (x, (mask, *_)) = Pair(model(LAYER + mean)), sample()
+    mask[1] = 0
+    assert pair.skips_rows(x, mask)
+    assert pair.outcome[0] == "division-by-zero"
+
+
+def test_an_unchecked_run_skips_nothing():
+    assert not any(skipped(LAYER + POOL, checked=False))
+
+
+def test_a_float_mask_must_hold_only_0_and_1():
+    pair, (x, (mask, *_)) = Pair(model(ENCODER + POOL, "float")), sample()
+    mask = mask.astype(np.float32)
+    assert pair.skips_rows(x, mask)
+    mask[0] *= 1e-30
+    assert not pair.skips_rows(x, mask)
+
+
+def test_a_mask_may_mark_the_padding_or_be_the_ids():
+    x, (mask, *_) = sample()
+    pooling = "p = Equal(column, {})  z = Where(p, zero, h)  y = ReduceSum(z, a1)"
+    assert Pair(model(LAYER + pooling.format("i1"))).skips_rows(x, 1 - mask)
+    assert Pair(model(LAYER + pooling.format("i0")), ranges={"mask": (0, 9)}).skips_rows(x, mask * 7)
+
+
+def key_ends(pair, x, mask):
+    choices = pair.run(x, mask)
+    return choices[-1].key_ends.reshape(mask.shape) if choices else None
+
+
+def test_causal_attention_leaves_out_later_keys():
+    x, padded = sample(2, 150)
+    own = np.arange(1, 151)
+    assert (key_ends(Pair(model(attention(TRIANGLE) + CAUSAL), 2), x, padded[0]) == own).all()
+    pair = Pair(model(attention(BOTH) + CAUSAL))
+    for mask in padded:  # a query whose keys are all masked attends to later ones too
+        assert (key_ends(pair, x, mask) == np.where(mask, own, 150)).all()
+    pair = Pair(model(attention(BOTH, "x", "u") + norm("u", "h") + POOL))
+    for mask in padded:
+        assert (key_ends(pair, x, mask) == own)[mask == 1].all()
+
+
+@pytest.mark.parametrize(
+    "masking",
+    [
+        TRIANGLE.replace("seen", "ahead"),
+        TRIANGLE.replace("big", "mild"),
+        "@a = ReduceMean(@s, a2)  @b = Sub(@s, @a)  @m = Where(seen, @b, big)",
+    ],
+)
+def test_nearly_causal_attention_keeps_its_keys(masking):
+    x, (mask, *_) = sample(1, 150)
+    assert key_ends(Pair(model(attention(masking) + CAUSAL)), x, mask) is None
+
+
+def test_a_sum_that_underflows_gets_the_sign_of_the_zeros_left_out():
+    """−1e-45 times a weight below a half rounds to −0, and the last key's 0 · 1 makes that +0."""
+    body = "t = Transpose<perm=[0, 2, 1]>(x)  s0 = MatMul(x, t)  m = Where(seen, s0, big)  p = Softmax(m) "
+    pair, x = Pair(model(body + "y = MatMul(p, x)")), np.full((1, 150, WIDTH), -1e-45, np.float32)
+    x[0, -1, 0] = 1
+    assert key_ends(pair, x, np.ones((1, 150), np.int64)) is not None
+    assert np.signbit(np.frombuffer(pair.outcome, np.float32)[20:22]).tolist() == [False, True]
+
+
+def test_a_cache_of_keys_moves_the_diagonal():
+    body = (
+        "both = Concat<axis=1>(x, x)  t = Transpose<perm=[0, 2, 1]>(both)  s0 = MatMul(x, t) "
+        "total = Add(length, length)  j = Range(i0, total, i1)  own = Add(q, length) "
+        "sees = LessOrEqual(j, own)  m = Where(sees, s0, big)  p = Softmax(m)  y = MatMul(p, both)"
+    )
+    x, (mask, *_) = sample(2, 70)
+    assert (key_ends(Pair(model(body)), x, mask) == np.arange(71, 141)).all()
+
+
+def test_random_models_keep_their_bits():
+    assert {check_random_model(seed) for seed in range(4)} == {True, False}
