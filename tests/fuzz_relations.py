@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from testkit.relations import fuzz
+from testkit.relations import fuzz, fuzz_network
 
 
 def main():
@@ -13,7 +13,7 @@ def main():
     options = parser.parse_args()
     faulty = gained = 0
     for seed in range(options.first_seed, options.first_seed + options.graphs):
-        outcome = fuzz(seed)
+        outcome = (fuzz if seed % 3 else fuzz_network)(seed)
         faulty, gained = faulty + bool(outcome.faults), gained + outcome.gained
         for fault in outcome.faults:
             print(fault, flush=True)

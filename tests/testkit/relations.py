@@ -116,11 +116,56 @@ def fuzz(seed, steps=SECOND // 12):
             f"x[:, 0] + x[:, -1] <= {float((samples[sample][:, 0] + samples[sample][:, -1]).max())!r}"
         ]
     top = reached.max()
-    with mock.patch.object(branching._Search, "_is_blocked", return_value=False):  # or it stops the proof
-        if _proves(g, f"{text} <= {float(np.nextafter(top, np.float32(-np.inf)))!r}", keys, steps):
-            faults.append(f"seed {seed}: {text} reaches {top!r} in row {row}, and less is proved")
+    if _proves_less(g, text, top, keys, steps):
+        faults.append(f"seed {seed}: {text} reaches {top!r} in row {row}, and less is proved")
     roomy = f"{text} <= {float(top) + float(np.ptp(reached)) + 1e-3!r}"
     return Outcome(faults, not _proves(g, roomy, keys, 0) and _proves(g, roomy, keys, steps))
+
+
+def _first_layer(rng, pick, x):
+    """16 inputs to 12 values, through the kinds of layer whose chords are tilted."""
+    x = pick([x, x, (x - 0.3) / 0.7])
+    scaled = pick([lambda z: z, lambda z: z * _weights(rng, *z.shape[1:]) + 0.1])
+    if pick([True, False]):
+        z = scaled(x @ _weights(rng, 16, 12) + _weights(rng, 12))
+        return pick([ops.relu, ops.relu, ops.abs, lambda z: ops.where(z < 0, z * 0.1, z)])(z)
+    image, filters = ops.reshape(x, [0, 1, 4, 4]), _weights(rng, 3, 1, 2, 2)
+    z = scaled(ops.conv(image, filters, _weights(rng, 3), pads=[1, 1, 0, 0]))
+    pool = pick([ops.max_pool, ops.average_pool])
+    return ops.reshape(pool(pick([ops.relu(z), z]), kernel=[2, 2], strides=[2, 2]), [0, 12])
+
+
+def fuzz_network(seed, steps=SECOND // 5):
+    """Has too many inputs to split them. Its near miss comes from a search, so that little slack is left."""
+    rng, pick = np.random.default_rng(seed), random.Random(seed).choice
+    radius = pick([1e-6, 0.1, 0.5, 1])
+    middle = rng.normal(size=16) * pick([0, 0.3])
+    lo, hi = (middle - radius).astype(np.float32), (middle + radius).astype(np.float32)
+    g = op.Graph()
+    y = _first_layer(rng, pick, g.input("x", "f32", ["batch", 16], range=(lo, hi)))
+    for _ in range(pick([0, 0, 1, 2])):
+        y = pick([ops.relu, ops.relu, ops.relu, ops.tanh])(_dense(rng, y, None) * 0.4)
+    g.output("y", y @ _weights(rng, 12, 1))
+    keys = {"runtime": pick(["own", "own", "portable"])}
+
+    program, shares = program_of(g, **keys), rng.integers(2, size=(96, 16)) * 1.0
+    for _ in range(10):
+        x = np.clip((lo + shares * (hi - lo)).astype(np.float32), lo, hi)
+        reached = reference.trace(program.vars, {"x": x}, {"batch": len(x)}).values[program.outputs["y"]]
+        best = shares[np.argsort(-reached[:, 0])[:8]]
+        moves = (rng.random((88, 16)) < 0.12) * rng.normal(size=(88, 16)) * rng.choice([0.2, 9], (88, 1))
+        shares = np.concatenate([best, np.clip(best.repeat(11, 0) + moves, 0, 1)])
+    top = reached.max()
+    faults = [f"network {seed}: y reaches {top!r}, and less is proved"] * _proves_less(
+        g, "y", top, keys, steps
+    )
+    roomy = f"y <= {float(top) + 0.2 * float(np.ptp(reached)) + 1e-3!r}"
+    return Outcome(faults, not _proves(g, roomy, keys, 0) and _proves(g, roomy, keys, steps))
+
+
+def _proves_less(g, text, top, keys, steps):
+    with mock.patch.object(branching._Search, "_is_blocked", return_value=False):  # or it stops the proof
+        return _proves(g, f"{text} <= {float(np.nextafter(top, np.float32(-np.inf)))!r}", keys, steps)
 
 
 def _proves(g, claim, keys, steps):

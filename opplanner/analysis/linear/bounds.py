@@ -1,5 +1,6 @@
 """Bounds by substituting backward to the source, for a batch of branches at once."""
 
+import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from opplanner.analysis.linear.envelopes import Envelope, dot
 from opplanner.analysis.linear.layers import OWN_ERROR, SOURCE, Affine
 from opplanner.analysis.linear.network import Network, add
 from opplanner.analysis.linear.relaxations import Curve, Relaxed
+from opplanner.analysis.linear.tilts import Lean, Tilt
 from opplanner.ir import Array
 from opplanner.numerics.intervals import Interval
 
@@ -25,6 +27,12 @@ class Tuning:
     blends: dict[int, Array]
     # Lagrange multipliers on the ends of a layer's box: positive for the lower end, negative for the upper.
     multipliers: dict[int, Array] = field(default_factory=dict)
+    tilts: dict[int, Array] = field(default_factory=dict)  # u from -1 to 1, by the layer of inputs
+
+    def level(self, bound: "Bound") -> None:
+        """Moves each tilt to where it cancels the bound's slope on its input, as far as it can."""
+        for number, step in bound.tilting.items():
+            self.tilts[number] = np.fmin(np.fmax(self.tilts[number] + step, -1.0), 1.0)
 
 
 class Bound(NamedTuple):
@@ -33,6 +41,8 @@ class Bound(NamedTuple):
     lower: Array  # [branches, rows]
     slopes: Array  # [branches, rows, source]
     met: dict[int, Array]  # the coefficients on each relaxed layer, if tuned
+    leans: dict[int, Lean]  # by relaxed layer
+    tilting: dict[int, Array]  # Newton's step for each of the tuning's tilts
 
 
 class Influence(NamedTuple):
@@ -77,6 +87,8 @@ class Relaxation:
         self.boxes: dict[int, Interval] = {SOURCE: source}
         self.envelopes: dict[int, Envelope] = {}
         self.influences: dict[int, Influence] = {}
+        self._tiltable = {} if traces_influence else network.tiltable  # few inputs are split instead
+        self._tilts: dict[int, Tilt] = {}
         self._errors: dict[int, Array] = {}
         self._middle = (source.lo + source.hi) / 2
         self._radius = (source.hi - source.lo) / 2 + OWN_ERROR * source.size
@@ -89,26 +101,38 @@ class Relaxation:
             elif isinstance(layer, Relaxed):
                 (operand,) = layer.operands
                 if rounds is not None and operand not in self.influences:
-                    self._sharpen(operand, layer.looseness(self.boxes[operand]), rounds)
+                    self.sharpen(operand, layer.looseness(self.boxes[operand]), rounds)
                 box, self.envelopes[number] = layer.enclose(self.boxes[operand], ends)
+                if number in self._tiltable:
+                    self._add_tilt(number, layer)
                 budget.charge((1500 * box.lo.size + 500_000) * isinstance(layer, Curve))
             else:
                 continue
             self.boxes[number] = box = Interval(np.fmax(box.lo, ends.lo), np.fmin(box.hi, ends.hi))
             if number in wanted:
-                self._sharpen(number, box.hi - box.lo, rounds or 0)
+                self.sharpen(number, box.hi - box.lo, rounds or 0)
         for box in self.boxes.values():
             self.is_empty |= (box.lo > box.hi).any(1)
 
+    def tuning(self) -> Tuning:
+        """Where tuning starts."""
+        tilts = {n: np.zeros_like(self.boxes[n].lo)[:, None] for n in self._tiltable.values()}
+        return Tuning({n: envelope.blend[:, None] for n, envelope in self.envelopes.items()}, {}, tilts)
+
     def bound(self, start: int, coefficients: Array, tuning: Tuning | None = None) -> Bound:
-        network, met = self.network, {}
-        self._budget.charge(network.cost(coefficients.shape[0] * coefficients.shape[1], start))
+        network, met, leans, tilting = self.network, {}, {}, {}
+        leverages: dict[int, Array] = {}
         pending, total = {start: coefficients}, np.full(coefficients.shape[:2], -_UNDERFLOW)
         for number, multipliers in tuning.multipliers.items() if tuning else ():
             add(pending, number, -multipliers)
             total += self.held(number, multipliers)
-        while (number := max(pending)) != SOURCE:
-            layer, coefficients = network.layers[number], pending.pop(number)
+        self._budget.charge(network.cost(total.size, max(pending)))
+        while True:
+            layer, coefficients = network.layers[number := max(pending)], pending.pop(number)
+            if number in leverages:
+                tilting[number] = -coefficients / (leverages[number] - 1e-300)
+            if number == SOURCE:
+                break
             if isinstance(layer, Affine):
                 total += coefficients @ layer.bias - dot(np.abs(coefficients), self._errors[number])
                 network.pull(layer, coefficients, pending)
@@ -119,9 +143,17 @@ class Relaxation:
                 total += constant
                 if tuning:
                     met[number] = coefficients
-        slopes = pending[SOURCE]
-        total += dot(slopes, self._middle) - dot(np.abs(slopes), self._radius)
-        return Bound(np.where(np.isfinite(total), total, -np.inf), slopes, met)
+                if tuning and (tilt := self._tilts.get(number)):
+                    self._budget.charge(total.size * tilt.cost)
+                    u = tuning.tilts[tilt.inputs]
+                    leans[number] = tilt.lean(self.envelopes[number].chords(tuning.blends[number]), u)
+                    pulled, leverage, constant = tilt.substitute(coefficients, leans[number], u)
+                    add(pending, layer.operands[0], pulled)
+                    add(pending, tilt.inputs, leverage * u)
+                    add(leverages, tilt.inputs, leverage)
+                    total += constant
+        total += dot(coefficients, self._middle) - dot(np.abs(coefficients), self._radius)
+        return Bound(np.where(np.isfinite(total), total, -np.inf), coefficients, met, leans, tilting)
 
     def held(self, number: int, multipliers: Array) -> Array:
         """At most multipliers·layer, by the ends of its box."""
@@ -145,18 +177,33 @@ class Relaxation:
                 values[number], by_blend[number] = self.envelopes[number].follow(
                     bound.met[number], tuning.blends[number], values[layer.operands[0]]
                 )
+                if tilt := self._tilts.get(number):
+                    self._budget.charge(bound.lower.size * tilt.cost / 2)
+                    added = tilt.follow(bound.leans[number], tuning.tilts[tilt.inputs], values)
+                    values[number] += added * (bound.met[number] < 0)
             elif isinstance(layer, Affine) and number <= start and all(x in values for x in layer.operands):
                 values[number] = layer.value(values)
         return values, by_blend
 
-    def _sharpen(self, number: int, looseness: Array, rounds: int) -> None:
+    def _add_tilt(self, number: int, layer: Relaxed) -> None:
+        if (loose := layer.looseness(self.boxes[layer.operands[0]]) > 0).any():
+            self._tilts[number] = tilt = Tilt(self.network, self.boxes, layer, loose)
+            self._budget.charge(2 * len(loose) * tilt.cost)
+
+    def sharpen(
+        self, number: int, looseness: Array, rounds: int, cuts: Tuning | None = None, steps: float = math.inf
+    ) -> None:
+        """Finds the ends of the loosest elements by substitution. Only `boxes` gains from them.
+
+        With `cuts`, tuning starts there, and each element takes its multipliers times a factor of its own.
+        """
         network, (branches, size) = self.network, looseness.shape
         if number in network.shallow and not self._traces:
             return
-        counts = np.sort((looseness > 0).sum(1))
-        price = (network.cost(2 * branches, number) - network.cost(0, number)) * (1 + 4 * rounds)
+        counts, top = np.sort((looseness > 0).sum(1)), network.last if cuts else number
+        price = (network.cost(2 * branches, top) - network.cost(0, top)) * (1 + 4 * rounds)
         # A few branches with many loose elements would make all the others pay for as many rows.
-        count = int(min(counts[branches * 9 // 10] or counts[-1], self._budget.left / 3 / price))
+        count = int(min(counts[branches * 9 // 10] or counts[-1], min(self._budget.left / 3, steps) / price))
         if count <= 0:
             return
         chosen = np.argpartition(-looseness, count - 1, 1)[:, :count]
@@ -168,7 +215,7 @@ class Relaxation:
             coefficients = np.zeros((branches, 2 * rows, size))
             coefficients[branch, np.arange(rows), elements] = 1.0
             coefficients[branch, np.arange(rows, 2 * rows), elements] = -1.0
-            lower, slopes, _ = self._tuned(number, coefficients, rounds)
+            lower, slopes, *_ = self._tuned(number, coefficients, rounds, cuts)
             lo[branch, elements] = np.maximum(lo[branch, elements], lower[:, :rows])
             hi[branch, elements] = np.minimum(hi[branch, elements], -lower[:, rows:])
             if self._traces:
@@ -178,19 +225,33 @@ class Relaxation:
             spread = np.concatenate(shares, 1)
             self.influences[number] = Influence(chosen, spread / (spread.sum(2, keepdims=True) + 1e-300))
 
-    def _tuned(self, start: int, coefficients: Array, rounds: int) -> Bound:
+    def _tuned(self, start: int, coefficients: Array, rounds: int, cuts: Tuning | None) -> Bound:
         if not rounds or not self.envelopes:
             return self.bound(start, coefficients)
-        tuning, adam = Tuning({n: x.blend[:, None] for n, x in self.envelopes.items()}), Adam()
-        bound = self.bound(start, coefficients, tuning)
-        best = bound.lower
-        for turn in range(rounds if bound.met else 0):
-            for number, gradient in self.derivatives(start, bound, tuning)[1].items():
-                step = 0.5 * 0.8**turn * adam.step(number, gradient)
-                tuning.blends[number] = blended(tuning.blends[number] + step)
+        first, adam, box = cuts or self.tuning(), Adam(), self.boxes[start]
+        tuning = Tuning(dict(first.blends), {}, dict(first.tilts))
+        factors, best = dot(np.abs(coefficients), box.hi - box.lo)[..., None], np.array(-np.inf)
+        for turn in range(rounds + 1):
+            tuning.multipliers = {number: x * factors for number, x in first.multipliers.items()}
             bound = self.bound(start, coefficients, tuning)
             best = np.maximum(best, bound.lower)
-        return bound._replace(lower=best)
+            if turn == rounds or not bound.met:
+                break
+            values, by_blend = self.derivatives(max([start, *first.multipliers]), bound, tuning)
+            rate = 0.8**turn
+            for number, gradient in by_blend.items():
+                tuning.blends[number] = blended(
+                    tuning.blends[number] + 0.5 * rate * adam.step(number, gradient)
+                )
+            tuning.level(bound)
+            if cuts:
+                pulls = (
+                    self.held(n, x)[..., None] - (x * values[n]).sum(2, keepdims=True)
+                    for n, x in cuts.multipliers.items()
+                )
+                factors = factors * np.exp(rate * adam.step("factors", np.sum(list(pulls), 0)))
+        # With cuts, the coefficients are added to those that come down from later layers.
+        return bound._replace(lower=best - OWN_ERROR * dot(np.abs(coefficients), box.size) if cuts else best)
 
 
 def whole_ranges(

@@ -10,6 +10,7 @@ import numpy as np
 from opplanner.analysis.linear.bounds import Adam, Bound, Relaxation, Tuning, blended
 from opplanner.analysis.linear.budget import Budget
 from opplanner.analysis.linear.layers import OWN_ERROR, SOURCE
+from opplanner.analysis.linear.narrowing import narrowed
 from opplanner.analysis.linear.network import Problem
 from opplanner.analysis.linear.scoring import input_scores, neuron_scores
 from opplanner.ir import Array
@@ -18,14 +19,14 @@ from opplanner.numerics.intervals import Interval
 FEW_INPUTS = 12  # up to here the source is split, and beyond it the operands of relaxed layers
 _MAX_BATCH, _BATCH_ELEMENTS = 192, 1 << 18
 _SINGLE_MARGINS = 8
-_INPUT_ROUNDS, _NEURON_ROUNDS = 5, 10  # of tuning
+_INPUT_ROUNDS, _NEURON_ROUNDS, ROOT_ROUNDS = 5, 10, 20  # of tuning
 
 
 class Branches:
     """Arrays with one row for each branch, by kind and layer.
 
     A branch is a case and ends ("lo", "hi") for some layers. It also hands its tuning on to its children:
-    "weights" of the margins, "blend", "multiplier", and the "side" of the box that a split has moved.
+    "weights" of the margins, "blend", "tilt", "multiplier", and the "side" of the box that a split has moved.
     """
 
     def __init__(self, arrays: dict[tuple[str, int], Array]) -> None:
@@ -42,6 +43,15 @@ class Branches:
     @property
     def nbytes(self) -> int:
         return sum(array.nbytes for array in self.arrays.values())
+
+    @property
+    def ends(self) -> dict[int, Interval]:
+        return {number: Interval(lo, self.arrays["hi", number]) for number, lo in self.of("lo").items()}
+
+    @property
+    def lowers(self) -> Array:
+        """The latest bound on each branch's margins."""
+        return self.arrays["lower", 0]
 
     def of(self, kind: str) -> dict[int, Array]:
         return {layer: array for (name, layer), array in self.arrays.items() if name == kind}
@@ -66,6 +76,7 @@ class Brancher:
         self._problem, self._network, self._budget = problem, problem.network, budget
         self._operands = dict.fromkeys(layer.operands[0] for layer in self._network.relaxed.values())
         self.splits_inputs = self._inputs_that_count() <= FEW_INPUTS
+        self.can_narrow = not self._operands.keys() <= self._network.shallow
         self.batch = int(np.clip(_BATCH_ELEMENTS // self._network.size, 2, _MAX_BATCH))
 
     def roots(self, known: Mapping[int, Interval], among: Array) -> Iterator[Branches]:
@@ -79,10 +90,21 @@ class Brancher:
             yield Branches(arrays)
 
     @np.errstate(all="ignore")
-    def advance(self, branches: Branches, root_rounds: int = 40) -> Round:
+    def narrow(self, branch: Branches, budget: Budget) -> Round:
+        """Of one branch that has been bounded, and is not split here."""
+        multipliers = {n: x for n, x in branch.of("multiplier").items() if x.any()}
+        tuning = Tuning(branch.of("blend"), multipliers, branch.of("tilt"))
+        weights, arrays = branch.arrays["weights", 0], dict(branch.arrays)
+        for number, box in narrowed(
+            self._problem, branch.cases, branch.ends, weights, tuning, budget
+        ).items():
+            arrays["lo", number], arrays["hi", number] = box
+        return self.advance(Branches(arrays), ROOT_ROUNDS, splits=False)
+
+    @np.errstate(all="ignore")
+    def advance(self, branches: Branches, rounds: int | None = None, splits: bool = True) -> Round:
         problem, network, cases = self._problem, self._network, branches.cases
-        is_root, ends = ("weights", 0) not in branches.arrays, branches.of("hi")
-        known = {number: Interval(lo, ends[number]) for number, lo in branches.of("lo").items()}
+        is_root, known = ("weights", 0) not in branches.arrays, branches.ends
         sharpens = self.splits_inputs or (is_root and len(problem.boxes.lo) > 1)
         relaxation = Relaxation(
             network, known, self._budget, 0 if sharpens else None, traces_influence=self.splits_inputs
@@ -99,15 +121,18 @@ class Brancher:
             if is_root:
                 weights[np.arange(len(cases)), single.lower.argmax(1)] = 1.0
         tuning = self._tuning(branches, relaxation)
-        rounds = _INPUT_ROUNDS if self.splits_inputs else root_rounds if is_root else _NEURON_ROUNDS
-        bound, weights = self._tuned(relaxation, branches, tuning, weights, closed, rounds)
+        stride = 0.1 if splits and not self.splits_inputs else 0.4  # one split leaves the blends nearly right
+        if rounds is None:
+            rounds = _INPUT_ROUNDS if self.splits_inputs else _NEURON_ROUNDS
+        bound, weights = self._tuned(relaxation, branches, tuning, weights, closed, rounds, stride)
         source = _clipped(source, known[SOURCE], bound)
         closed |= (bound.lower[:, 0] > 0) | (source.lo > source.hi).any(1)
 
-        arrays = {**branches.arrays, ("weights", 0): weights}
+        arrays = {**branches.arrays, ("weights", 0): weights, ("lower", 0): bound.lower[:, 0]}
         for number in (SOURCE, *self._operands):
             arrays["lo", number], arrays["hi", number] = relaxation.boxes[number] if number else source
         arrays |= {("blend", number): blend for number, blend in tuning.blends.items()}
+        arrays |= {("tilt", number): tilt for number, tilt in tuning.tilts.items()}
         arrays |= {("multiplier", number): x for number, x in tuning.multipliers.items()}
         for number in () if self.splits_inputs or not is_root else self._operands:
             arrays["multiplier", number] = np.zeros_like(arrays["lo", number])[:, None]
@@ -116,14 +141,14 @@ class Brancher:
         left = np.flatnonzero(~closed)[np.argsort(-bound.lower[~closed, 0])]
         if not left.size:
             return Round(Branches(arrays)[left], False, source.lo[left], left, np.zeros(0))
-        if self.splits_inputs:
-            scores = input_scores(relaxation, bound, source.hi - source.lo)
-        else:
-            coefficients = problem.weighted(cases, weights)[:, None]
-            scores = neuron_scores(relaxation, bound, source.hi - source.lo, coefficients, tuning)
-        children, is_stuck = self._split(
-            Branches(arrays)[left], {n: score[left] for n, score in scores.items()}
-        )
+        children, is_stuck = Branches(arrays)[left], False
+        if splits:
+            if self.splits_inputs:
+                scores = input_scores(relaxation, bound, source.hi - source.lo)
+            else:
+                coefficients = problem.weighted(cases, weights)[:, None]
+                scores = neuron_scores(relaxation, bound, source.hi - source.lo, coefficients, tuning)
+            children, is_stuck = self._split(children, {n: score[left] for n, score in scores.items()})
         points = np.where(bound.slopes[left, 0] > 0, source.lo[left], source.hi[left])
         self._budget.charge(network.cost(len(left)))
         depths = problem.margins_at(network.values(points), cases[left]).max(1)
@@ -139,10 +164,9 @@ class Brancher:
         return int(((reach != 0) & (lo < hi)).sum(1).max())
 
     def _tuning(self, branches: Branches, relaxation: Relaxation) -> Tuning:
-        fresh = {number: envelope.blend[:, None] for number, envelope in relaxation.envelopes.items()}
-        sides = branches.of("side")
+        fresh, sides = relaxation.tuning(), branches.of("side")
         multipliers = {number: x for number, x in branches.of("multiplier").items() if sides[number].any()}
-        return Tuning(branches.of("blend") or fresh, multipliers)
+        return Tuning(branches.of("blend") or fresh.blends, multipliers, fresh.tilts | branches.of("tilt"))
 
     def _tuned(
         self,
@@ -152,11 +176,11 @@ class Brancher:
         weights: Array,
         closed: Array,
         rounds: int,
+        stride: float,
     ) -> tuple[Bound, Array]:
         """Raises the bound on a weighted sum of each case's margins. Marks in `closed` where it passes 0."""
         problem, last, cases = self._problem, self._network.last, branches.cases
         adam, sides = Adam(), branches.of("side")
-        stride = 0.1 if sides else 0.4  # after the split of one neuron, the blends are nearly right
         scales: dict[int, Array] = {}
         for turn in range(rounds + 1):
             bound = relaxation.bound(last, problem.weighted(cases, weights)[:, None], tuning)
@@ -164,6 +188,7 @@ class Brancher:
             if turn == rounds or closed.all() or self._budget.left <= 0:
                 break
             values, by_blend = relaxation.derivatives(last, bound, tuning)
+            tuning.level(bound)
             rate = 0.05 ** (turn / rounds)
             for number, gradient in by_blend.items():
                 tuning.blends[number] = blended(

@@ -4,14 +4,14 @@ import math
 import os
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from opplanner.analysis.linear.attack import Attack
 from opplanner.analysis.linear.bounds import Relaxation, whole_ranges
-from opplanner.analysis.linear.branches import Brancher, Branches, Round
+from opplanner.analysis.linear.branches import ROOT_ROUNDS, Brancher, Branches, Round
 from opplanner.analysis.linear.budget import SECOND, Budget
 from opplanner.analysis.linear.layers import SOURCE
 from opplanner.analysis.linear.network import Problem
@@ -19,8 +19,11 @@ from opplanner.ir import Array
 from opplanner.numerics.intervals import Interval
 
 _ATTACK_SHARE = 0.12
-_ROUNDS = 12  # of tuning for the ends of each element
-_ROOT_ROUNDS = 20
+_ROUNDS = 4  # of tuning for the ends of each element
+_ROOT_ROUNDS = {None: 0, 0: ROOT_ROUNDS, _ROUNDS: 2 * ROOT_ROUNDS}  # by those of the elements
+_NARROWING_SHARE = 0.8
+_MAX_NARROWED = 128  # cases
+_NARROWING_GAIN = 0.9  # the share of its shortfall that a bound may keep, for another pass to follow
 _LARGE = 8000  # elements of a network from which intervals alone are tried first
 _MAX_THREADS = 4
 _MAX_BYTES = 1 << 30  # of open branches
@@ -68,50 +71,64 @@ class _Search:
         brancher, results = Brancher(self._problem, budget), network.layers[network.last].operands
         if brancher.splits_inputs:
             self._boxes = whole_ranges(network, budget.share(0.5), wanted=results)
-            return self._branch(brancher)
+            return self._branch(brancher, brancher.roots(self._boxes, self._cases))
         for rounds in (None, 0, _ROUNDS)[network.size < _LARGE :]:
             self._announce("Bounding the layers")
             self._boxes = whole_ranges(network, budget.share(0.5), rounds, results, self._boxes)
-            if rounds == _ROUNDS:
-                break
-            roots = brancher.roots(self._boxes, self._cases)
-            left = [brancher.advance(x, _ROOT_ROUNDS * (rounds == 0)) for x in roots if budget.left > 0]
+            roots, tuning = brancher.roots(self._boxes, self._cases), _ROOT_ROUNDS[rounds]
+            left = [brancher.advance(x, tuning, splits=False) for x in roots if budget.left > 0]
             if budget.left <= 0:
                 return False
             self._cases = np.unique(np.concatenate([result.cases for result in left]))
             if not self._cases.size:
                 return True
-            for result in left:
-                self._attack.offer(result.points, result.cases, result.depths)
-            if self._attacks(self._cases, share=1.0):
+            if self._attacks(left, self._cases, 1.0 if rounds != _ROUNDS else _ATTACK_SHARE):
                 return False
-        return self._branch(brancher)
+        stalled = self._narrowed(brancher, Branches.joined([result.children for result in left]))
+        return stalled is not None and self._branch(brancher, iter(stalled))
 
-    def _branch(self, brancher: Brancher) -> bool:
-        budget, roots = self._budget, brancher.roots(self._boxes, self._cases)
+    def _narrowed(self, brancher: Brancher, roots: Branches) -> list[Branches] | None:
+        """Narrows each while its bound rises quickly. Gives those that stay open, or None to give up."""
+        if len(roots) > _MAX_NARROWED or not brancher.can_narrow:
+            return [roots[i : i + brancher.batch] for i in range(0, len(roots), brancher.batch)]
+        queue, stalled = [roots[[i]] for i in np.argsort(roots.lowers)], list[Branches]()
+        budget = self._budget.share(_NARROWING_SHARE)
+        while queue and budget.left > 0:
+            self._announce(f"Narrowing the layers: {len(queue) + len(stalled):,} cases open")
+            taken = queue[: self._threads]
+            del queue[: len(taken)]
+            rounds = _each(lambda branch: brancher.narrow(branch, budget), taken)
+            for before, after in zip(taken, (x.children for x in rounds), strict=True):
+                if after:
+                    (queue if after.lowers[0] > _NARROWING_GAIN * before.lowers[0] else stalled).append(after)
+            if (left := queue + stalled) and self._attacks(rounds, np.concatenate([x.cases for x in left])):
+                return None
+        return queue + stalled
+
+    def _branch(self, brancher: Brancher, roots: Iterator[Branches]) -> bool:
         stack, done = list[Branches](), 0
-        with ExitStack() as resources:
-            each: Any = map
-            threads = 1
-            while batches := [x for _ in range(threads) if (x := _next(stack, roots, brancher.batch))]:
-                if budget.left <= 0 or sum(branches.nbytes for branches in stack) > _MAX_BYTES:
-                    return False
-                rounds: list[Round] = list(each(brancher.advance, batches))
-                for result in reversed(rounds):
-                    self._attack.offer(result.points, result.cases, result.depths)
-                    stack += [result.children] * bool(result.children)
-                done += sum(map(len, batches))
-                among = np.unique(np.concatenate([rounds[0].cases, *(x.cases for x in stack)]))
-                if any(result.is_stuck for result in rounds) or (stack and self._attacks(among)):
-                    return False
-                self._announce(f"Splitting: {done:,} branches bounded, {sum(map(len, stack)):,} open")
-                if threads == 1 and budget.is_timed and budget.spent > SECOND // 2:
-                    threads = min(_cores(), _MAX_THREADS)
-                    each = _pool(resources, threads).map if threads > 1 else map
+        while batches := [x for _ in range(self._threads) if (x := _next(stack, roots, brancher.batch))]:
+            if self._budget.left <= 0 or sum(branches.nbytes for branches in stack) > _MAX_BYTES:
+                return False
+            rounds = _each(brancher.advance, batches)
+            stack += [result.children for result in reversed(rounds) if result.children]
+            done += sum(map(len, batches))
+            among = np.unique(np.concatenate([rounds[0].cases, *(x.cases for x in stack)]))
+            if (stack and self._attacks(rounds, among)) or any(result.is_stuck for result in rounds):
+                return False
+            self._announce(f"Splitting: {done:,} branches bounded, {sum(map(len, stack)):,} open")
         return True
 
-    def _attacks(self, among: Array, share: float = _ATTACK_SHARE) -> bool:
+    @property
+    def _threads(self) -> int:
+        """More than one in a search that has a deadline and proves long."""
+        is_long = self._budget.is_timed and self._budget.spent > SECOND // 2
+        return min(_cores(), _MAX_THREADS) if is_long else 1
+
+    def _attacks(self, rounds: list[Round], among: Array, share: float = _ATTACK_SHARE) -> bool:
         """Gives the attack its share of the steps. Returns whether a proof is then out of reach."""
+        for result in reversed(rounds):
+            self._attack.offer(result.points, result.cases, result.depths)
         if self._attack_budget.spent < share * self._budget.spent:
             self._attack.explore(among, 4096, 64, 25)
             self._attack.polish(15)
@@ -148,8 +165,17 @@ def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _pool(resources: ExitStack, threads: int) -> ThreadPoolExecutor:
-    from threadpoolctl import threadpool_limits  # type: ignore[import-untyped, unused-ignore]
+def _each(step: Callable[[Branches], Round], batches: list[Branches]) -> list[Round]:
+    if len(batches) == 1:
+        return [step(*batches)]
+    # BLAS's own threads would compete with these.
+    with _libraries().limit(limits=1, user_api="blas"), ThreadPoolExecutor(len(batches) - 1) as pool:
+        others = pool.map(step, batches[1:])
+        return [step(batches[0]), *others]
 
-    resources.enter_context(threadpool_limits(1, "blas"))  # its own threads would compete with these
-    return resources.enter_context(ThreadPoolExecutor(threads))
+
+@cache
+def _libraries() -> Any:
+    from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped, unused-ignore]
+
+    return ThreadpoolController()

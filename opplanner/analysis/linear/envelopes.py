@@ -38,6 +38,10 @@ class Envelope:
         """The value of the planes that `substitute` took, and the bound's derivative by the blend."""
         raise NotImplementedError
 
+    def chords(self, blend: Array) -> Array:
+        """The slopes of the plane above, if it is a sum of chords of ReLUs over the operand's elements."""
+        raise NotImplementedError
+
 
 class Planes(Envelope):
     """Two planes on each side. A blend is the share of the second."""
@@ -85,6 +89,9 @@ class Triangle(Envelope):
         self.chord = np.where(unstable, x.hi / width, x.lo >= 0)
         self.gap = np.where(unstable, OWN_ERROR * width + DUST - x.lo * self.chord, 0.0)
         self.blend = np.where(unstable, x.hi > -x.lo, self.chord)
+
+    def chords(self, blend: Array) -> Array:
+        return self.chord[:, None]
 
     def _slope(self, blend: Array | None) -> Array:
         if blend is None:

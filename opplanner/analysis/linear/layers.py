@@ -178,10 +178,10 @@ class Product(Affine):
         return np.ascontiguousarray(self.weights.swapaxes(1, 2))
 
     def value(self, values: Mapping[int, Array]) -> Array:
-        return _times(self.edges[0].take(values[self.operands[0]]), self.weights) + self.bias
+        return times(self.edges[0].take(values[self.operands[0]]), self.weights) + self.bias
 
     def pull(self, coefficients: Array) -> list[Array]:
-        return [_times(coefficients, self.transposed)]
+        return [times(coefficients, self.transposed)]
 
     def enclose(self, boxes: Mapping[int, Interval], known: Interval) -> tuple[Interval, Array]:
         lo, hi = map(self.edges[0].take, boxes[self.operands[0]])
@@ -191,13 +191,13 @@ class Product(Affine):
         later = np.cumsum(size[..., ::-1] > 0, -1)[..., ::-1]
         step = unit / (1 - (length + _EXTRA) * unit)
         share = (later if in_order else later[..., :1] + _EXTRA) * step + OWN_ERROR
-        error = _times((size * share + 2 * flush).reshape(lo.shape), self._magnitudes)
+        error = times((size * share + 2 * flush).reshape(lo.shape), self._magnitudes)
         error += np.abs(self.bias) * (OWN_ERROR + (0 if in_order else (length + _EXTRA) * step))
         error += 4 * (length + 1) * underflow + DUST
         if flush:
             error += 2 * flush * size.sum(-1).max(-1, keepdims=True)
-        middle = _times((lo + hi) / 2, self.weights) + self.bias
-        radius = _times((hi - lo) / 2, self._magnitudes)
+        middle = times((lo + hi) / 2, self.weights) + self.bias
+        radius = times((hi - lo) / 2, self._magnitudes)
         if self.has_bias:
             error += _last_rounding(self.rounding, np.abs(middle) + radius + error, known)
         radius += error
@@ -209,7 +209,7 @@ def _last_rounding(rounding: Rounding, before: Array, known: Interval) -> Array:
     return rounding.of(np.minimum(before, known.size)) * (1 + 4 * rounding.relative + OWN_ERROR)
 
 
-def _times(rows: Array, weights: Array) -> Array:
+def times(rows: Array, weights: Array) -> Array:
     groups, length, _ = weights.shape
     if groups == 1:
         product = rows.reshape(-1, length) @ weights[0]

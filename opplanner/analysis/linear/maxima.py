@@ -20,6 +20,7 @@ class Ridge(Envelope):
         self._lo, self._hi, self._width = x.lo[:, None], x.hi[:, None], np.maximum(x.hi - x.lo, DUST)[:, None]
         self._least, self._span = y.lo[:, None], np.maximum(y.hi - y.lo, 0)[:, None]
         self._margin = (4 * OWN_ERROR * x.size.sum(1) + x.lo.shape[1] * DUST)[:, None]
+        self._latest: tuple[Array | None, tuple[Array, Array, Array]] | None = None
         middle = (x.lo + x.hi) / 2
         second = np.sort(x.hi, 1)[:, -min(2, x.lo.shape[1])]
         level = np.clip((second - y.lo) / (self._span[:, 0] + DUST), 0, 1)
@@ -31,11 +32,18 @@ class Ridge(Envelope):
 
     def _planes(self, blend: Array | None) -> tuple[Array, Array, Array]:
         """The weights below, and the slopes and intercept above."""
-        blend = self.blend[:, None] if blend is None else blend
+        if self._latest is None or self._latest[0] is not blend:
+            self._latest = blend, self._blended(self.blend[:, None] if blend is None else blend)
+        return self._latest[1]
+
+    def _blended(self, blend: Array) -> tuple[Array, Array, Array]:
         blend = blend.reshape(*blend.shape[:2], -1, self._least.shape[-1])
         weights, level = blend[:, :, :-1] + 1e-12, self._least + blend[:, :, -1] * self._span
         chords = np.clip((self._hi - level[:, :, None]) / self._width, 0, 1)
         return weights / weights.sum(2, keepdims=True), chords, level - (chords * self._lo).sum(2)
+
+    def chords(self, blend: Array) -> Array:
+        return self._planes(blend)[1].reshape(*blend.shape[:2], -1)
 
     def substitute(self, coefficients: Array, blend: Array | None) -> tuple[Array, Array]:
         weights, chords, top = self._planes(blend)
@@ -55,6 +63,7 @@ class Ridge(Envelope):
 
 
 class Largest(Relaxed):
+    has_chords = True
     split_gain = 0.01  # halving one operand does little to tell which is the largest
 
     def value(self, x: Array) -> Array:

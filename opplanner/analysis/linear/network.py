@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from opplanner.analysis.linear.layers import MAX_ELEMENTS, SOURCE, Affine, Layer, Sum
+from opplanner.analysis.linear.layers import MAX_ELEMENTS, SOURCE, Affine, Layer, Product, Sum
 from opplanner.analysis.linear.relaxations import Relaxed
 from opplanner.ir import Array
 from opplanner.numerics.intervals import Interval
@@ -49,6 +49,17 @@ class Network:
             elif isinstance(layer, Affine) and layer.operands[0] in copies and len(layer.operands) == 1:
                 found.add(number)
         return frozenset(found)
+
+    @cached_property
+    def tiltable(self) -> dict[int, int]:
+        """Layers with chords over one of the first products, each with the layer that this product reads."""
+        inputs: dict[int, int] = {}
+        for number in sorted(self.shallow - {SOURCE}):
+            layer = self.layers[number]
+            if isinstance(layer, Product) or layer.operands[0] in inputs:
+                inputs[number] = inputs.get(layer.operands[0], layer.operands[0])
+        chorded = {n: x.operands[0] for n, x in self.relaxed.items() if x.has_chords}
+        return {number: inputs[operand] for number, operand in chorded.items() if operand in inputs}
 
     def values(self, points: Array) -> dict[int, Array]:
         """In f64, without the program's roundings. They guide the search, and prove nothing."""

@@ -17,6 +17,7 @@ class Relaxed(Layer):
     """Element i is a function of the elements i, n + i, 2n + i, … of one earlier layer."""
 
     breaks_at_zero = False  # if so, it is split there and not in the middle
+    has_chords = False  # see `Envelope.chords`
     split_gain = 1.0  # the share of its gap that a split is expected to close
     rounding = EXACT
 
@@ -55,7 +56,7 @@ class Relaxed(Layer):
 
 
 class Relu(Relaxed):
-    breaks_at_zero = True
+    breaks_at_zero = has_chords = True
 
     @property
     def cost(self) -> float:
