@@ -51,10 +51,12 @@ class PaddedStep:
 
 @dataclass(frozen=True)
 class Padding:
-    """What a mask saves, in runs where no position that is `needed` is padded."""
+    """What a mask saves, and what a run has to see to."""
 
-    needed: frozenset[Lookup]
     steps: Mapping[Var, PaddedStep]  # by their `product`
+    # None of these may be padded. With indices, only what a gather reads by them counts.
+    needed: Sequence[tuple[Lookup, tuple[Var, ...]]]
+    signed: Sequence[int]  # the places of outputs that must hold no zero, since it may have another sign
 
 
 class Skips:
@@ -72,30 +74,36 @@ class Skips:
                 whole.add(var)
         # The ranges rest on the conditions, so no skip may come before one.
         whole.update(needed_for(x.condition for x in guards.checks if isinstance(x.condition, Var)))
-        self._steps = [step for step in steps if not _tests(step) and whole.isdisjoint(step.vars)]
+        # A step may hold a copy of a var that computes the same elements in another order.
+        originals = {(var.index, var.prim): var for var in program.vars}
+        members = {x: [originals.get((var.index, var.prim), var) for var in x.vars] for x in steps}
+        self._steps = {x: own for x, own in members.items() if not _tests(x) and whole.isdisjoint(own)}
 
     @np.errstate(all="ignore")
     def padding(self, mask: Mask) -> Padding | None:
-        """None unless each output and each guard has the same bits with and without the padded rows."""
+        """None unless the outputs and the guards are shown to do without the padded rows."""
         program, guards, background = self._program, self._guards, background_of(self._program, self._ranges)
         outputs, positions = list(program.outputs.values()), background.positions
         if any(_shows_padding(output, mask) for output in outputs):
             return None
         order = needed_for([*outputs, *guards.hazards, *faults_beside_outputs(program)])
         part = Masked(mask.var, point(mask.padded), mask.others)
-        clearing = Clearing(background, part, order, map(_chain, self._steps))
+        clearing = Clearing(background, part, order, map(_chain, self._steps.values()))
         if clearing.leak or not clearing.rows:
             return None
         reach = {var: x for var in clearing.disturbed if isinstance(x := clearing.reach[var], Reach)}
         watched = [*guards.hazards, *(x for var in order if faults_of(var) for x in var.operands[1:])]
         if any(reach[var].spots for var in watched if var in reach):
             return None
-        needed = [(var, spot) for var in outputs if var in reach for spot in reach[var].spots]
-        if any(reach[var].signs for var in outputs if var in reach) or any(x.limits for _, x in needed):
+        shown = [(x, ()) for x in outputs if x in reach] + [
+            (x.operands[0], x.operands[1:]) for x in clearing.picks
+        ]
+        if any(spot.limits for var, _ in shown for spot in reach[var].spots):
             return None
         return Padding(
-            frozenset(Lookup(positions, spot.index, var.shape) for var, spot in needed),
             {x.product: _padded_step(clearing, x) for x in self._steps if x.product in clearing.rows},
+            [(Lookup(positions, x.index, var.shape), by) for var, by in shown for x in reach[var].spots],
+            [place for place, var in enumerate(outputs) if var in reach and reach[var].signs],
         )
 
     @np.errstate(all="ignore")
@@ -121,9 +129,10 @@ def _tests(step: ProductStep) -> bool:
     return any(x.op in EFFECTS and x.op is not Op.STORE for x in (*rows, *step.epilogue.instrs))
 
 
-def _chain(step: ProductStep) -> list[Var]:
-    after = step.vars[step.vars.index(step.product) :]
-    return [var for var in after if var.prim is Prim.MATMUL or var.prim in POINTWISE]
+def _chain(members: Sequence[Var]) -> list[Var]:
+    """A step's last product, and its epilogue."""
+    last = max(place for place, var in enumerate(members) if var.prim is Prim.MATMUL)
+    return [members[last], *(var for var in members[last:] if var.prim in POINTWISE)]
 
 
 def _shows_padding(output: Var, mask: Mask) -> bool:

@@ -7,13 +7,16 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
+from opplanner.backends import reference
 from opplanner.backends.native import Executable
 from opplanner.backends.native.codegen.target import Target
 from opplanner.backends.native.sparse import Choice, SparseProgram
 from opplanner.ir import Array, Var
 from opplanner.planner.masks import Mask
+from opplanner.runtime.interpreting import ieee_mode
 from opplanner.schedule.steps import Extent
 from opplanner.shapes import evaluate, evaluate_shape
+from opplanner.support.errors import GuardError
 
 if TYPE_CHECKING:
     from opplanner.planner.skips import Lookup, PaddedStep, Padding
@@ -24,18 +27,32 @@ Outcome: TypeAlias = tuple[list[Array], bool]
 def padded_run(
     executable: Executable, target: Target, sizes: Mapping[str, int], mask: Mask, padding: Padding
 ) -> Callable[[Sequence[Array]], Outcome | None]:
-    """The run gives None for a mask that the proof does not cover."""
+    """The run gives None where the proof does not cover it."""
     kinds = list(dict.fromkeys(padding.steps.values()))
     groups = {var: kinds.index(step) for var, step in padding.steps.items()}
     program, place = SparseProgram(executable, sizes, groups, target), executable.inputs.index(mask.var)
     choosers = [_chooser(step, mask, sizes) for step in kinds]
-    needed = [lookup.places(mask, sizes) for lookup in padding.needed]
+    needed = [(_spread(lookup, mask, sizes), indices) for lookup, indices in padding.needed]
+    names, has_shown_zero = [var.name for var in executable.inputs], False
 
     def run(inputs: Sequence[Array]) -> Outcome | None:
-        live = inputs[place].ravel() != mask.padded
-        if not (mask.fits(inputs[place]) and all(live[places].all() for places in needed)):
+        nonlocal has_shown_zero
+        live, by_name = inputs[place].ravel() != mask.padded, dict(zip(names, inputs, strict=True))
+        if has_shown_zero or not mask.fits(inputs[place]):
             return None
-        return program(inputs, [choose(live) for choose in choosers])
+        for places, indices in needed:
+            try:
+                with ieee_mode():
+                    picked = places[tuple(reference.evaluate(indices, by_name, sizes))] if indices else places
+            except (GuardError, IndexError):  # the plain run will tell what is wrong
+                return None
+            if not live[picked].all():
+                return None
+        outputs, is_flagged = program(inputs, [choose(live) for choose in choosers])
+        if not is_flagged and any((outputs[x] == 0).any() for x in padding.signed):
+            has_shown_zero = True  # as later runs may well do, and each would be done twice
+            return None
+        return outputs, is_flagged
 
     return run
 
@@ -63,19 +80,23 @@ def _causal_ends(m: int, n: int) -> Array:
     return np.where(own >= 0, own + 1, n)
 
 
+def _spread(lookup: Lookup, mask: Mask, sizes: Mapping[str, int]) -> Array:
+    return np.broadcast_to(lookup.places(mask, sizes), evaluate_shape(lookup.shape, sizes))
+
+
 def _chooser(step: PaddedStep, mask: Mask, sizes: Mapping[str, int]) -> Callable[[Array], Choice]:
     """From the flat positions that are not padded."""
-
-    def spread(lookup: Lookup) -> Array:
-        return np.broadcast_to(lookup.places(mask, sizes), evaluate_shape(lookup.shape, sizes)).ravel()
-
-    rows, m, n = spread(step.rows), evaluate(step.rows.shape[-1], sizes), evaluate(step.length, sizes)
+    rows, m, n = (
+        _spread(step.rows, mask, sizes).ravel(),
+        evaluate(step.rows.shape[-1], sizes),
+        evaluate(step.length, sizes),
+    )
     if not (n and rows.size):
         return lambda live: Choice(live[rows])
     ends = np.tile(_causal_ends(m, n), len(rows) // m) if step.is_causal else np.full(len(rows), n)
     if step.keys is None:
         return lambda live: Choice(live[rows], key_ends=ends)
-    keys = spread(step.keys).reshape(-1, n)
+    keys = _spread(step.keys, mask, sizes).reshape(-1, n)
 
     def choose(live: Array) -> Choice:
         first, after_last = live[keys].argmax(1), n - live[keys[:, ::-1]].argmax(1)

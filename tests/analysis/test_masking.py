@@ -18,6 +18,7 @@ from opplanner.numerics import arrays
 SOME, FIRST = ["sum(mask, axis=1) >= 1"], ["mask[:, 0] == 1"]
 POOL = " z = Mul(h, weight)  y = ReduceSum(z, a1)"
 ADDED = "@b = Mul(shut, big)  @m = Add(@s, @b)"
+BAND = "@d = Sub(k, q)  @e = Abs(@d)  @n = {}(@e, i1)  @v = And(@n, keys)  @m = Where(@v, @s, big)"
 BOTH = "@v = And(seen, keys)  @m = Where(@v, @s, big)"
 
 
@@ -77,6 +78,12 @@ CASES = {
         [],
     ),
     "added mask": (IGNORES, attend(ADDED, "h") + POOL, attend("@m = Mul(@s, open)", "h") + POOL, SOME),
+    "band": (
+        IGNORES,
+        attend(BAND.format("LessOrEqual"), "h") + POOL,
+        attend(BAND.format("Equal"), "h") + POOL,
+        [],
+    ),
     "query as key": (IGNORES, attend(ADDED, "h") + POOL, attend(ADDED), []),
     "triangle": (CAUSAL, attend("@m = Where(seen, @s, big)"), attend("@m = Where(ahead, @s, big)"), []),
     "mild mask": (CAUSAL, attend("@m = Where(seen, @s, ninf)"), attend("@m = Where(seen, @s, mild)"), []),

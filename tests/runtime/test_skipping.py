@@ -71,10 +71,6 @@ NEAR_MISSES = {
     "pooling without the mask": (LAYER + POOL, LAYER + "y = ReduceSum(h, a1)"),
     "mask shifted by one": (LAYER + BY_LENGTH, LAYER + SHIFTED),
     "output for each token": (LAYER + "y = Where(keep, h, zero)", LAYER + "y = Where(keep, h, h)"),
-    "sign of zero in the output": (
-        LAYER + "z = Mul(h, weight)  y = ReduceSum(z, a1)",
-        LAYER + "z = Mul(h, weight)  y = ReduceMin(z, a1)",
-    ),
     "division that tells the sign": (
         LAYER + SIGN.format("d = Add(z, zero)"),
         LAYER + SIGN.format("d = Sub(z, zero)"),
@@ -97,6 +93,24 @@ def test_a_skip_and_its_near_miss(name):
 
 def test_the_first_token_is_pooled_only_where_it_is_no_padding():
     assert skipped(ENCODER + "y = Gather<axis=1>(h, i0)") == [True, False, False]
+
+
+def test_the_last_token_is_picked_only_where_it_is_no_padding():
+    pick = "n = ReduceSum(column, a1)  j = Sub(n, {})  i = Expand(j, wide)  y = GatherElements<axis=1>(h, i)"
+    assert skipped(ENCODER + pick.format("i1"))[:2] == [True, False]
+    pair, (x, (mask, *_)) = Pair(model(ENCODER + pick.format("i0"))), sample()
+    assert not pair.skips_rows(x, mask)
+    mask[0] = 1
+    pair.run(x, mask)
+    assert pair.outcome[0] == "index-out-of-range"
+
+
+def test_a_zero_whose_sign_may_change_is_never_returned():
+    x, (mask, *_) = sample()
+    pair = Pair(model(LAYER + "y = MatMul(open, h)"))
+    assert [pair.skips_rows(x, mask) for _ in "12"] == [True, True]
+    pair = Pair(model(LAYER + "z = Mul(h, weight)  y = ReduceMin(z, a2)"))
+    assert [pair.skips_rows(x, mask) for _ in "12"] == [True, False]  # and the first was done again
 
 
 def test_an_open_guard_still_sees_padded_positions():

@@ -18,6 +18,7 @@ _MORE = "".join(
     f", float[{WIDTH}, {WIDTH}] w{i} = {{{', '.join(map(str, w.ravel()))}}}" for i, w in enumerate(_WEIGHTS)
 )
 _MORE += ", float[4] bias = {0.5, -0.25, 0, 1}, float[4] gain = {1, -2, 0.5, 1}, int64[2] flat = {-1, 4}"
+_MORE += ", int64[3] wide = {1, 1, 4}"
 
 ADDED = "@b = Mul(shut, big)  @m = Add(@s, @b)"
 TRIANGLE = "@m = Where(seen, @s, big)"
@@ -128,6 +129,9 @@ STEPS = [
     *(attention(x, "{x}", "{y}") for x in (ADDED, ADDED, BOTH, TRIANGLE, "@m = Where(keys, @s, ninf)")),
 ]
 ENDS = [
+    " y = MatMul(open, h)",
+    " z = Mul(h, weight)  y = ReduceMin(z, a2)",
+    " n = ReduceSum(column, a1)  j = Sub(n, i1)  i = Expand(j, wide)  y = GatherElements<axis=1>(h, i)",
     POOL,
     POOL,
     " y = Where(keep, h, zero)",

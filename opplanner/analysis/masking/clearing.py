@@ -13,6 +13,7 @@ from opplanner.analysis.ranges.facts.value_set import ValueSet, join, meet, poin
 from opplanner.analysis.ranges.rules import matmul
 from opplanner.ir import Prim, Var
 from opplanner.ir.primitives import REDUCTIONS, VIEWS
+from opplanner.ir.program import needed_for
 from opplanner.shapes import Size
 
 _SEEDS = (Prim.INPUT, Prim.GATHER, Prim.MATMUL)
@@ -24,6 +25,8 @@ class Clearing(Comparison):
     `rows` has those that are: in the second run, that value is 0 in each row of the product that lies in the
     spot. The two runs have the same inputs, so only the `disturbed` values can differ at all. The spots of
     the others merely say which position a row belongs to. The work ends at the first `leak`.
+
+    All this holds of runs in which no gather of `picks` reads an element in a spot of its data.
     """
 
     def __init__(
@@ -33,6 +36,7 @@ class Clearing(Comparison):
         self.disturbed: set[Var] = set()
         self.cleared: set[Var] = set()
         self.rows: dict[Var, Spot] = {}
+        self.picks: list[Var] = []
         self.leak: Leak | None = None
         super().__init__(background, part)
         ending_in = {chain[-1]: chain for chain in chains}
@@ -42,6 +46,9 @@ class Clearing(Comparison):
             found = self._step(var)
             if var not in self.disturbed:
                 found = Reach(found.spots) if isinstance(found, Reach) and found.spots else self._seed(var)
+            elif isinstance(found, Leak) and self._can_be_watched(var):
+                self.picks.append(var)
+                found = Reach((), self._of(var.operands[0]).signs)
             elif isinstance(found, Leak):
                 self.leak = found
                 break
@@ -53,6 +60,13 @@ class Clearing(Comparison):
 
     def scenario(self) -> Scenario:
         return _EitherRun(self._background, self)
+
+    def _can_be_watched(self, var: Var) -> bool:
+        """Whether it is a gather whose indices, such as those of the last tokens, are cheap to tell early."""
+        indices = needed_for(var.operands[1:])
+        return var.prim is Prim.GATHER and not any(
+            x in self.disturbed or x.prim is Prim.MATMUL for x in indices
+        )
 
     def _seed(self, var: Var) -> Reach:
         """A guess, by its shape, that a value has a vector for each position. A wrong one ends in a leak."""

@@ -32,6 +32,7 @@ EXP_IS_ZERO = {DType.F32: -105.0, DType.F64: -746.0}
 
 _DEPTH = 32  # primitives that are followed back from an element, views aside
 _MOST_COMBINED = 3  # inequalities in one proof
+_EXACT_STEPS = {Prim.ADD, Prim.SUB, Prim.MUL, Prim.NEG, Prim.ABS, Prim.CAST, Prim.MIN, Prim.MAX}
 _EXTREMES = (Prim.REDUCE_MAX, Prim.REDUCE_MIN)
 
 Pattern = tuple[Size | None, ...]  # None stands for every position along its axis
@@ -212,7 +213,7 @@ class Scenario:
         if var.prim is Prim.SELECT:
             holds = self.value(var.operands[0], index, depth)
             return self.formula(var.operands[2 - holds.lo], index, depth) if holds.lo == holds.hi else None
-        if var.prim not in (Prim.ADD, Prim.SUB, Prim.MUL, Prim.NEG, Prim.CAST, Prim.MIN, Prim.MAX):
+        if var.prim not in _EXACT_STEPS:
             return None
         a, b = (self.formula(var.operands[i], index, depth) for i in (0, -1))
         if a is None or b is None:
@@ -222,7 +223,11 @@ class Scenario:
                 if self.is_nonnegative(high - low):
                     return low if var.prim is Prim.MIN else high
             return None
-        exact = {Prim.ADD: a + b, Prim.SUB: a - b, Prim.MUL: a * b, Prim.NEG: -a, Prim.CAST: a}[var.prim]
+        if var.prim is Prim.ABS and not self.is_nonnegative(a):
+            if not self.is_nonnegative(-a):
+                return None
+            a = -a
+        exact = {Prim.ADD: a + b, Prim.SUB: a - b, Prim.MUL: a * b, Prim.NEG: -a}.get(var.prim, a)
         fits = var.dtype.lowest <= self.least(exact) and -self.least(-exact) <= var.dtype.highest
         return exact if fits else None
 
