@@ -14,6 +14,7 @@ from opplanner.schedule.views import count_of
 from opplanner.shapes import Size, evaluate
 
 ALIGNMENT = 64
+_LEAST_SPARE, _MOST_SPARE = 1 << 14, 1 << 20  # elements
 
 
 class Buffer(NamedTuple):
@@ -28,6 +29,16 @@ class Buffer(NamedTuple):
 class Layout(NamedTuple):
     offsets: dict[Var, int]
     total: int
+    room: dict[Size, int]  # how many elements each count may come to
+
+    def holds(self, sizes: Mapping[str, int]) -> bool:
+        return all(evaluate(count, sizes) <= most for count, most in self.room.items())
+
+
+def has_crept(before: Mapping[str, int], sizes: Mapping[str, int]) -> bool:
+    """Whether the sizes have at most grown a little, as the length of a cache does with each token."""
+    growth = ((sizes[name] - old, old) for name, old in before.items())
+    return before.keys() == sizes.keys() and all(0 <= gain <= max(old // 8, 1) for gain, old in growth)
 
 
 def bytes_of(var: Var, sizes: Mapping[str, int]) -> int:
@@ -46,17 +57,24 @@ def buffers_of(steps: Sequence[Step], outputs: Collection[Var]) -> tuple[Buffer,
     return tuple(buffers.values())
 
 
-def lay_out(buffers: Sequence[Buffer], sizes: Mapping[str, int]) -> Layout:
+def lay_out(
+    buffers: Sequence[Buffer], sizes: Mapping[str, int], before: Mapping[str, int] | None = None
+) -> Layout:
+    """A buffer that has grown since `before` gets room to go on growing."""
+    room = {count: evaluate(count, sizes) for count in {buffer.elements for buffer in buffers}}
+    for count, now in room.items():
+        if before and evaluate(count, before) < now:
+            room[count] += min(max(now // 4, _LEAST_SPARE), _MOST_SPARE)
     live: list[tuple[int, int, int]] = []  # a heap, by last step
     offsets: dict[Var, int] = {}
     heap = _Heap()
     for var, elements, first, last in buffers:
         while live and live[0][0] < first:
             heap.give(*heappop(live)[1:])
-        length = -(-max(evaluate(elements, sizes) * var.dtype.bits // 8, 1) // ALIGNMENT) * ALIGNMENT
+        length = -(-max(room[elements] * var.dtype.bits // 8, 1) // ALIGNMENT) * ALIGNMENT
         offsets[var] = heap.take(length)
         heappush(live, (last, offsets[var], length))
-    return Layout(offsets, heap.top)
+    return Layout(offsets, heap.top, room)
 
 
 class _Heap:

@@ -6,6 +6,7 @@ import hashlib
 from collections import Counter
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Literal, TypeAlias
 
 # A size may use an earlier one several times, so written out it can double with each layer of a graph.
@@ -220,12 +221,16 @@ def evaluate(size: Size, values: Mapping[str, int]) -> int:
         return size
     compound: dict[Atom, int] = {}
     if any(atom.args for monomial, _ in size.terms for atom in monomial):
-        for atom in nested_atoms(size):
-            if atom.args:
-                a, b = (_polynomial(arg, values, compound) for arg in atom.args)
-                kind = atom.kind
-                compound[atom] = min(a, b) if kind == "min" else max(a, b) if kind == "max" else b and a // b
+        for atom in _compound_atoms(size):
+            a, b = (_polynomial(arg, values, compound) for arg in atom.args)
+            kind = atom.kind
+            compound[atom] = min(a, b) if kind == "min" else max(a, b) if kind == "max" else b and a // b
     return _polynomial(size, values, compound)
+
+
+@lru_cache(maxsize=1024)
+def _compound_atoms(size: Sym) -> list[Atom]:
+    return [atom for atom in nested_atoms(size) if atom.args]
 
 
 def _polynomial(size: Size, values: Mapping[str, int], compound: Mapping[Atom, int]) -> int:

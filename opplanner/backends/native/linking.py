@@ -65,7 +65,7 @@ class _Stage:
         self._bound = {x: linked.executables[x].bind(self._sizes) for x in pieces_in(parts)}
         self._lasting = {home for piece in pieces_in(linked.parts[self.stop :]) for home in piece.reads}
         self._lasting.update(self.last.homes if isinstance(self.last, Return) else [self.last.home])
-        self._top = max((x.schedule.layout(self._sizes).total for x in self._bound), default=0)
+        self._top = max((x.layout.total for x in self._bound.values()), default=0)
         self._addresses: dict[Var, Address] = {}
         self._slots: list[Var] = []
         self._made: dict[Var, tuple[int, ...]] = {}

@@ -221,5 +221,8 @@ def test_aarch64(family, has_dot, tmp_path, monkeypatch):
     schedule = schedule_of(program, Guards(), special_products=True)
     compiled = compiler.compile_schedule(schedule, list(program.inputs.values()), machine.target, threads=3)
     bound = compiled.bind({})
-    machine.constants = [*compiled.constants.values(), *bound._held]
+    machine.constants = [
+        *compiled.constants.values(),
+        *(x for launch in bound._launches for x in launch.held),
+    ]
     assert_recorded(family, bound(arrays)[0])

@@ -25,7 +25,7 @@ def test_no_kernel_leaves_its_buffers(case, monkeypatch):
             monkeypatch.setattr(
                 pool, "_idle", []
             )  # a new team has just the scratch memory that was asked for
-            working = fenced_bytes(bound._working_bytes, at_end)
+            working = fenced_bytes(bound.layout.total, at_end)
             inputs = [fenced(x, at_end) for x in arrays]
             outputs = [fenced(np.zeros_like(y), at_end) for y in want]
             bound._table.run(working, *inputs, *outputs)

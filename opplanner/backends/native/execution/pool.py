@@ -10,9 +10,10 @@ from __future__ import annotations
 import ctypes
 import os
 import threading
+from array import array
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, cached_property
 from importlib.resources import files
 from typing import NamedTuple
 
@@ -85,6 +86,17 @@ class Address(NamedTuple):
     offset: int = 0
 
 
+class Words(tuple[int | Address, ...]):
+    """Arguments that are encoded once, for all the tables that have them."""
+
+    @cached_property
+    def encoded(self) -> tuple[bytes, bytes]:
+        """Offsets and slots, in i64."""
+        offsets = [x.offset if isinstance(x, Address) else x for x in self]
+        slots = [x.slot + 2 if isinstance(x, Address) else 0 for x in self]
+        return array("q", offsets).tobytes(), array("q", slots).tobytes()
+
+
 class Call(NamedTuple):
     """A step: `kernel` runs once for each task, on any thread, and all are done before the next step."""
 
@@ -100,19 +112,19 @@ class Table:
 
     def __init__(self, calls: Sequence[Call], threads: int, *, has_jumps: bool = False) -> None:
         steps: list[int] = []
-        offsets: list[int] = []
-        slots: list[int] = []
+        offsets, slots = array("q"), array("q")
         for call in calls:
             steps += (call.kernel, len(offsets), call.tasks)
-            offsets += [a.offset if isinstance(a, Address) else a for a in call.arguments]
-            slots += [a.slot + 2 if isinstance(a, Address) else 0 for a in call.arguments]
+            encoded = (call.arguments if isinstance(call.arguments, Words) else Words(call.arguments)).encoded
+            offsets.frombytes(encoded[0])
+            slots.frombytes(encoded[1])
         most_tasks = max((call.tasks for call in calls), default=0)
         assert most_tasks < 1 << 32
         self._threads = max(min(threads, most_tasks, MAX_THREADS), 1)
         self._scratch_bytes = _aligned(max((call.scratch_bytes for call in calls), default=0))
         self._argument_bytes = _aligned(8 * len(offsets))
         self._arrays = [np.array(words, np.int64) for words in (steps, offsets, slots)]
-        at = [array.ctypes.data for array in self._arrays]
+        at = [words.ctypes.data for words in self._arrays]
         self._run = _runtime().run
         self._costs = [call.cost for call in calls]
         self._is_long = has_jumps or sum(self._costs) > _STRETCH_INSTRUCTIONS * self._threads
