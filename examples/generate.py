@@ -40,9 +40,9 @@ def inputs_for(tokens, cache):
     return {"ids": np.array([tokens]), "mask": mask, "positions": positions, **cache}
 
 
-def cache_of(config, length):
+def cache_of(config, length, kind="past"):
     shape = (1, config.num_key_value_heads, length, config.head_dim)
-    return {f"past.{n}": np.zeros(shape, np.float32) for n in range(2 * config.num_hidden_layers)}
+    return {f"{kind}.{n}": np.zeros(shape, np.float32) for n in range(2 * config.num_hidden_layers)}
 
 
 def export(model, path):
@@ -54,6 +54,7 @@ def export(model, path):
         tuple(map(torch.from_numpy, example.values())),
         path,
         input_names=list(example),
+        output_names=["logits", *cache_of(model.config, 0, "present")],
         dynamic_axes=axes | {name: {2: "past"} for name in cache},
         dynamo=False,
     )
@@ -97,6 +98,8 @@ plan = op.plan(
 print(f"proved: {sum(o.status == 'proved' for o in plan.obligations)} of {len(plan.obligations)} obligations")
 
 start = tokenizer.encode(options.prompt), cache_of(model.config, 0), options.tokens
-ours = generate(lambda inputs: plan.run(inputs).values(), *start)
+# The cache grows in place in these buffers, and is not copied for each token.
+buffers = cache_of(model.config, len(start[0]) + options.tokens, "present")
+ours = generate(lambda inputs: plan.run(inputs, out=buffers).values(), *start)
 print(options.prompt + tokenizer.decode(ours))
 print("the same tokens as ONNX Runtime:", ours == generate(lambda inputs: session.run(None, inputs), *start))

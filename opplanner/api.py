@@ -70,9 +70,12 @@ class Plan:
         """Each is proved, waived or unknown: only `check` searches for witnesses."""
         return self._runner.obligations
 
-    def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
-        """The outputs by name. They belong to the caller."""
-        return self._runner.run(inputs)
+    def run(self, inputs: Mapping[str, Any], *, out: Mapping[str, Array] | None = None) -> dict[str, Array]:
+        """The outputs by name. They belong to the caller.
+
+        An output that `out` names is written to the leading corner of that array, and given as a view of it.
+        """
+        return self._runner.run(inputs) if out is None else self._runner.run_into(inputs, out)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the graph, weights, domain, claims and waivers to one file, which `load` opens."""

@@ -24,6 +24,7 @@ from opplanner.support.validation import Model
 
 if TYPE_CHECKING:
     from opplanner.backends.native import Executable
+    from opplanner.backends.native.executable import BoundProgram
     from opplanner.backends.native.linking import Linked
     from opplanner.runtime.skipping import Skipper
 
@@ -31,6 +32,7 @@ Run: TypeAlias = Callable[[Sequence[Array]], dict[str, Array]]
 """Takes plain arrays of one set of shapes, in the order of the graph's inputs."""
 
 MAX_THREADS = 1024
+_KEPT_VARIANTS = 4
 
 
 class Options(Model):
@@ -48,6 +50,7 @@ class Options(Model):
 class Execution:
     def __init__(self, assessment: Assessment, options: Options) -> None:
         self.assessment, self.program, self.options = assessment, assessment.program, options
+        self._growing: dict[frozenset[Var], Executable] = {}
         if self.program.properties:
             _refuse(assessment.unguardable())
         # A run plans for its own sizes alone, so it never sees another batch or input.
@@ -77,19 +80,40 @@ class Execution:
             return Skipper(self.assessment, self.guards, self.executable, self.options.cpu)
         return self.executable
 
+    @cached_property
+    def writes_in_place(self) -> bool:
+        """Whether `bind_in_place` can be used."""
+        return self.options.backend == "native" and not self.program.deferred and not has_parts(self.program)
+
+    def bind_in_place(self, sizes: Mapping[str, int], grown: frozenset[Var]) -> "BoundProgram | None":
+        """Each output in `grown` shares a buffer with the input that it extends.
+
+        None where a run may skip padding, which gains more than a copy of its outputs costs.
+        """
+        from opplanner.backends.native.compiler import compile_program
+        from opplanner.backends.native.executable import BoundProgram
+
+        if not grown:
+            return bound if isinstance(bound := self._native.bind(sizes), BoundProgram) else None
+        if (executable := self._growing.get(grown)) is None:
+            threads = self.options.threads or _cores()
+            executable = compile_program(self.program, self.guards, threads, self.options.cpu, grown)
+            self._growing = dict([*self._growing.items(), (grown, executable)][-_KEPT_VARIANTS:])
+        return executable.bind(sizes)
+
     def bind(self, sizes: Mapping[str, int]) -> Run:
         """`sizes` must lie in the program's bounds."""
         program = self.program
-        self._admit(sizes)
+        self.admit(sizes)
         if self.options.backend == "reference":
             if not program.data_sizes:
                 require_room(program, sizes)
-            return lambda arrays: self._replayed(arrays, sizes)
+            return lambda arrays: self.replayed(arrays, sizes)
         launch, names = self._native.bind(sizes), list(program.outputs)
 
         def run(arrays: Sequence[Array]) -> dict[str, Array]:
             outputs, flagged = launch(arrays)
-            return self._replayed(arrays, sizes) if flagged else dict(zip(names, outputs, strict=True))
+            return self.replayed(arrays, sizes) if flagged else dict(zip(names, outputs, strict=True))
 
         return run
 
@@ -111,7 +135,7 @@ class Execution:
         failures = assumption_failures(entry_assumptions(self.program), inputs, sizes, self.options.matmul)
         return (self.own_error(inputs, sizes) or self._error(failures[0])) if failures else None
 
-    def _admit(self, sizes: Mapping[str, int]) -> None:
+    def admit(self, sizes: Mapping[str, int]) -> None:
         for failure in reference.size_failures(self.program, sizes):
             if self.options.checked or (isinstance(failure.about, Check) and failure.about.essential):
                 raise self._error(failure)
@@ -148,7 +172,7 @@ class Execution:
         )
         return True
 
-    def _replayed(self, arrays: Sequence[Array], sizes: Mapping[str, int]) -> dict[str, Array]:
+    def replayed(self, arrays: Sequence[Array], sizes: Mapping[str, int]) -> dict[str, Array]:
         inputs = dict(zip(self.program.inputs, arrays, strict=True))
         with ieee_mode():
             if self.options.checked and (outside := values_outside(self.program, inputs)):

@@ -40,18 +40,19 @@ def bound_sizes(graph: NodeGraph, arrays: Mapping[str, Array]) -> dict[str, int]
     for name, source in graph.inputs.items():
         shape = arrays[name].shape
         pairs = list(zip(source.shape, shape, strict=False))
-        problem = (
-            f"The input {name} has shape {show_shape(shape)}, but {show_shape(source.shape)} is expected"
-        )
         if len(shape) != len(source.shape) or any(
             isinstance(want, int) and want != got for want, got in pairs
         ):
-            raise Error("shape-mismatch", f"{problem}.", f"Pass it as {_expected(source)}.")
+            raise Error(
+                "shape-mismatch", f"{_unexpected(source, shape)}.", f"Pass it as {_expected(source)}."
+            )
         for want, got in pairs:
             if isinstance(want, str):
                 first_seen.setdefault(want, name)
                 if sizes.setdefault(want, got) != got:
-                    message = f"{problem}, and {first_seen[want]} makes {want} {sizes[want]}."
+                    message = (
+                        f"{_unexpected(source, shape)}, and {first_seen[want]} makes {want} {sizes[want]}."
+                    )
                     raise Error("shape-mismatch", message, f"Give {want} one value in all inputs.")
     return sizes
 
@@ -98,6 +99,12 @@ def values_outside(program: Program, arrays: Mapping[str, Array]) -> GuardError 
             fix = "Pass values in the range, or declare a wider one and check again."
             return GuardError("outside-domain", f"{found}, outside its range {lo!s}..{hi!s}.", fix, name)
     return None
+
+
+def _unexpected(source: Input, shape: tuple[int, ...]) -> str:
+    return (
+        f"The input {source.name} has shape {show_shape(shape)}, but {show_shape(source.shape)} is expected"
+    )
 
 
 def _expected(source: Input) -> str:

@@ -16,6 +16,7 @@ from opplanner.planner.composition import composition
 from opplanner.planner.obligations import Assessment
 from opplanner.planner.programs import program_for
 from opplanner.planner.verdicts import Obligation
+from opplanner.runtime.buffers import BufferedRuns, Buffers
 from opplanner.runtime.execution import Execution, Options, Run
 from opplanner.runtime.inputs import bound_sizes, plain, sizes_outside, typed_inputs
 from opplanner.runtime.interpreting import ieee_mode
@@ -38,6 +39,7 @@ class Runner:
         with ieee_mode():
             program = program_for(graph, spec, is_checked=options.checked)
             self._execution = Execution(Assessment(program, spec.waive), options)
+            self._buffered = BufferedRuns(graph, self._execution)
             self._specialiser = Specialiser(graph, _left_to_runs(spec, self.assessment), options)
             if options.backend == "native" and not self.program.deferred:
                 _ = self._execution.executable
@@ -90,6 +92,14 @@ class Runner:
             arrays = list(plain(typed, self.graph).values())
         return run(arrays)
 
+    def run_into(self, inputs: Mapping[str, Any], out: Mapping[str, Any]) -> dict[str, Array]:
+        """As `run`, but each output that `out` names is the leading corner of that buffer."""
+        buffers, typed = Buffers(self.graph, out), typed_inputs(self.graph, inputs)
+        sizes = bound_sizes(self.graph, typed)
+        is_direct = self._execution.writes_in_place and not self._outside(sizes)
+        outputs = self._buffered.run(typed, sizes, buffers) if is_direct else None
+        return buffers.filled(self.run(inputs)) if outputs is None else outputs
+
     def sizes_of(self, inputs: Mapping[str, Any]) -> dict[str, int]:
         """The value that each named size has in `inputs`."""
         return bound_sizes(self.graph, typed_inputs(self.graph, inputs))
@@ -97,7 +107,7 @@ class Runner:
     def __reduce__(self) -> tuple[Any, ...]:
         return Runner, (self.graph, self.options)
 
-    def _bind(self, sizes: Mapping[str, int]) -> Run:
+    def _outside(self, sizes: Mapping[str, int]) -> GuardError | None:
         outside = sizes_outside(self.program, sizes)
         for check in testable(self.program, sizes):
             is_assumed = check.role is Role.ASSUMPTION
@@ -107,7 +117,10 @@ class Runner:
                 and not (isinstance(check.condition, Var) or check.condition.holds(sizes))
             ):
                 outside = failure_of_sizes(check, sizes).error()
-        if outside or self.program.deferred:
+        return outside
+
+    def _bind(self, sizes: Mapping[str, int]) -> Run:
+        if (outside := self._outside(sizes)) or self.program.deferred:
             return partial(_run_specialised, self._specialiser, self._execution, sizes, outside)
         return self._execution.bind(sizes)
 

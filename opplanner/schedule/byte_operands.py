@@ -32,7 +32,7 @@ def _byte_reads(flow: Dataflow, product: Var) -> tuple[View, ...]:
     wide, zeros = left.base, []
     if wide.prim is Prim.SUB and flow.computes(wide):
         whole, zero = flow.reads(wide)
-        if not whole.is_whole or any(stride != 0 for _, stride in zero.runs()):
+        if not (whole.is_whole and zero.is_uniform):
             return ()
         wide, zeros = whole.base, [replace(zero, shape=(), strides=())]
     if wide.prim is not Prim.CAST or not flow.computes(wide) or operand_of(left).column_stride != 1:

@@ -12,6 +12,7 @@ import numpy as np
 from opplanner.ir import DType, Prim, Range, Var, faults_of
 from opplanner.ir.primitives import ORDERING, POINTWISE, REDUCTIONS, SOURCES, VIEWS
 from opplanner.ir.program import consumers_in, needed_for
+from opplanner.schedule.growth import in_buffer
 from opplanner.schedule.guard_placement import GuardTest, place_guards
 from opplanner.schedule.guards import Guards
 from opplanner.schedule.instructions import is_number
@@ -52,6 +53,7 @@ class Dataflow:
         bounds: Bounds,
         fold: bool,
         special_products: bool = False,
+        grown: Collection[Var] = (),
     ) -> None:
         self.bounds, self.special_products = bounds, special_products
         self.vars: list[Var] = []
@@ -71,6 +73,9 @@ class Dataflow:
         self._products: set[Var] = set()  # and what is made of them
         self._finite_inputs = {var for var, limits in ranges.items() if limits.finite}
         self._fold = fold
+        self._in_buffers = {
+            var: in_buffer(var, output) for output in grown for var in (output, output.operands[0])
+        }
 
         outputs = list(outputs)
         conditions = [check.condition for check in guards.checks if isinstance(check.condition, Var)]
@@ -103,17 +108,25 @@ class Dataflow:
         return var in self._reads
 
     def reroute(self, reads: Mapping[Var, tuple[View, ...]]) -> None:
-        """Give these vars other reads, and drop the pointwise work that nothing needs any more."""
-        bypassed = []
+        """Give these vars other reads, and drop the pointwise work and copies that are then not needed.
+
+        A var that is new goes before the next one that is not.
+        """
+        bypassed: list[Var] = []
+        waiting: list[Var] = []
+        runs: dict[Var, list[Var]] = {}
         for var, views in reads.items():
-            bypassed += self._unlist(var)
+            waiting.append(var)
+            if self.computes(var):
+                bypassed += self._unlist(var)
+                runs[var], waiting = waiting, []
             self._list(var, views, listed=False)
         while bypassed:
             var = bypassed.pop()
-            is_needed = self.consumers[var] or var in self.tests or var in self.live_out
-            if self.computes(var) and var.prim in POINTWISE and not (is_needed or faults_of(var)):
+            is_needed = self.consumers[var] or var in self.tests or var in self.live_out or faults_of(var)
+            if self.computes(var) and (var.prim in POINTWISE or var.prim is Prim.RESHAPE) and not is_needed:
                 bypassed += self._unlist(var)
-        self.vars = list(filter(self.computes, self.vars))
+        self.vars = [x for var in self.vars if self.computes(var) for x in runs.get(var, [var])]
 
     def is_known(self, view: View) -> bool:
         """Whether the base's elements are known before the first run."""
@@ -134,7 +147,7 @@ class Dataflow:
         return top.prim is Prim.REDUCE_MAX and top.operands[0] is x
 
     def _add(self, var: Var) -> None:
-        self._views[var] = View.of(var)
+        self._views[var] = self._in_buffers.get(var) or View.of(var)
         operands = tuple(self._views[operand] for operand in var.operands)
         if var.prim is Prim.GATHER:
             self._test_unused_indices(var, operands)
@@ -201,9 +214,12 @@ class Dataflow:
         return (*range(rank), *(rank + axis for axis in order))
 
     def _concatenate(self, var: Var) -> None:
+        if var in self._in_buffers:  # tested here, the input is in cache for those that read the result
+            self.vars += [test for test in self.input_tests if test.operands[0] is var.operands[0]]
+            self.input_tests = [test for test in self.input_tests if test.operands[0] is not var.operands[0]]
         leaves = [self._views[x] for x in self._leaves(var)]
         order = () if var in self._plain else self._channels_last(leaves)
-        whole = stored_in_order(var, order)
+        whole = self._in_buffers.get(var) or stored_in_order(var, order)
         self._list(var, tuple(map(View.of, self._parts(var, whole, order))))
         self._views[var] = whole
 
@@ -277,9 +293,10 @@ class Dataflow:
         base = view.base
         # A reduction may need more memory than its result, and a copy may be fused into a step.
         direct = base in self._reads and base.prim not in REDUCTIONS and base.prim is not Prim.RESHAPE
+        is_in_place = var is base if base in self._in_buffers else view.is_whole
         if count_of(var.shape) == 0:
             base = replace(var)
-        elif not (direct and view.is_whole) or _scatters_floats(base) or base in self.live_out:
+        elif not (direct and is_in_place) or _scatters_floats(base) or base in self.live_out:
             base = self._copy(var)
         self.live_out.add(base)
         return base
@@ -287,11 +304,12 @@ class Dataflow:
     def _parts(self, concat: Var, whole: View, order: tuple[int, ...]) -> list[Var]:
         """The copies that fill `whole`."""
         parts, offset = [], whole.offset
-        for operand in concat.operands:
+        for number, operand in enumerate(concat.operands):
+            is_there = number == 0 and concat in self._in_buffers
             place = replace(whole, shape=operand.shape, offset=offset)
             if operand in self._inner_concats:
                 parts += self._parts(operand, place, order)
-            elif count_of(operand.shape) != 0:
+            elif count_of(operand.shape) != 0 and not is_there:
                 parts.append(self._copy(operand, order=order))
                 self.destinations[parts[-1]] = place.transpose(order) if order else place
             offset += whole.strides[concat.axis] * operand.shape[concat.axis]

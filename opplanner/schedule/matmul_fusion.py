@@ -13,6 +13,7 @@ from opplanner.schedule.dataflow import Dataflow
 from opplanner.schedule.instructions import WEIGHTS, Instruction, Op
 from opplanner.schedule.kernel_builder import epilogue_of
 from opplanner.schedule.matmul_layout import Matrices, operand_of, storage_order
+from opplanner.schedule.scaled_operands import scale_before_views
 from opplanner.schedule.steps import (
     FEW_ROWS,
     AttentionStep,
@@ -31,7 +32,10 @@ _ROW_REDUCTIONS = REDUCTIONS - {Prim.REDUCE_M2}
 
 
 def match(flow: Dataflow) -> list[Step]:
-    of_bytes = read_bytes(flow) if flow.special_products else set()
+    of_bytes: set[Var] = set()
+    if flow.special_products:
+        scale_before_views(flow)
+        of_bytes = read_bytes(flow)
     matcher = _Matcher(flow)
     steps: list[Step] = []
     for var in flow.vars:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from opplanner.ir import Prim, Program, Range, Role, Var, faults_of
@@ -34,13 +34,24 @@ class Schedule:
         return self.layout(sizes).total + sum(bytes_of(var, sizes) for var in self.outputs)
 
 
-def schedule_of(program: Program, guards: Guards, *, special_products: bool = False) -> Schedule:
-    """`special_products` is for a backend that has depthwise, byte and block-weight kernels."""
+def schedule_of(
+    program: Program, guards: Guards, *, special_products: bool = False, grown: Collection[Var] = ()
+) -> Schedule:
+    """`special_products` is for a backend that has depthwise, byte and block-weight kernels.
+
+    The outputs `grown` are among the `growing_outputs`, and each shares a buffer with its input.
+    """
     ranges = {program.inputs[name]: limits for name, limits in guards.ranges.items()}
     if guards.ranges:  # a checked run
         guards = replace(guards, hazards=guards.hazards | faults_beside_outputs(program))
     return _schedule(
-        program.outputs.values(), guards, ranges, program.bounds, fold=True, special_products=special_products
+        program.outputs.values(),
+        guards,
+        ranges,
+        program.bounds,
+        fold=True,
+        special_products=special_products,
+        grown=grown,
     )
 
 
@@ -59,9 +70,10 @@ def _schedule(
     bounds: Bounds,
     fold: bool,
     special_products: bool = False,
+    grown: Collection[Var] = (),
 ) -> Schedule:
     results = tuple(results)
-    flow = Dataflow(results, guards, ranges, bounds, fold, special_products)
+    flow = Dataflow(results, guards, ranges, bounds, fold, special_products, grown)
     fusion = Fusion(flow, [*matmul_fusion.match(flow), *ordering_steps(flow)])
     stored = {*flow.live_out, *flow.destinations}
     for entry in fusion.order:

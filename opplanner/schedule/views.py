@@ -44,6 +44,11 @@ class View:
         return not strides or 0 in strides
 
     @property
+    def is_uniform(self) -> bool:
+        """Whether it has one element, however often."""
+        return all(stride == 0 for _, stride in self.runs())
+
+    @property
     def innermost_axis(self) -> int | None:
         """The one along which elements adjoin."""
         axes = enumerate(zip(self.shape, self.strides, strict=True))

@@ -6,12 +6,12 @@ import hashlib
 from collections import Counter
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import Literal, TypeAlias
 
 # A size may use an earlier one several times, so written out it can double with each layer of a graph.
 _LONGEST_KEY = 256
 _LONGEST_TEXT = 1000
+_SHALLOW = 8  # atoms within atoms, which may be evaluated by recursion
 _LARGEST_DIVISOR = 2**48
 
 
@@ -219,25 +219,23 @@ def evaluate(size: Size, values: Mapping[str, int]) -> int:
     """The value of `size`. A quotient by zero is 0: a size check refuses such a run."""
     if not isinstance(size, Sym):
         return size
-    compound: dict[Atom, int] = {}
-    if any(atom.args for monomial, _ in size.terms for atom in monomial):
-        for atom in _compound_atoms(size):
-            a, b = (_polynomial(arg, values, compound) for arg in atom.args)
-            kind = atom.kind
-            compound[atom] = min(a, b) if kind == "min" else max(a, b) if kind == "max" else b and a // b
-    return _polynomial(size, values, compound)
+    return _polynomial(size, values, {})
 
 
-@lru_cache(maxsize=1024)
-def _compound_atoms(size: Sym) -> list[Atom]:
-    return [atom for atom in nested_atoms(size) if atom.args]
-
-
-def _polynomial(size: Size, values: Mapping[str, int], compound: Mapping[Atom, int]) -> int:
+def _polynomial(size: Size, values: Mapping[str, int], compound: dict[str, int]) -> int:
+    """`compound` keeps the values of the atoms that are no symbols, by their keys."""
     total = 0
     for monomial, product in terms_of(size):
         for atom in monomial:
-            product *= compound[atom] if atom.args else values[atom.name]
+            if atom.args and atom.key not in compound:
+                for inner in nested_atoms(size) if atom.depth > _SHALLOW else [atom]:
+                    if inner.args:
+                        a, b = (_polynomial(arg, values, compound) for arg in inner.args)
+                        kind = inner.kind
+                        compound[inner.key] = (
+                            min(a, b) if kind == "min" else max(a, b) if kind == "max" else b and a // b
+                        )
+            product *= compound[atom.key] if atom.args else values[atom.name]
         total += product
     return total
 

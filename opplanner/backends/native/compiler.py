@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -22,9 +22,11 @@ from opplanner.schedule import Guards, Schedule, schedule_of
 from opplanner.schedule.parts import parts_of, pieces_in
 
 
-def compile_program(program: Program, guards: Guards, threads: int = 1, cpu: str | None = None) -> Executable:
+def compile_program(
+    program: Program, guards: Guards, threads: int = 1, cpu: str | None = None, grown: Collection[Var] = ()
+) -> Executable:
     inputs = list(program.inputs.values())
-    schedule = schedule_of(program, guards, special_products=True)
+    schedule = schedule_of(program, guards, special_products=True, grown=grown)
     executable = compile_schedule(schedule, inputs, host_target(cpu), threads)
     _release_llvm(program)
     return executable

@@ -106,7 +106,10 @@ class BoundProgram:
         self.calls = [x.call for x in self._launches if x.call.tasks]
         self._table = Table(self.calls, executable.threads)
 
-    def __call__(self, inputs: Sequence[Array]) -> tuple[list[Array], bool]:
+    def __call__(
+        self, inputs: Sequence[Array], buffers: Sequence[Array | None] = ()
+    ) -> tuple[list[Array], bool]:
+        """`buffers` has, for each output, the memory to write it to, if the caller gives that."""
         arenas = self._executable.arenas
         try:
             arena = arenas.pop()
@@ -116,7 +119,11 @@ class BoundProgram:
             if arena is None or len(arena) < self.layout.total:
                 del arena
                 arena = aligned_bytes(self.layout.total)
-            outputs = list(map(call, self._output_makers))
+            if buffers:
+                pairs = zip(buffers, self._output_makers, strict=True)
+                outputs = [make() if buffer is None else buffer for buffer, make in pairs]
+            else:
+                outputs = list(map(call, self._output_makers))
             flagged = self._table.run(arena, *inputs, *outputs)
         except MemoryError:
             raise out_of_memory("The system has no more memory to give for this run.") from None

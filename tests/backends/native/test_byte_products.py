@@ -99,14 +99,14 @@ def vpdpbusd(e, a, b, total):
     return Vector(e.function.call("vpdpbusd", kind, a.value, b.value, total.value), I32)
 
 
-_libraries = cache(compiler._library.__wrapped__)  # apart from those with the real instruction
+_libraries = cache(compiler.library_of.__wrapped__)  # apart from those with the real instruction
 
 
 @on_x86
 @pytest.mark.parametrize(("bits", "dtype", "span"), [(256, DType.U8, (-128, 127)), (512, DType.I8, (0, 255))])
 def test_vnni_with_its_instruction_spelled_out(bits, dtype, span, monkeypatch):
     monkeypatch.setattr(byte_dots, "multiply_add_quads", vpdpbusd)
-    monkeypatch.setattr(compiler, "_library", _libraries)
+    monkeypatch.setattr(compiler, "library_of", _libraries)
     target = replace(host_target(), vector_bits=bits, registers=bits // 16, has_byte_dot=True)
     assert assert_exact_at_all_sizes(target, dtype, span) is Dot.QUADS
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from weakref import WeakValueDictionary
 
 from opplanner.backends.native.codegen.function import Function
 from opplanner.backends.native.launch import Launch, Machine, Work, divide_up
@@ -35,15 +36,22 @@ from opplanner.shapes import evaluate_shape
 
 _SHORT = 48  # rows: up to here, weights are used too seldom to be worth a trip to the second-level cache
 _FIRST_LEVEL = 4096  # weights that stay in the first
+# Another schedule of the same program shares their panels.
+_launches: WeakValueDictionary[tuple[BlockWeights, Tile], BlockMatmulLaunch] = WeakValueDictionary()
 
 
 def launch(step: MatmulStep, weights: BlockWeights, machine: Machine) -> Launch:
     tile = Tile.of(machine.target, DType.F32)
-    codes, zeros, scales = values_of(weights)
-    form, panels = packed(codes, zeros, scales, tile.width)
+    if (earlier := _launches.get(key := (weights, tile))) is None:
+        codes, zeros, scales = values_of(weights)
+        form, panels = packed(codes, zeros, scales, tile.width)
+    else:
+        form, panels = earlier.form, earlier.panels
     kernel = BlockMatmul(step.left.column_stride != 1, EpilogueSpec.of(step.epilogue, step.result))
     called = (*helpers(DType.F32), MultiplyNibbles(form), Unpack(form))
-    return BlockMatmulLaunch(kernel, (*step.reads, *step.writes), step, tile, form, panels, helpers=called)
+    result = BlockMatmulLaunch(kernel, (*step.reads, *step.writes), step, tile, form, panels, helpers=called)
+    _launches.setdefault(key, result)
+    return result
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -36,26 +36,31 @@ from opplanner.backends.native.products.plain_constants import values_of
 from opplanner.backends.native.products.tiles import Tile, multiply_add
 from opplanner.ir import Array, DType, Prim
 from opplanner.schedule.steps import ByteStep
+from opplanner.schedule.views import View
 from opplanner.shapes import evaluate_shape
 
 _MOST_TILES = 32  # down a block, each row of which takes `PITCH` words of scratch memory
 _NO_ZERO = np.zeros(1, np.int32)
 
 
-class Weights(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Weights:
     dot: Dot
     panels: Array  # [panels, depth, width] words
     column_sums: Array  # this and the next in i32, for whole panels
     centres: Array
 
 
+_packed_weights: WeakValueDictionary[tuple[View, Target], Weights] = WeakValueDictionary()
+
+
 def launch(step: ByteStep, machine: Machine) -> Launch:
     view = step.right.view
-    matrix = viewed(
-        values_of([view.base])[0], replace(view, shape=view.shape[-2:], strides=view.strides[-2:])
-    )
-    assert matrix is not None
-    weights = _weights(matrix, machine.target)
+    if (weights := _packed_weights.get(key := (view, machine.target))) is None:
+        last_axes = replace(view, shape=view.shape[-2:], strides=view.strides[-2:])
+        matrix = viewed(values_of([view.base])[0], last_axes)
+        assert matrix is not None
+        weights = _packed_weights[key] = _weights(matrix, machine.target)
     pack = PackBytes(step.left.view.dtype, weights.dot.left_dtype(machine.target))
     multiply = MultiplyBytes(weights.dot, DType.of(weights.panels))
     kernel = ByteMatmul(
@@ -91,7 +96,8 @@ class ByteMatmulLaunch(Launch):
     weights: Weights
 
     def work(self, sizes: Mapping[str, int], threads: int) -> Work:
-        step, tile, (_, *arrays), depth = self.step, self.tile, self.weights, self.weights.panels.shape[1]
+        step, tile, weights = self.step, self.tile, self.weights
+        arrays, depth = (weights.panels, weights.column_sums, weights.centres), weights.panels.shape[1]
         batch, m, k, n = evaluate_shape(step.extent, sizes)
         m *= batch
         rows, words, columns = blocks_of(1, m, depth, n, tile, threads, Source.WEIGHTS)
