@@ -1,13 +1,19 @@
 """Looks for a point at which a case holds: by sampling, then by signed gradient steps."""
 
+from collections.abc import Mapping
+from functools import partial
+
 import numpy as np
 
 from opplanner.analysis.linear.budget import Budget
 from opplanner.analysis.linear.network import Problem
+from opplanner.analysis.linear.relaxations import Relaxed
 from opplanner.ir import Array
 
 _AT_ONCE = 1 << 20  # values in one pass
 _KEPT = 32
+_FEW_INPUTS = 32  # with more, extremes lie at corners, and samples come nowhere near them
+_BLURS = (0.005, 0.5)
 
 
 class Attack:
@@ -48,18 +54,24 @@ class Attack:
         starts = max(min(starts, self._batch // 4), 8)
         # Half of the starts are left to chance: the best samples often share one flat region.
         best = np.concatenate([np.argsort(depths)[: starts // 2], np.arange(min(starts // 2, len(cases)))])
-        if steps:
-            self._descend(points[best], cases[best], steps, 0.3 if lo.shape[1] > 32 else 0.1, 0.005)
+        if steps and lo.shape[1] <= _FEW_INPUTS:
+            self._descend(points[best], cases[best], steps, 0.1, 0.005)
+        elif steps:
+            blurs = np.exp(self._random.uniform(*np.log(_BLURS), (len(best), 1)))
+            self._descend(points[best], cases[best], steps, 0.8, 0.02, blurs)
 
     def polish(self, steps: int) -> None:
         count = max(self._batch // 8, 4)
         self._descend(self.points[:count], self.cases[:count], steps, 0.03, 1e-4)
 
-    def _descend(self, points: Array, cases: Array, steps: int, first: float, last: float) -> None:
+    def _descend(
+        self, points: Array, cases: Array, steps: int, first: float, last: float, blurs: Array | None = None
+    ) -> None:
+        """Dead ReLUs hide where a trained network changes its mind, so slopes start out blurred."""
         problem, network = self._problem, self._problem.network
         lo, hi = problem.box(cases)
         best, depths, momentum = points.copy(), np.full(len(cases), np.inf), np.zeros_like(points)
-        for length in np.geomspace(first, last, steps):
+        for turn, length in enumerate(np.geomspace(first, last, steps)):
             self._budget.charge(2 * network.cost(len(cases)))
             values = network.values(points)
             margins = problem.margins_at(values, cases)
@@ -68,8 +80,14 @@ class Attack:
             if self._budget.left <= 0:
                 break
             worst = problem.weighted(cases, margins == margins.max(1, keepdims=True))
-            gradient = network.gradient(worst, lambda layer: layer.slopes(values[layer.operands[0]]))  # noqa: B023
-            gradient = np.nan_to_num(gradient * (hi - lo))
+            fading = 1 - turn / (0.8 * steps)
+            blur = blurs * fading**2 if blurs is not None and fading > 0 else None
+            gradient = np.nan_to_num(network.gradient(worst, partial(_slopes, values, blur)) * (hi - lo))
             momentum = 0.5 * momentum + gradient / (np.abs(gradient).max(1, keepdims=True) + 1e-300)
             points = np.clip(points - length * (hi - lo) * np.sign(momentum), lo, hi)
         self.offer(best, cases, depths)
+
+
+def _slopes(values: Mapping[int, Array], blur: Array | None, layer: Relaxed) -> Array:
+    x = values[layer.operands[0]]
+    return layer.slopes(x) if blur is None else layer.blurred_slopes(x, blur)

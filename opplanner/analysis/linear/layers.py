@@ -212,7 +212,11 @@ def _last_rounding(rounding: Rounding, before: Array, known: Interval) -> Array:
 def times(rows: Array, weights: Array) -> Array:
     groups, length, _ = weights.shape
     if groups == 1:
-        product = rows.reshape(-1, length) @ weights[0]
+        left, right = rows.reshape(-1, length), weights[0]
+        # Dead ReLUs leave most columns 0.
+        if len(left) >= 16 and min(right.shape) >= 64 and (live := left.any(0)).mean() < 0.7:
+            left, right = left.compress(live, 1), right[live]
+        product = left @ right
     else:
         product = rows.reshape(math.prod(rows.shape[:-1]), groups, -1, length) @ weights
     return np.asarray(product).reshape(*rows.shape[:-1], -1)

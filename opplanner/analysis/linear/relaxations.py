@@ -38,6 +38,10 @@ class Relaxed(Layer):
         """The derivative by each element of the operand, in its layout."""
         raise NotImplementedError
 
+    def blurred_slopes(self, x: Array, blur: Array) -> Array:
+        """Averaged over operands within `blur` of their mean size, so that a flat part has a slope."""
+        return self.slopes(x)
+
     def looseness(self, x: Interval) -> Array:
         """Positive for the operand's elements whose ends are worth sharpening: the larger, the more so."""
         return x.hi - x.lo
@@ -67,6 +71,10 @@ class Relu(Relaxed):
 
     def slopes(self, x: Array) -> Array:
         return x > 0
+
+    def blurred_slopes(self, x: Array, blur: Array) -> Array:
+        size = np.abs(x)
+        return np.asarray(0.5 + 0.5 * x / (size + (blur * size.mean(-1, keepdims=True) + DUST)))
 
     def looseness(self, x: Interval) -> Array:
         return np.minimum(-x.lo, x.hi)
