@@ -80,6 +80,11 @@ operators:
   softmax: {}
   softplus: {relative: 1.0e-6, absolute: 2.0e-5}  # OpenVINO adds 1 before the logarithm, and can go below 0
   tan: {}
+  # They have gates of their own. A GRU is left out: a gate that passes 1 lets its state creep outwards.
+  lstm: &recurrent {relative: 1.0e-3, absolute: 1.0e-5, range_only: true}
+  rnn: *recurrent
+  # 8.48 deviations. The polar method of C++'s libraries cannot pass 8.2 in f32.
+  random_normal: {relative: 0.125, range_only: true, without: [mean]}
   # Their coordinates or sines are computed in f32, so weights move and a tie may pick the other neighbour.
   deform_conv: &resampled {relative: 1.0e-3, range_only: true}
   dft: *resampled

@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 from opplanner.ir import DType, NodeTrace, Prim, PrimKind, Program, Var
 from opplanner.ir.freedoms import Freedom, Tolerance
 from opplanner.ir.primitives import VIEWS, ResultKind, only_widens, unviewed
-from opplanner.ir.program import consumers_in, needed_for
+from opplanner.ir.program import Call, consumers_in, needed_for
 
 LEAST_NORMAL = 2.0**-126  # of f32 and bf16
 LARGEST_DIVISOR = 2.0**126  # whose reciprocal is a normal f32
@@ -165,7 +165,7 @@ class _Steps:
         for name, trace in self.program.nodes.items():
             for call in trace.calls:
                 terms = self.arithmetic.operators.get(operator := call.operator.name)
-                if terms and any(call.attributes.get(key) is not None for key in terms.without):
+                if terms and any(_sets(call, key) for key in terms.without):
                     terms = None
                 if not call.operator.is_shipped or (terms and terms == Tolerance(without=terms.without)):
                     continue
@@ -175,6 +175,12 @@ class _Steps:
                     }:
                         if var.dtype.is_float or not terms:
                             yield var, operator, terms
+
+
+def _sets(call: Call, attribute: str) -> bool:
+    """Whether the call gives it another value than its default."""
+    declared = call.operator.attributes.model_fields.get(attribute)
+    return call.attributes.get(attribute) not in (None, declared and declared.default)
 
 
 def _rounds(var: Var) -> bool:

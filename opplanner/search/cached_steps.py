@@ -27,9 +27,11 @@ def cache_domain(spec: Spec, program: Program) -> Spec | None:
     if not caches:
         return None
     pasts = {name for cache, grown in caches.items() for name in symbols_of(cache.shape[grown.axis])}
-    ranges: dict[str, Any] = {cache.name: _CACHED_VALUES for cache in caches}
+    ranges: dict[str, Any] = {}
     for name, var in program.inputs.items():
-        if var.dtype.is_integer and (ends := _as_index_or_mask(program, var)):
+        if var in caches or (var.dtype.is_float and len(var.shape) > 2):  # also what an encoder has made
+            ranges[name] = _CACHED_VALUES
+        elif var.dtype.is_integer and (ends := _as_index_or_mask(program, var)):
             ranges[name] = ends
     lengths = {grown.shape[grown.axis] for grown in caches.values()}
     guess = {

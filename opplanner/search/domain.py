@@ -25,7 +25,8 @@ Key: TypeAlias = tuple[Literal["dims", "ranges"], str]
 Box: TypeAlias = dict[Key, Ends]
 
 _SMALL_PROGRAM = 300  # primitives; a larger one is analysed only as far as the findings in hand
-_SMALL_BUDGET, _WHOLE_ANALYSES = 24_000, 12  # in primitives analysed
+_SMALL_BUDGET, _LARGE_BUDGET = 24_000, 40_000  # in primitives analysed
+_FEWEST_ANALYSES, _AMPLE_ANALYSES = 5, 12  # of the whole program
 _CLAIM_COST = 40  # of bounding round-off, in analyses of ranges
 _STEPS_A_PRIMITIVE = 100_000
 _ROUNDS = 6
@@ -50,7 +51,10 @@ class _DomainSearch:
     def __init__(self, graph: NodeGraph, assessment: Assessment) -> None:
         self._graph, self._waivers = graph, assessment.waivers
         self._effort = assessment.effort_for_variants
-        self._budget = max(_SMALL_BUDGET, _WHOLE_ANALYSES * len(assessment.program.vars))
+        whole = len(assessment.program.vars)
+        self._budget = max(
+            _SMALL_BUDGET, min(_AMPLE_ANALYSES * whole, _LARGE_BUDGET), _FEWEST_ANALYSES * whole
+        )
 
     def from_guess(self, guess: Spec) -> Spec | None:
         assessment = Assessment(program_for(self._graph, guess), guess.waive, self._effort)

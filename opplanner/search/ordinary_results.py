@@ -16,7 +16,9 @@ _ROUNDINGS = 4  # by which a result may move, where a rewrite splits a node
 def keeps_ordinary_results(old: Program, new: Program) -> bool:
     """On a few samples, and so no proof. A sample on which `old` fails says nothing."""
     candidates = Candidates(old)
-    for sizes in candidates.sizes.small()[-1:]:
+    small = candidates.sizes.small()
+    limit = SECOND // 20 if old.data_sizes else SECOND  # a cost takes sizes from data to be small
+    for sizes in [x for x in small if candidates.sizes.cost(x) < limit][-1:] or small[:1]:
         cost = candidates.sizes.cost(sizes)
         for seed in range(_SAMPLES if cost < SECOND else 1):
             recipe = Recipe(dict.fromkeys(old.inputs, ordinary), seed, independent=True)

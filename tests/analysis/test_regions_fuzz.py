@@ -56,6 +56,11 @@ class Nest:
         nodes, values, condition = self.steps([*captured, *states], depth)
         if not states:
             return {"inputs": [*captured, "n"], "nodes": nodes, "outputs": values[-1:]}
+        if self.rng.random() < 0.3:
+            product, total = (f"v{next(self.numbers)}" for _ in "ab")
+            nodes[product] = {"op": "multiply", "inputs": [self.rng.choice(values), self.rng.choice(states)]}
+            nodes[total] = {"op": "add", "inputs": [product, self.rng.choice(values)]}
+            values = [*values, total]
         outputs = [condition(), values[-1], *(self.rng.choice(values) for _ in states[1:])]
         return {"inputs": ["i", "on", *states, *captured, "n"], "nodes": nodes, "outputs": outputs}
 

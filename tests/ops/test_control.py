@@ -9,6 +9,8 @@ from testkit.onnx_models import function, graph_from, model_of, outputs, refusal
 from testkit.refusals import refused
 
 import opplanner as op
+from opplanner.planner.obligations import Assessment
+from opplanner.planner.programs import program_of
 
 f32 = np.float32
 
@@ -253,3 +255,25 @@ def test_a_relu_network_that_can_blow_up_is_refuted():
     graph.output("y", op.ops.rnn(x, f32([[[1]]]), f32([[[1e4]]]), activations=["relu"], name="rnn")[0])
     assert not unproved(graph, dims={"steps": (1, 10)})
     assert unproved(graph, dims={"steps": (1, 11)}) == {"float-overflow@rnn": "refuted"}
+
+
+def test_an_lstm_is_portable_while_a_gate_that_passes_1_cannot_overflow_its_memory():
+    graph, weights = op.Graph(), np.ones((1, 8, 2), f32)
+    x = graph.input("x", "f32", ["steps", 1, 2], range=(-50, 50))
+    graph.output("memory", op.ops.lstm(x, weights, weights)[2])
+    report = op.check(graph, dims={"steps": (1, 100_000)}, runtime="portable")
+    assert report.verdict == "proved"
+    assert 100_000 < report.outputs["memory"].range[1] < 150_000
+    longer = Assessment(program_of(graph, dims={"steps": (1, 10**9)}, runtime="portable"), {})
+    assert {o.kind for o in longer.obligations if o.status == "unknown"} == {"float-overflow"}
+
+
+@pytest.mark.parametrize(("most", "status"), [(800, "proved"), (1000, "unknown")])
+def test_a_state_that_grows_by_a_factor_is_bounded_by_the_count(most, status):
+    text = """(float x, int64 n) => (float y) <float k = {1.1}> {
+        y = Loop(n, "", x) <body = b (int64 i, bool on, float h) => (bool on, float next) {
+        grown = Mul(h, k)  next = Add(grown, x) }> }"""
+    plan = op.plan(graph_from(text), ranges={"x": (0, 1), "n": (0, most)}, backend="reference", checked=False)
+    assert np.isfinite(plan.run({"x": 1, "n": most})["y"]) == (status == "proved")
+    plan = op.plan(graph_from(text), ranges={"x": (0, 1), "n": (0, most)}, backend="reference")
+    assert max(o.status for o in plan.obligations) == status

@@ -81,6 +81,13 @@ def test_the_prover_takes_random_numbers_to_be_any_in_their_range():
     assert 7.5 < hi < 7.54
 
 
+def test_another_runtime_may_draw_further_out():
+    text = "() => (float y) {{ y = RandomNormal<shape=[1], mean={}, scale=2.0>() }}"
+    assert 2 * 8.2 < op.check(graph_from(text.format(0.0)), runtime="portable").outputs["y"].range[1] < 17
+    report = op.check(graph_from(text.format(15.5)), runtime="portable")
+    assert "outside-contract" in {o.kind for o in report.obligations if o.status == "unknown"}
+
+
 def test_random_numbers_are_seeded_and_have_their_distribution():
     text = """() => (float[n] a, float[n] b, float[n] u) {
         a = RandomNormal<shape=[40000], mean=1.0, scale=2.0>()

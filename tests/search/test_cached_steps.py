@@ -28,6 +28,12 @@ def test_a_step_with_a_cache_may_start_empty_and_be_padded():
     assert outputs["y"].tolist() == [[[1] * 4] * 2]
 
 
+def test_what_an_encoder_has_made_is_bounded_like_the_cache():
+    graph = decoder_step()
+    graph.output("z", graph.outputs["y"] @ graph.input("encoded", "f32", [1, 4, "frames"]))
+    assert op.check(graph).suggested_domain["ranges"]["encoded"] == [-1e4, 1e4]
+
+
 def test_a_guess_that_is_not_proved_is_not_offered():
     graph = decoder_step()
     graph.output("z", ops.log(graph.inputs["c"]))

@@ -11,6 +11,7 @@ from opplanner.ir import DType
 
 _STRIDES = (1, 1, 2, 4, 8, 16, 32, 64)  # between the exponents that an end may stop at
 _MOVES_TOWARDS_ZERO = 4
+_ROUNDINGS, _UNDERFLOWS = 2.0**-22, 2.0**-125  # twice what a product and a sum can add, in f32 or wider
 
 
 class Widening:
@@ -60,3 +61,13 @@ def drifted(start: ValueSet, step: ValueSet | None, subtracts: bool, count: int,
     down, up = ((x + min(x, rounding)) * count * (1 + 2.0**-48) for x in (down, up))
     lo = neighbour(start.lo - down, -1, dtype) if down else start.lo
     return span(lo, neighbour(start.hi + up, 1, dtype) if up else start.hi)
+
+
+def compounded(start: ValueSet, factor: ValueSet, step: ValueSet, count: int, dtype: DType) -> ValueSet:
+    """Holds the float `start` after it was multiplied by `factor`, and `step` added, up to `count` times."""
+    if not any(x.flags & SPECIAL or not x.has_finite for x in (start, factor, step)):
+        growth = count * (math.log(max(factor.largest, 1)) + _ROUNDINGS)
+        if growth < math.log(DType.F32.highest):
+            top = (start.largest + count * (step.largest + _UNDERFLOWS)) * math.exp(growth) * (1 + 2.0**-40)
+            return span(neighbour(-top, -1, dtype), neighbour(top, 1, dtype))
+    return span(-INF, INF, flags=SPECIAL)

@@ -2,19 +2,19 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from copy import copy
 from functools import reduce
+from itertools import permutations
 from typing import Any, Protocol
 
 from opplanner.analysis.ranges import conditions
 from opplanner.analysis.ranges.facts.flags import SPECIAL, TAINTS
 from opplanner.analysis.ranges.facts.size_ends import between, ends_of
 from opplanner.analysis.ranges.facts.value_set import NOTHING, ValueSet, full, join, meet, only, span
-from opplanner.analysis.ranges.invariants import Widening, drifted
+from opplanner.analysis.ranges.invariants import Widening, compounded, drifted
 from opplanner.analysis.ranges.relations.state import AbstractState
 from opplanner.analysis.ranges.relations.subdivision import Subdivision
 from opplanner.analysis.ranges.rules.data_movement import joined
-from opplanner.ir import Check, Prim, Program, Var
+from opplanner.ir import Check, DType, Prim, Program, Var
 from opplanner.ir.primitives import Block
 
 _UNROLLED = 32  # iterations that are followed one by one, if a loop can make no more
@@ -125,7 +125,7 @@ class _Loop:
         self.interpreter.run(self.inside, self.block)
 
     def _drifts(self, first: Sequence[ValueSet], steps: int) -> list[ValueSet]:
-        """Where each state lies after up to `steps` iterations, if they only add to it."""
+        """Where each state lies after up to `steps` iterations, if they only scale it and add to it."""
         found = []
         for var, result, start in zip(self.block.states, self.block.results, first, strict=False):
             terms = (
@@ -136,8 +136,26 @@ class _Loop:
             if is_ours and var in (terms if result.prim is Prim.ADD else terms[:1]):
                 terms.remove(var)
                 step = self.state.value(terms[0])
-            found.append(drifted(start, step, result.prim is Prim.SUB, steps, var.dtype))
+            if step is None and (parts := self._factor_and_term(var, result)):
+                found.append(compounded(start, *parts, steps, var.dtype))
+            else:
+                found.append(drifted(start, step, result.prim is Prim.SUB, steps, var.dtype))
         return found
+
+    def _factor_and_term(self, var: Var, result: Var) -> tuple[ValueSet, ValueSet] | None:
+        """Where `result` is factor·`var` + term, or else `var` as it was: the memory of an LSTM."""
+
+        def is_plain(step: Var, prim: Prim) -> bool:
+            is_ours = step.within is self.block and not step.excused and step not in self.state.wrapping
+            return step.prim is prim and step.dtype in (DType.F32, DType.F64) and is_ours
+
+        if is_plain(result, Prim.SELECT) and result.operands[2] is var:
+            result = result.operands[1]
+        for product, term in permutations(result.operands) if is_plain(result, Prim.ADD) else ():
+            for state, factor in permutations(product.operands) if is_plain(product, Prim.MUL) else ():
+                if state is var:
+                    return self.state.value(factor), self.state.value(term)
+        return None
 
 
 def _plain(value: ValueSet) -> ValueSet:
@@ -181,16 +199,10 @@ def _tables(interpreter: Interpreter) -> list[Any]:
     ]
 
 
-def _copied(table: Any) -> Any:
-    if isinstance(table, set):
-        return set(table)
-    return {key: copy(x) if isinstance(x, list | dict) else x for key, x in table.items()}
-
-
 @contextmanager
 def _trial(interpreter: Interpreter) -> Iterator[None]:
     """A pass under a guess at the invariant, of which nothing may stay."""
-    saved = [(table, _copied(table)) for table in _tables(interpreter)]
+    saved = [(table, table.copy()) for table in _tables(interpreter)]
     subdivision, interpreter.subdivision = interpreter.subdivision, Subdivision(interpreter.state, False)
     fact_sizes = interpreter.fact_sizes
     yield
@@ -204,9 +216,9 @@ def _trial(interpreter: Interpreter) -> Iterator[None]:
 def _scope(interpreter: Interpreter, block: Block) -> Iterator[None]:
     """What is learnt holds only where `block` runs, so all that stays is about its own vars and checks."""
     citations = interpreter.state.citations
-    saved = [(x, _copied(x)) for x in _tables(interpreter) if isinstance(x, dict) and x is not citations]
+    saved = [(x, x.copy()) for x in _tables(interpreter) if isinstance(x, dict) and x is not citations]
     yield
     for table, before in saved:
-        own = {key: x for key, x in table.items() if isinstance(key, Var | Check) and key not in before}
+        own = {key: x for key, x in table.items() if key not in before and isinstance(key, Var | Check)}
         table.clear()
         table.update(before | own)

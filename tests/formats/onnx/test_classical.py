@@ -53,6 +53,13 @@ def test_preprocessing(node, wanted):
     assert np.allclose(y, wanted)
 
 
+def test_whole_numbers_are_encoded_too():
+    model = model_of(
+        "k = Cast<to=7>(x)  y = ml.LabelEncoder<keys_int64s=[4, 0], values_floats=[2.5, 7.0]>(k)"
+    )
+    assert outputs(model, x=ROWS)["y"].tolist() == [[0, 0], [7, 7], [2.5, 0]]
+
+
 def test_an_unknown_category_stops_the_run_where_the_encoder_asks_for_that():
     model = model_of("y = ml.OneHotEncoder<cats_int64s=[0, 3], zeros=0>(x)")
     assert outputs(model, x=np.float32([[3, 0]]))["y"].tolist() == [[[0, 1], [1, 0]]]

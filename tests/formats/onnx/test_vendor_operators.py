@@ -270,3 +270,32 @@ def test_what_is_not_understood_is_refused(case, code):
     error = refusal(case[0], x=case[1])
     assert error.code == code
     assert error.node.startswith("node")
+
+
+@pytest.mark.parametrize("direction", ["forward", "reverse", "bidirectional"])
+def test_a_quantised_lstm_rounds_each_state_as_onnx_runtime_does(direction):
+    rng, ways = np.random.default_rng(0), 1 + (direction == "bidirectional")
+    x, bias, h, c, peepholes = (
+        rng.standard_normal(shape, np.float32)
+        for shape in ((5, 2, 3), (ways, 32), (ways, 2, 4), (ways, 2, 4), (ways, 12))
+    )
+    w, r = (rng.integers(-60, 60, (ways, rows, 16), np.int8) for rows in (3, 4))
+    by_column = np.float32(rng.uniform(0.01, 0.03, (ways, 16))), np.zeros((ways, 16), np.int8)
+    by_direction = np.full(ways, 0.02, np.float32), np.full(ways, 3, np.int8)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    # With rows of unequal length or several threads, ONNX Runtime takes a range over other rows than we do.
+    for optional, tolerance in (
+        ([None] * 5, 1e-5),
+        ([bias, i32([5, 5]), h, c, peepholes], 1e-5),
+        ([bias, i32([2, 5]), None, None, None], 2e-2),
+    ):
+        operands = x, w, r, *optional, *by_column, *by_direction
+        model, _ = single("DynamicQuantizeLSTM", *operands, results=3, hidden_size=4, direction=direction)
+        wanted = onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, {"x": x})
+        for got, want in zip(outputs(model, x=x).values(), wanted, strict=True):
+            np.testing.assert_allclose(got, want, atol=tolerance, strict=True)
+    assert op.check(graph_from(model), ranges={"x": (-9, 9)}).verdict == "proved"
+    operands = x, w, r, None, i32([2, 6]), None, None, None, *by_column, *by_direction
+    model, _ = single("DynamicQuantizeLSTM", *operands, hidden_size=4, direction=direction)
+    assert refusal(model, x=x).code == "index-out-of-range"

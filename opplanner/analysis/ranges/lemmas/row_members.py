@@ -29,9 +29,9 @@ AT_EXTREME = {Prim.SUB: span(0.0, 0.0, flags=NAN | TAINTS), Prim.EQ: TRUE, Prim.
 def note(state: AbstractState, key: Key, labels: list[int | None], value: ValueSet) -> None:
     """Record that each row of a term, along these of its labels, has an element in `value`."""
     if axes := frozenset(axis for axis, label in enumerate(key[1]) if label in labels):
-        noted = state.members.setdefault(key[0], [])
+        noted = state.members.get(key[0], ())
         if len(noted) < _MAX_MEMBERS:
-            noted.append((axes, value._replace(flags=value.flags | TAINT), state.subject))
+            state.members[key[0]] = (*noted, (axes, value._replace(flags=value.flags | TAINT), state.subject))
 
 
 def note_extreme(state: AbstractState, transfer: Transfer) -> bool:

@@ -15,6 +15,8 @@ from opplanner.shapes import Bounds, Size
 
 @dataclass
 class AbstractState:
+    """An entry of a table is replaced, never changed in place: `regions` undoes a pass by shallow copies."""
+
     bounds: Bounds
     input_ranges: Mapping[str, Range]
     terms: ValueNumbering
@@ -33,8 +35,8 @@ class AbstractState:
     constraints: dict[int, ValueSet] = field(default_factory=dict)
     orders: dict[tuple[Key, ...], int] = field(default_factory=dict)
     # Each row along these axes of the term, if it has any elements, has one in the value. Then its source.
-    members: dict[int, list[tuple[frozenset[int], ValueSet, Hashable]]] = field(default_factory=dict)
-    sources: dict[Hashable, list[Hashable]] = field(default_factory=dict)  # of `constraints` and `orders`
+    members: dict[int, Sequence[tuple[frozenset[int], ValueSet, Hashable]]] = field(default_factory=dict)
+    sources: dict[Hashable, Sequence[Hashable]] = field(default_factory=dict)  # of `constraints` and `orders`
 
     def leeway(self, var: Var) -> Leeway:
         return self.terms.leeways.get(var, STRICT)
@@ -44,7 +46,8 @@ class AbstractState:
 
     def cite(self, *premises: Hashable, subject: Hashable = None) -> None:
         """Record that the subject leans on these: justifications, checks, or values outside its cone."""
-        self.citations.setdefault(subject or self.subject, {}).update(dict.fromkeys(premises))
+        subject = subject or self.subject
+        self.citations[subject] = self.citations.get(subject, {}) | dict.fromkeys(premises)
 
     def value(self, var: Var) -> ValueSet:
         value = self.values[var]
@@ -58,7 +61,7 @@ class AbstractState:
         number = self.terms.keys[var][0]
         if not (before := self.constraints.get(number, ANYTHING)).is_within(value):
             source = var if self.values[var].is_within(value) else self.subject
-            self.sources.setdefault(number, []).append(source)
+            self.sources[number] = (*self.sources.get(number, ()), source)
         self.constraints[number] = meet(before, value)
 
     def stated_order(self, a: Key, b: Key) -> int:
@@ -71,8 +74,9 @@ class AbstractState:
 
     def state_order(self, a: Key, b: Key, order: int) -> None:
         for keys, bits in (((a, b), order), ((b, a), mirrored(order))):
-            self.orders[relabelled(keys)[0]] = self.stated_order(*keys) & bits
-            self.sources.setdefault(relabelled(keys)[0], []).append(self.subject)
+            pair = relabelled(keys)[0]
+            self.orders[pair] = self.stated_order(*keys) & bits
+            self.sources[pair] = (*self.sources.get(pair, ()), self.subject)
 
     def is_never_empty(self, *sizes: Size) -> bool:
         return all(self.bounds.le(1, size) for size in sizes)

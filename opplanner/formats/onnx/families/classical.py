@@ -150,7 +150,7 @@ def label_encoder(
     matches = s("equal", x.unsqueeze(-1), s.constant(keys[is_number], x.dtype))
     # The default goes first, and matches all.
     always = s("expand", np.ones(1, bool), s("concat", s("shape_of", x), [1]))
-    columns = [always, matches] + [s("is_nan", x).unsqueeze(-1)] * int((~is_number).sum())
+    columns = [always, matches, *(s("is_nan", as_float(x)).unsqueeze(-1) for _ in keys[~is_number])]
     found = s("concat", *columns, axis=-1).cast(DType.U8)
     table = np.concatenate(
         [np.asarray(default).astype(values.dtype).ravel()[:1], values[is_number], values[~is_number]]
