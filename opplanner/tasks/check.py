@@ -105,6 +105,9 @@ def check_graph(
         announce("Bounding round-off")
         errors = error_bounds(assessment.program, assessment.ranges)
         notes = tuple(summary.notes_of(graph, spec, assessment, errors, bool(stated and stated.is_inhabited)))
+        if assessment.sharpened.is_cut_short and any(o.status == "unknown" for o in obligations):
+            remedy = "A larger --timeout" if timeout else "--timeout SECONDS"
+            notes += (f"The search for a proof ended with branches still open. {remedy} gives it longer.",)
         outputs = summary.outputs_of(graph, assessment, errors)
         nodes = summary.nodes_of(graph, assessment, errors)
         result = stated.result(obligations, assessment, effort.is_overdue) if stated else None

@@ -96,8 +96,6 @@ def notes_of(
     yield from _waiver_notes(spec, assessment)
     yield from _precision_notes(graph, spec, assessment)
     yield from _void_notes(assessment)
-    if assessment.sharpened.is_cut_short and not assessment.is_settled:
-        yield "The search for a proof ended with branches still open. --timeout SECONDS gives it longer."
     yield from _torch_notes(graph, assessment)
     for name, error in errors.items():
         if error.assumes:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from opplanner.analysis.linear.budget import Budget
+from opplanner.analysis.linear.cones import cone, patches
 from opplanner.analysis.linear.envelopes import Envelope, dot
 from opplanner.analysis.linear.layers import OWN_ERROR, SOURCE, Affine
 from opplanner.analysis.linear.network import Network, add
@@ -17,6 +18,7 @@ from opplanner.ir import Array
 from opplanner.numerics.intervals import Interval
 
 _UNDERFLOW = 1e-100  # covers coefficients that underflow, as no layer is larger than 1e200
+_LEAST_WORTH_CUTTING = 30_000  # steps for one row
 _AT_ONCE = 1 << 20  # coefficients in one pass
 
 
@@ -101,7 +103,7 @@ class Relaxation:
             elif isinstance(layer, Relaxed):
                 (operand,) = layer.operands
                 if rounds is not None and operand not in self.influences:
-                    self.sharpen(operand, layer.looseness(self.boxes[operand]), rounds)
+                    self._tighten(operand, layer.looseness(self.boxes[operand]), rounds)
                 box, self.envelopes[number] = layer.enclose(self.boxes[operand], ends)
                 if number in self._tiltable:
                     self._add_tilt(number, layer)
@@ -110,7 +112,7 @@ class Relaxation:
                 continue
             self.boxes[number] = box = Interval(np.fmax(box.lo, ends.lo), np.fmin(box.hi, ends.hi))
             if number in wanted:
-                self.sharpen(number, box.hi - box.lo, rounds or 0)
+                self._tighten(number, box.hi - box.lo, rounds or 0)
         for box in self.boxes.values():
             self.is_empty |= (box.lo > box.hi).any(1)
 
@@ -190,6 +192,12 @@ class Relaxation:
             self._tilts[number] = tilt = Tilt(self.network, self.boxes, layer, loose)
             self._budget.charge(2 * len(loose) * tilt.cost)
 
+    def _tighten(self, number: int, looseness: Array, rounds: int) -> None:
+        if self._traces or (
+            number not in self.network.shallow and not self._sharpen_by_patch(number, looseness, rounds)
+        ):
+            self.sharpen(number, looseness, rounds)
+
     def sharpen(
         self, number: int, looseness: Array, rounds: int, cuts: Tuning | None = None, steps: float = math.inf
     ) -> None:
@@ -198,8 +206,6 @@ class Relaxation:
         With `cuts`, tuning starts there, and each element takes its multipliers times a factor of its own.
         """
         network, (branches, size) = self.network, looseness.shape
-        if number in network.shallow and not self._traces:
-            return
         counts, top = np.sort((looseness > 0).sum(1)), network.last if cuts else number
         price = (network.cost(2 * branches, top) - network.cost(0, top)) * (1 + 4 * rounds)
         # A few branches with many loose elements would make all the others pay for as many rows.
@@ -224,6 +230,27 @@ class Relaxation:
         if shares:
             spread = np.concatenate(shares, 1)
             self.influences[number] = Influence(chosen, spread / (spread.sum(2, keepdims=True) + 1e-300))
+
+    def _sharpen_by_patch(self, number: int, looseness: Array, rounds: int) -> bool:
+        """Each in the part of the network that it depends on. Returns False if that would save little."""
+        network, loose = self.network, np.argsort(-looseness[0])[: (looseness > 0).sum()]
+        whole, budget = network.cost(1, number) - network.cost(0, number), self._budget.share(0.5)
+        if len(looseness) > 1 or whole < _LEAST_WORTH_CUTTING:
+            return False
+        lo, hi = (end.copy() for end in self.boxes[number])
+        for turn, elements in enumerate(patches(network, number, loose)):
+            part = cone(network, number, elements)
+            last = part.network.last
+            if not turn and part.network.cost(1) - part.network.cost(0) > whole / 2:
+                return False
+            budget.charge(6 * part.network.cost(8))
+            if budget.left <= 0:
+                break
+            inner = Relaxation(part.network, part.ends(self.boxes), budget, None)
+            inner.sharpen(last, np.ones((1, elements.size)), rounds)
+            lo[:, elements], hi[:, elements] = inner.boxes[last]
+        self.boxes[number] = Interval(lo, hi)
+        return True
 
     def _tuned(self, start: int, coefficients: Array, rounds: int, cuts: Tuning | None) -> Bound:
         if not rounds or not self.envelopes:

@@ -42,23 +42,18 @@ class Edge:
 
     def put(self, coefficients: Array, size: int) -> Array:
         """The transpose of `take`, for a layer of `size` elements."""
-        if self._in_order and size == self.index.size:
-            return coefficients
-        order, starts, places = self._groups
-        grouped = coefficients.take(order, -1)
-        if places.size < order.size:
-            grouped = np.add.reduceat(grouped, starts, -1)
-        if places.size == size:
-            return grouped
-        spread = np.zeros((*coefficients.shape[:-1], size))
-        spread[..., places] = grouped
-        return spread
+        if size == self.index.size and self._inverse is not None:
+            return coefficients if self._in_order else coefficients.take(self._inverse, -1)
+        rows = math.prod(coefficients.shape[:-1])
+        places = self.index + size * np.arange(rows)[:, None]
+        sums = np.bincount(places.ravel(), coefficients.ravel(), rows * size)
+        return sums.reshape(*coefficients.shape[:-1], size).astype(float, copy=False)
 
     @cached_property
-    def _groups(self) -> tuple[Array, Array, Array]:
+    def _inverse(self) -> Array | None:
+        """If it only reorders the first elements."""
         order = np.argsort(self.index, kind="stable")
-        places, starts = np.unique(self.index[order], return_index=True)
-        return order, starts, places
+        return order if np.array_equal(self.index[order], np.arange(order.size)) else None
 
 
 class Layer:
@@ -124,7 +119,7 @@ class Sum(Affine):
         return total
 
     def pull(self, coefficients: Array) -> list[Array]:
-        return [coefficients * scale for scale in self.scales]
+        return [coefficients * x if np.ndim(x) or x != 1 else coefficients for x in self.scales]
 
     def enclose(self, boxes: Mapping[int, Interval], known: Interval) -> tuple[Interval, Array]:
         lo, hi, size = self.bias, self.bias, np.abs(self.bias)
