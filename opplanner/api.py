@@ -16,6 +16,7 @@ from opplanner.planner.programs import with_spec
 from opplanner.planner.verdicts import OPEN, Obligation, worst
 from opplanner.report import model
 from opplanner.runtime.runner import Runner, runner_for
+from opplanner.support.garbage import seldom_collected
 from opplanner.transforms import gradient
 from opplanner.transforms.fixes.formulas import Edit
 
@@ -103,7 +104,8 @@ def load(
     `only` names the values to keep as outputs. With `allow_unsupported`, `check` takes an operator that
     cannot be read as an unknown obligation, whose results may be anything.
     """
-    return as_graph(loading.load(path, [only] if isinstance(only, str) else only, allow_unsupported))
+    with seldom_collected():
+        return as_graph(loading.load(path, [only] if isinstance(only, str) else only, allow_unsupported))
 
 
 def from_torch(module: Any, args: Any, dynamic_shapes: Any = None) -> Graph:

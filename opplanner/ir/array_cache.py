@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from opplanner.ir.dtypes import Array
+from opplanner.ir.mapped import release_pages
 
 T = TypeVar("T")
 
@@ -29,4 +30,5 @@ def remembered(array: Array, key: Hashable, compute: Callable[[], T]) -> T:
         if len(kept) >= _KEPT_PER_ARRAY:
             kept.clear()
         result = kept[key] = compute()
+        release_pages(array)
     return result

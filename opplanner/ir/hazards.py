@@ -11,7 +11,6 @@ import numpy as np
 
 from opplanner.ir.array_cache import remembered
 from opplanner.ir.dtypes import Array, DType
-from opplanner.ir.mapped import release_pages
 from opplanner.ir.primitives import Hazard, Prim, Var
 
 _SCANNED_AT_ONCE = 1 << 16
@@ -33,9 +32,7 @@ def possible_faults(prim: Prim, result: DType) -> tuple[Hazard, ...]:
 def holds_nan(array: Array) -> bool:
     def scan() -> bool:
         blocks = np.nditer(array, ["external_loop", "buffered", "zerosize_ok"], buffersize=_SCANNED_AT_ONCE)
-        found = any(np.isnan(block).any() for block in blocks)
-        release_pages(array)
-        return found
+        return any(np.isnan(block).any() for block in blocks)
 
     if not DType.of(array).is_float:
         return False

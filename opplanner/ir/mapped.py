@@ -27,6 +27,12 @@ def release_pages(array: Array) -> None:
         mapping.madvise(mmap.MADV_DONTNEED)
 
 
+def release_heap() -> None:
+    """glibc keeps what is freed between blocks that live on, as are the temporaries of packing weights."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
+
+
 def release_library(name: str) -> None:
     """The same for the code of a shared library, which is never written to. Only Linux lists where it is."""
     if sys.platform == "linux" and (maps := Path("/proc/self/maps")).exists():

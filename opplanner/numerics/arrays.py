@@ -10,6 +10,7 @@ from opplanner.numerics.elementary.definitions import DEFINITIONS, emulated_fma,
 from opplanner.numerics.functions import CORRECTLY_ROUNDED
 
 _BLOCK = 1 << 14  # elements whose temporaries stay in cache through a definition
+_SHORT_ROW = 8  # NumPy spends longer on starting such a row than on its elements
 
 
 def apply(prim: Prim, *operands: Array) -> Array:
@@ -98,7 +99,12 @@ def _extreme(pick: np.ufunc, merge_signs: np.ufunc, a: Array, b: Array) -> Array
 
 
 def _shift(direction: np.ufunc, x: Array, amount: Array) -> Array:
-    shifted: Array = direction(x, np.minimum(np.maximum(amount, 0), x.itemsize * 8 - 1))
+    x, amount = np.broadcast_arrays(x, amount)
+    distinct = amount[tuple(slice(None if stride else 1) for stride in amount.strides)]
+    amount = np.broadcast_to(np.minimum(np.maximum(distinct, 0), x.itemsize * 8 - 1), x.shape)
+    if x.size > _BLOCK and x.shape[-1] <= _SHORT_ROW:  # as when bytes are cut into their fields
+        return np.stack([direction(x[..., at], amount[..., at]) for at in range(x.shape[-1])], -1)
+    shifted: Array = direction(x, amount)
     return shifted
 
 

@@ -56,7 +56,7 @@ class Buffers:
             message = f"The buffer for {name} has shape {show_shape(buffer.shape)}, which cannot hold"
             fix = "Pass one with as many axes, and at least as long along each."
             raise Error("shape-mismatch", f"{message} {show_shape(shape)}.", fix)
-        return corner
+        return np.asarray(corner)
 
     def overlaps(self, x: Array) -> bool:
         """`x` is contiguous."""

@@ -23,6 +23,7 @@ from opplanner.runtime.interpreting import ieee_mode
 from opplanner.runtime.specialising import Specialiser
 from opplanner.schedule.guards import Guards
 from opplanner.support.errors import GuardError
+from opplanner.support.garbage import seldom_collected
 
 _KEPT_SHAPES = 256
 
@@ -36,7 +37,7 @@ class Runner:
         self.graph, self.options = graph, options
         self._dtypes = {name: source.dtype.numpy for name, source in graph.inputs.items()}
         self._runs: dict[tuple[tuple[int, ...], ...], Run] = {}
-        with ieee_mode():
+        with ieee_mode(), seldom_collected():
             program = program_for(graph, spec, is_checked=options.checked)
             self._execution = Execution(Assessment(program, spec.waive), options)
             self._buffered = BufferedRuns(graph, self._execution)

@@ -11,15 +11,18 @@ from opplanner.backends.native.codegen.target import Target, host_target
 from opplanner.backends.native.control import Control
 from opplanner.backends.native.executable import Executable
 from opplanner.backends.native.execution import jit
+from opplanner.backends.native.execution.parallel_compiling import map_compiling
 from opplanner.backends.native.execution.pool import Table
 from opplanner.backends.native.kernels import KERNEL_NAME, kernels_of, launches_of, module_of
 from opplanner.backends.native.launch import Kernel, Machine, viewed
 from opplanner.backends.native.linking import Linked
 from opplanner.backends.native.shared_code import sharing_code
 from opplanner.ir import Array, Prim, Program, Var
-from opplanner.ir.mapped import mapping_of, release_library, release_pages
+from opplanner.ir.mapped import mapping_of, release_heap, release_library, release_pages
 from opplanner.schedule import Guards, Schedule, schedule_of
 from opplanner.schedule.parts import parts_of, pieces_in
+
+_MANY_LAUNCHES = 50
 
 
 def compile_program(
@@ -58,7 +61,12 @@ def compile_schedule(schedule: Schedule, inputs: Sequence[Var], target: Target, 
 
     machine = Machine(target, threads, lambda view: viewed(elements(view.base), view))
     launches = [launch for step in sharing_code(schedule.steps) for launch in launches_of(step, machine)]
-    libraries = {kernel: library_of(kernel, target) for kernel in kernels_of(launches)}
+    kernels = kernels_of(launches)
+    if len(launches) > _MANY_LAUNCHES:
+        release_heap()
+    libraries = dict(
+        zip(kernels, map_compiling(lambda kernel: library_of(kernel, target), kernels, threads), strict=True)
+    )
     bases = {view.base for launch in launches for view in launch.views}
     constants = {var: array for var in bases if (array := elements(var)) is not None}
     return Executable(schedule, inputs, threads, launches, libraries, constants, is_flagged)

@@ -14,7 +14,7 @@ from testkit.matmul import CPUS
 from opplanner.backends.native import compile_program, compiler
 from opplanner.backends.native.codegen.target import cross_target, host_target
 from opplanner.backends.native.codegen.vectors import Vector
-from opplanner.backends.native.execution import jit
+from opplanner.backends.native.execution.code_generator import optimized
 from opplanner.backends.native.kernels import module_of
 from opplanner.backends.native.products import byte_dots
 from opplanner.backends.native.products.byte_dots import Dot, MultiplyBytes
@@ -122,7 +122,10 @@ def test_real_vnni(cpu):
 @pytest.mark.parametrize("cpu", ["znver4", "alderlake"])
 def test_the_loop_of_a_whole_vnni_tile_keeps_its_sums_in_registers(cpu):
     target = cross_target(X86, cpu)
-    with jit.optimized(str(module_of(MultiplyBytes(Dot.QUADS, I32), target)), target) as (machine, module):
+    with optimized(str(module_of(MultiplyBytes(Dot.QUADS, I32), target)), (X86, cpu, "")) as (
+        machine,
+        module,
+    ):
         blocks = re.split(r"^\.LBB\w+:", machine.emit_assembly(module), flags=re.MULTILINE)
     loop, tile = max(blocks, key=lambda block: block.count("vpdpbusd")), Dot.QUADS.tile(target)
     loop = re.split(r"\tj\w+\t", loop)[0]

@@ -13,7 +13,7 @@ from testkit.matmul import CPUS, heads, softmax
 
 from opplanner.backends.native import compiler, executable
 from opplanner.backends.native.codegen.target import cross_target
-from opplanner.backends.native.execution import jit, pool
+from opplanner.backends.native.execution import jit, parallel_compiling, pool
 from opplanner.backends.native.kernels import KERNEL_NAME
 from opplanner.ir import DType, Prim, pointwise, reduce_along, sliced, windowed
 from opplanner.ir.primitives import ELEMENTARY
@@ -215,6 +215,7 @@ def test_aarch64(family, has_dot, tmp_path, monkeypatch):
     if has_dot:
         machine.target = replace(machine.target, features="+neon,+dotprod", has_byte_dot=True)
     monkeypatch.setattr(jit, "load", machine.load)
+    monkeypatch.setattr(parallel_compiling, "FEWEST_ITEMS", 1000)  # `load` counts the kernels
     monkeypatch.setattr(compiler, "library_of", compiler.library_of.__wrapped__)
     monkeypatch.setattr(executable, "Table", machine.table)
     program, arrays = built(family)

@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -17,6 +17,7 @@ from opplanner.analysis.ranges.rules.transfer import Result, Transfer
 from opplanner.ir import Array, Hazard, Prim, Range, Var, faults_of
 from opplanner.ir.array_cache import remembered
 from opplanner.ir.primitives import ELEMENTARY, POINTWISE, VIEWS
+from opplanner.ir.program import consumers_in
 from opplanner.ir.views import MOVES, move
 from opplanner.numerics import arrays
 from opplanner.shapes import Bounds, evaluate_shape
@@ -26,6 +27,7 @@ T = TypeVar("T")
 _SCANNED = 1 << 17  # elements up to which a constant is also searched for its gap
 _MAX_CONE = 48  # steps: enough to unpack and dequantise 4-bit weights and their zero points
 _EXTREMES = {Prim.REDUCE_MIN: np.minimum, Prim.REDUCE_MAX: np.maximum}
+_OVERWRITING = (Prim.ADD, Prim.SUB, Prim.MUL)
 _COMPUTABLE = (POINTWISE - ELEMENTARY) | VIEWS | {Prim.CONCAT, Prim.CONSTANT, *_EXTREMES}
 
 
@@ -114,14 +116,18 @@ class Weights:
 
     def array(self) -> Array:
         computed: dict[Var, Array] = {}
+        users = consumers_in(self.cone)
         for var in self.cone:
             operands = [computed[operand] for operand in var.operands]
+            computed = {x: array for x, array in computed.items() if users[x][-1] is not var}
             if var.prim is Prim.CONSTANT:
                 computed[var] = var.array
             elif var.prim in MOVES:
                 computed[var] = move(var, operands, {})
             elif var.prim in _EXTREMES:
                 computed[var] = _EXTREMES[var.prim].reduce(operands[0], var.axis, keepdims=True)
+            elif _may_overwrite(var, users):
+                computed[var] = _applied_in_place(var.prim, operands)
             elif var.prim is not Prim.CAST:
                 computed[var] = arrays.apply(var.prim, *operands)
             elif var.dtype.is_float:
@@ -140,6 +146,22 @@ class Weights:
             for var in self.cone
         )
         return remembered(self.source, (recipe, key), lambda: compute(self.array()))
+
+
+def _may_overwrite(var: Var, users: Mapping[Var, Sequence[Var]]) -> bool:
+    """Whether the first operand is a new array of the result's type, which nothing else reads."""
+    first = var.operands[0]
+    is_new = first.prim in _OVERWRITING or (first.prim is Prim.CAST and first.dtype.is_float)
+    return var.prim in _OVERWRITING and is_new and len(var.shape) > 1 and list(users[first]) == [var]
+
+
+def _applied_in_place(prim: Prim, operands: Sequence[Array]) -> Array:
+    """Dequantised weights are large enough to decide how much memory a plan takes."""
+    result = operands[0]
+    rows = max(_SCANNED * len(result) // max(result.size, 1), 1)
+    for start in range(0, len(result), rows):
+        result[start : start + rows] = arrays.apply(prim, *(x[start : start + rows] for x in operands))
+    return result
 
 
 def fields_of(var: Var) -> tuple[Hashable, ...]:

@@ -7,7 +7,7 @@ import os
 import tempfile
 import threading
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -17,9 +17,10 @@ import platformdirs
 from llvmlite import ir
 
 from opplanner.backends.native.codegen.target import Target
+from opplanner.backends.native.execution.code_generator import RECIPE, generate, initialize
 from opplanner.backends.native.execution.object_symbols import undefined_symbols
+from opplanner.backends.native.execution.parallel_compiling import generated_elsewhere
 
-_RECIPE = "O2 pic small"  # change it with `object_code`, so that old cache entries are not found
 _CACHE_LIMIT = 256 << 20
 _DIGEST_BYTES = 32
 # LLVM may call these to move bytes. Any other outside symbol could compute, and so change a bit.
@@ -46,68 +47,32 @@ _loaded: weakref.WeakValueDictionary[str, Library] = weakref.WeakValueDictionary
 def load(module: ir.Module | str, functions: Iterable[str], target: Target) -> Library:
     """Compile `module`, unless this process or the disk has it already, and look up `functions`."""
     text, names = str(module), sorted(functions)
-    identity = (_RECIPE, llvm.llvm_version_info, target, names, text)
+    identity = (RECIPE, llvm.llvm_version_info, target, names, text)
     key = hashlib.sha256(repr(identity).encode()).hexdigest()
-    with _lock:
-        if (library := _loaded.get(key)) is None:
-            path = platformdirs.user_cache_path("opplanner") / "code" / key
-            if (code := _read(path)) is None:
-                code = object_code(text, target)
-                _write(path, code)
-            library = _loaded[key] = _link(code, names)
-        return library
+    if (library := _loaded.get(key)) is None:
+        path = platformdirs.user_cache_path("opplanner") / "code" / key
+        if (code := _read(path)) is None:
+            code = object_code(text, target)
+            _write(path, code)
+        with _lock:
+            library = _loaded.setdefault(key, _link(code, names))
+    return library
 
 
 def object_code(text: str, target: Target) -> bytes:
     """An object file for `target`, which may be another machine."""
-    with optimized(text, target) as (machine, module):
-        code = bytes(machine.emit_object(module))
+    cpu = target.triple, target.cpu, target.features
+    if (code := generated_elsewhere(text, cpu)) is None:
+        with _lock:
+            code = generate(text, cpu)
     if outside := undefined_symbols(code) - _BYTE_MOVERS:
         raise RuntimeError(f"Generated code must stand alone, but needs {', '.join(sorted(outside))}.")
     return code
 
 
-@contextlib.contextmanager
-def optimized(text: str, target: Target) -> Iterator[tuple[Any, Any]]:
-    """LLVM's machine for `target`, and the module as it is ready for that machine to emit."""
-    with _lock, llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
-        machine = _machine(target)
-        module.triple, module.data_layout = target.triple, str(machine.target_data)
-        module.verify()
-        tuning = llvm.create_pipeline_tuning_options(speed_level=2)
-        # Kernels spell out their vectors and their unrolling.
-        tuning.loop_vectorization = tuning.slp_vectorization = False
-        tuning.loop_unrolling = tuning.loop_interleaving = False
-        passes = llvm.create_pass_builder(machine, tuning)
-        pipeline = passes.getModulePassManager()
-        pipeline.run(module, passes)
-        # llvmlite's own `close` resolves to a base class that frees nothing, and so leaks the passes.
-        # This method is private, which is why pyproject.toml has an upper bound for llvmlite.
-        llvm.NewPassManager._dispose(pipeline)
-        pipeline.detach()
-        yield machine, module
-
-
-@cache
-def _machine(target: Target) -> Any:
-    _initialize()
-    if target.triple != llvm.get_process_triple():
-        llvm.initialize_all_targets()
-        llvm.initialize_all_asmprinters()
-    return llvm.Target.from_triple(target.triple).create_target_machine(
-        target.cpu, target.features, opt=2, reloc="pic", codemodel="small"
-    )
-
-
-@cache
-def _initialize() -> None:
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-
-
 @cache
 def _linker() -> Any:
-    _initialize()
+    initialize()
     # JITLink keeps a library's code and constants together, as the small code model needs.
     return llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
 
