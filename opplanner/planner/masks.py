@@ -1,9 +1,9 @@
-"""The inputs that might mark padding. Nothing rests on this guess but which proofs are tried."""
+"""The inputs that might mark padding. Nothing rests on these guesses but which proofs are tried."""
 
 from dataclasses import dataclass, field
 
 from opplanner.analysis.ranges.facts.value_set import ValueSet, point, span
-from opplanner.ir import Array, Program, Var
+from opplanner.ir import Array, Prim, Program, Var
 
 
 @dataclass(frozen=True)
@@ -32,3 +32,9 @@ def possible_masks(program: Program) -> list[Mask]:
         elif var.dtype.is_integer and lo < hi:
             numbers.append(Mask(var, lo, span(lo + 1, hi, whole=True)))
     return flags + numbers
+
+
+def shows_padding(output: Var, mask: Mask) -> bool:
+    """Whether, by its shape, it holds a vector for each position. A proof would then be tried in vain."""
+    own, positions = ([size for size in var.shape if size != 1] for var in (output, mask.var))
+    return output.prim is not Prim.SELECT and own[:-1][: len(positions)] == positions

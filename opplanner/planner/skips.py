@@ -84,8 +84,6 @@ class Skips:
         """None unless the outputs and the guards are shown to do without the padded rows."""
         program, guards, background = self._program, self._guards, background_of(self._program, self._ranges)
         outputs, positions = list(program.outputs.values()), background.positions
-        if any(_shows_padding(output, mask) for output in outputs):
-            return None
         order = needed_for([*outputs, *guards.hazards, *faults_beside_outputs(program)])
         part = Masked(mask.var, point(mask.padded), mask.others)
         clearing = Clearing(background, part, order, map(_chain, self._steps.values()))
@@ -133,12 +131,6 @@ def _chain(members: Sequence[Var]) -> list[Var]:
     """A step's last product, and its epilogue."""
     last = max(place for place, var in enumerate(members) if var.prim is Prim.MATMUL)
     return [members[last], *(var for var in members[last:] if var.prim in POINTWISE)]
-
-
-def _shows_padding(output: Var, mask: Mask) -> bool:
-    """A guess, by its shape, that it holds a vector for each position. That saves a proof that would fail."""
-    own, positions = ([size for size in var.shape if size != 1] for var in (output, mask.var))
-    return output.prim is not Prim.SELECT and own[:-1][: len(positions)] == positions
 
 
 def _any_weight(positions: Positions, step: AttentionStep) -> Index:

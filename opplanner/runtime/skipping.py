@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, cached_property, lru_cache, partial
 from typing import TYPE_CHECKING
@@ -13,13 +12,13 @@ from opplanner.backends.native import Executable
 from opplanner.backends.native.codegen.target import host_target
 from opplanner.backends.native.sparse import sparse_steps
 from opplanner.ir import Array, Var
-from opplanner.planner.masks import Mask, possible_masks
+from opplanner.planner.masks import Mask, possible_masks, shows_padding
 from opplanner.planner.obligations import Assessment
 from opplanner.runtime.interpreting import ieee_mode
 from opplanner.runtime.sparse_runs import Outcome, causal_run, padded_run
 from opplanner.schedule.guards import Guards
 from opplanner.schedule.steps import AttentionStep
-from opplanner.shapes import element_count, evaluate_shape
+from opplanner.shapes import element_count, evaluate
 
 if TYPE_CHECKING:
     from opplanner.planner.skips import Padding, Skips
@@ -36,10 +35,16 @@ class Skipper:
     def __init__(
         self, assessment: Assessment, guards: Guards, executable: Executable, cpu: str | None
     ) -> None:
-        self._executable, self._steps = executable, sparse_steps(executable)
+        self._executable, steps = executable, sparse_steps(executable)
         proofs = self._proofs = _Proofs(assessment, guards, executable)
-        counts = {step.extent.batch * step.extent.m for step in self._steps}
-        self._masks = [mask for mask in proofs.masks if element_count(mask.var.shape) in counts]
+        self._work = sum(element_count(step.extent) for step in steps)
+        self._queries = {step.extent.m for step in steps if isinstance(step, AttentionStep)}
+        rows, outputs = {x.extent.batch * x.extent.m for x in steps}, assessment.program.outputs.values()
+        self._masks = [
+            mask
+            for mask in proofs.masks
+            if element_count(mask.var.shape) in rows and not any(shows_padding(y, mask) for y in outputs)
+        ]
         target = host_target(cpu)
 
         @lru_cache(_KEPT_SHAPES)
@@ -52,9 +57,8 @@ class Skipper:
 
     def bind(self, sizes: Mapping[str, int]) -> Callable[[Sequence[Array]], Outcome]:
         executable, proofs = self._executable, self._proofs
-        extents = [(step, evaluate_shape(step.extent, sizes)) for step in self._steps]
-        is_long = any(isinstance(x, AttentionStep) and m >= LEAST_QUERIES for x, (_, m, _, _) in extents)
-        if sum(math.prod(x) for _, x in extents) < LEAST_WORK or not (is_long or self._masks):
+        is_long = any(evaluate(count, sizes) >= LEAST_QUERIES for count in self._queries)
+        if not (is_long or self._masks) or evaluate(self._work, sizes) < LEAST_WORK:
             return executable.bind(sizes)
         plain = cache(partial(executable.bind, sizes))
         masks = [(mask, executable.inputs.index(mask.var)) for mask in self._masks]

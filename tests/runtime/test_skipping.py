@@ -15,7 +15,6 @@ from testkit.skipping import (
     masks,
     model,
     norm,
-    noted_choices,
     values,
 )
 
@@ -50,30 +49,32 @@ def test_an_encoder_computes_only_its_tokens(threads):
     assert pair.skips_rows(x, mask)
 
 
-def test_keys_keep_their_tiles_in_a_long_row():
-    pair, length = Pair(model(ENCODER + POOL)), 4200
-    x, mask = sample(1, length)[0], np.zeros((1, length), np.int64)
-    mask[0, 4000:4180:3] = 1
-    with noted_choices() as choices:
-        native = pair.native.run({"x": x, "mask": mask})["y"]
-    assert choices[-1].first_keys == 4000
-    (whole,), _ = pair.native._runner._execution.executable.bind({"b": 1, "s": length})([x, mask])
-    assert native.tobytes() == whole.tobytes()
-
-
 SIGN = (
     "z = Mul(h, weight)  {}  r = Div(one, d)  g = Greater(r, zero)  c = Cast<to=1>(g)  y = ReduceSum(c, a1)"
 )
 SHIFTED = "l = Pad(weight, before)  m = Slice(l, a0, last, a1)  z = Mul(h, m)  y = ReduceSum(z, a1)"
 BY_LENGTH = "n = Cast<to=1>(length)  z = Mul(h, weight)  t = ReduceSum(z, a1)  y = Div(t, n)"
+REVERSED = (
+    "r = Slice(x, last, near, a1, last)  m = Slice(weight, last, near, a1, last)  d = {} "
+    + norm("d", "h")
+    + "z = Mul(h, m)  y = ReduceSum(z, a1)"
+)
 # A model that may skip, and one like it that must not.
 NEAR_MISSES = {
     "pooling without the mask": (LAYER + POOL, LAYER + "y = ReduceSum(h, a1)"),
     "mask shifted by one": (LAYER + BY_LENGTH, LAYER + SHIFTED),
     "output for each token": (LAYER + "y = Where(keep, h, zero)", LAYER + "y = Where(keep, h, h)"),
+    "mask in the product's kernel": (
+        dense() + "y = Where(keep, h, zero)",
+        dense() + "y = Where(keep, h, one)",
+    ),
     "division that tells the sign": (
         LAYER + SIGN.format("d = Add(z, zero)"),
         LAYER + SIGN.format("d = Sub(z, zero)"),
+    ),
+    "other rows under the mask": (
+        REVERSED.format("MatMul(r, w0)"),
+        REVERSED.format("MatMul(x, w0)  g = Where(keep, d, r)").replace("(d, gain", "(g, gain"),
     ),
     "mild mask": (ENCODER + POOL, ENCODER.replace("big", "mild") + POOL),
     # The plain run's ranges do not hold where a 0 stands in: 1 / 0 is infinite, and 0 times that is NaN.
@@ -105,6 +106,12 @@ def test_the_last_token_is_picked_only_where_it_is_no_padding():
     assert pair.outcome[0] == "index-out-of-range"
 
 
+def test_a_masked_product_keeps_its_negative_zeros():
+    assert skipped(dense() + POOL) == [True] * 3
+    for masked in ("Mul(h, weight)", "Where(keep, h, n)"):
+        assert skipped(dense() + f"n = Neg(zero)  z = {masked}  y = ReduceMin(z, a2)") == [True, False, False]
+
+
 def test_a_zero_whose_sign_may_change_is_never_returned():
     x, (mask, *_) = sample()
     pair = Pair(model(LAYER + "y = MatMul(open, h)"))
@@ -113,23 +120,30 @@ def test_a_zero_whose_sign_may_change_is_never_returned():
     assert [pair.skips_rows(x, mask) for _ in "12"] == [True, False]  # and the first was done again
 
 
-def test_an_open_guard_still_sees_padded_positions():
-    body = "d = MatMul(x, w0)  e = Sqrt(d)  g = ReduceSum(e, a2)  z = Mul(g, weight)  y = ReduceSum(z, a1)"
-    pair, (x, (mask, *_)) = Pair(model(body)), sample()
-    x[...] = 0
-    assert not pair.skips_rows(x, mask)
-    x[0, -1, 0] = 1
+SEEN_ROOT = (
+    "d = MatMul(x, w0)  g = ReduceSum(d, a2)  e = Sqrt(g)  c = Greater(e, one)  h = Cast<to=1>(c)" + POOL
+)
+# The root's one test stands after the products.
+LATE_TEST = (
+    "e = Sqrt(x)  t = ReduceSum(e, a1)  d = MatMul(e, w0)  f = MatMul(d, w1)  g = ReduceMax(f, a2) "
+    "z = Where(keep, g, zero)  p = ReduceSum(z, a1)  y = Add(p, t)"
+)
+
+
+@pytest.mark.parametrize(
+    ("body", "claims", "code"),
+    [
+        (SEEN_ROOT, [], "invalid-domain"),
+        (LATE_TEST, [], "invalid-domain"),
+        (LAYER + POOL, ["h >= -1"], "value-claim"),
+    ],
+    ids=["hazard", "late test", "claim"],
+)
+def test_an_open_guard_still_sees_padded_positions(body, claims, code):
+    pair, (x, (mask, *_)) = Pair(model(body), require=claims), sample()
+    x[mask == 1] = 0
     pair.run(x, mask)
-    assert pair.outcome[0] == "invalid-domain"
-
-
-def test_a_guard_that_is_tested_after_a_product_is_not_lost():
-    pair = Pair(model("e = Sqrt(x)  h = MatMul(e, w0)  z = Where(keep, h, zero)  y = ReduceSum(h, a1)"))
-    x, (mask, *_) = sample()
-    x = abs(x)
-    x[0, -1, 0] = -1
-    assert not pair.skips_rows(x, mask)
-    assert pair.outcome[0] == "invalid-domain"
+    assert pair.outcome[0] == code
 
 
 def test_the_domain_is_tested_under_the_padding():

@@ -63,15 +63,14 @@ def values(rng, shape):
 
 
 @contextmanager
-def noted_choices(flags=None):
-    """Runs skip however little they gain. Yields a list of their choices."""
+def _noted_choices(flags):
+    """Runs skip however little they gain. Yields a list of their choices, and adds their flags to `flags`."""
     choices, call = [], SparseProgram.__call__
 
     def noting(program, inputs, chosen, *rest):
         choices.extend(chosen)
         outputs, is_flagged = call(program, inputs, chosen, *rest)
-        if flags is not None:
-            flags.append(is_flagged)
+        flags.append(is_flagged)
         return outputs, is_flagged
 
     with (
@@ -85,14 +84,14 @@ class Pair:
     """A native plan and a reference plan."""
 
     def __init__(self, graph, threads=1, ranges=None, **spec):
-        spec |= {"ranges": {"x": (-3, 3), "mask": (0, 1)} | (ranges or {}), "dims": {"s": (1, 5000)}}
+        spec |= {"ranges": {"x": (-3, 3), "mask": (0, 1)} | (ranges or {}), "dims": {"s": (1, 512)}}
         self.native = op.plan(graph, threads=threads, **spec)
         self.reference = op.plan(graph, backend="reference", **spec)
 
     def run(self, x, mask):
         """Asserts the same bits or the same error, which it keeps in `outcome`. Returns the run's choices."""
         inputs, flags = {"x": x, "mask": mask}, []
-        with noted_choices(flags) as choices:
+        with _noted_choices(flags) as choices:
             self.outcome = _outcome(self.native, inputs)
         assert self.outcome == _outcome(self.reference, inputs)
         assert isinstance(self.outcome, tuple) or not any(flags)  # a replay would hide a wrong skip

@@ -3,7 +3,8 @@
 docs/native.md gives the argument.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import permutations
 
 from opplanner.analysis.masking.influence import UNTOUCHED, Comparison, Leak, Reach
 from opplanner.analysis.masking.positions import Index
@@ -34,7 +35,7 @@ class Clearing(Comparison):
     ) -> None:
         self.mask, self.padded = part.condition, part.changed
         self.disturbed: set[Var] = set()
-        self.cleared: set[Var] = set()
+        self.cleared: set[Var] = set()  # where the 0 stands for another value
         self.rows: dict[Var, Spot] = {}
         self.picks: list[Var] = []
         self.leak: Leak | None = None
@@ -53,10 +54,8 @@ class Clearing(Comparison):
                 self.leak = found
                 break
             self.reach[var] = found
-            if var in ending_in and (spot := self._spot_of_rows(ending_in[var])):
-                self.rows[ending_in[var][0]] = spot
-                self.cleared.add(var)
-                self.disturbed.add(var)
+            if var in ending_in:
+                self._clear(ending_in[var])
 
     def scenario(self) -> Scenario:
         return _EitherRun(self._background, self)
@@ -80,19 +79,45 @@ class Clearing(Comparison):
             index.append(0 if size == 1 else axes.pop(0)[0])
         return Reach((Spot(tuple(index)),))
 
-    def _spot_of_rows(self, chain: Sequence[Var]) -> Spot | None:
-        """The product's one spot, if it is made of whole rows and stays the only one along the chain."""
-        product, *others = chain
-        if any(len(self._of(var).spots) != 1 for var in chain):
-            return None
-        (spot,) = self._of(product).spots
-        if spot.limits or self._mentions(spot, self.positions.of(product.shape)[-1]):
-            return None
-        for var in others:
-            earlier = (x for x in var.operands if _viewed(x) in chain)
-            if not any(self._of(x).spots == self._of(var).spots for x in earlier):
-                return None
-        return spot
+    def _clear(self, chain: Sequence[Var]) -> None:
+        """If the product has one spot, of whole rows, and the last value has that alone or is 0 there."""
+        product, last = chain[0], chain[-1]
+        spots = self._of(product).spots
+        if (
+            len(spots) != 1
+            or spots[0].limits
+            or self._mentions(spots[0], self.positions.of(product.shape)[-1])
+        ):
+            return
+        carried = {product: spots[0]}
+        for var in chain[1:]:
+            if not (found := [spot for x in var.operands if (spot := self._carried(x, carried))]):
+                return
+            carried[var] = found[0]
+        reach, index = self._of(last), self.positions.of(last.shape)
+        if reach.spots == (carried[last],):
+            self.cleared.add(last)
+        elif not reach.spots and self._holds(lambda x: x.value(last, index).is_only(0), carried[last]):
+            self.reach[last] = Reach((), reach.signs or not self._selects_positive_zero(last, carried[last]))
+        else:
+            return
+        self.rows[product] = spots[0]
+        self.disturbed.add(last)
+
+    def _carried(self, var: Var, carried: Mapping[Var, Spot]) -> Spot | None:
+        """Where the rows of the product's spot lie in `var`, whether or not they still matter there."""
+        if var.prim not in VIEWS or var in carried:
+            return carried.get(var)
+        spot, source = (
+            self._carried(var.operands[0], carried),
+            self.positions.source(var, self.positions.of(var.shape)),
+        )
+        return None if spot is None or source is None else spot.mapped(lambda x: self.positions.at(x, source))
+
+    def _selects_positive_zero(self, var: Var, spot: Spot) -> bool:
+        """In a spot that it does not have: the branch that has it is then not taken."""
+        pairs = permutations(var.operands[1:]) if var.prim is Prim.SELECT else ()
+        return any(spot in self._of(a).spots and not self._may_be_negative_zero(b) for a, b in pairs)
 
 
 class _EitherRun(Scenario):
@@ -139,9 +164,3 @@ class _EitherRun(Scenario):
 
     def _formula(self, var: Var, index: Index, depth: int) -> Size | None:
         return None if var in self._clearing.cleared else super()._formula(var, index, depth)
-
-
-def _viewed(var: Var) -> Var:
-    while var.prim in VIEWS:
-        var = var.operands[0]
-    return var

@@ -8,7 +8,7 @@ from testkit.matmul import CPUS
 from opplanner.backends.native import compile_program
 from opplanner.backends.native.codegen.target import host_target
 from opplanner.backends.native.sparse import Choice, SparseProgram, sparse_steps
-from opplanner.ir import DType, Prim, where
+from opplanner.ir import DType, Prim
 from opplanner.ir.reductions import reduce_along
 from opplanner.schedule import Guards
 
@@ -55,15 +55,17 @@ def test_listed_rows(product):
 @pytest.mark.parametrize("cpu", CPUS)
 def test_listed_rows_and_cut_keys(cpu):
     sketch = Sketch()
-    x, seen = sketch.input("f32", ["b", "s", 5]), sketch.input("bool", ["b", "s", "s"])
-    weights = where(seen, x @ x.transpose((0, 2, 1)), 0)
-    total = reduce_along(Prim.REDUCE_SUM, weights.cast(DType.F64), 2).cast(DType.F32)
-    program = sketch.program((weights * total) @ x)
-    for b, s in [(3, 200), (2, 7)]:
-        first, rows = RNG.integers(0, s // 2, (b, 1, 1)), RNG.random((b, s, 1)) < 0.6
-        ends = np.minimum(first + np.sort(RNG.integers(1, s, (b, s, 1)), axis=1), s)
-        values = RNG.standard_normal((b, s, 5), np.float32)
-        inputs = [values, (first <= np.arange(s)) & (np.arange(s) < ends)]
+    x, keys, terms = (sketch.input("f32", ["b", *shape]) for shape in [("m", 5), ("n", 5), ("m", "n")])
+    scores = x @ keys.transpose((0, 2, 1))
+    total = reduce_along(Prim.REDUCE_SUM, (scores.maximum(100) * terms).cast(DType.F64), 2).cast(DType.F32)
+    program = sketch.program((scores * terms * total) @ keys)
+    for b, m, n, least in [(3, 200, 200, 0), (2, 7, 30, 0), (2, 60, 4200, 3990)]:
+        first, rows = RNG.integers(least, (least + n) // 2, (b, 1, 1)), RNG.random((b, m, 1)) < 0.6
+        ends = np.minimum(first + np.sort(RNG.integers(1, n, (b, m, 1)), axis=1), n)
+        # Where the large terms cancel, what is left of the small ones shows the order of the sum.
+        chosen = RNG.choice(np.float32([2**30, -(2**30), 2**-30]), (b, m, n), p=[0.01, 0.01, 0.98])
+        inputs = [RNG.standard_normal((b, size, 5), np.float32) for size in (m, n)]
+        inputs.append(chosen * ((first <= np.arange(n)) & (np.arange(n) < ends)))
         choice = Choice(rows.ravel(), first.ravel(), ends.ravel())
-        plain, sparse = both(program, cpu, {"b": b, "s": s}, inputs, choice)
+        plain, sparse = both(program, cpu, {"b": b, "m": m, "n": n}, inputs, choice)
         assert sparse.tobytes() == np.where(rows, plain, np.float32(0)).tobytes()
