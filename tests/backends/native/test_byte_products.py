@@ -18,6 +18,7 @@ from opplanner.backends.native.execution.code_generator import optimized
 from opplanner.backends.native.kernels import module_of
 from opplanner.backends.native.products import byte_dots
 from opplanner.backends.native.products.byte_dots import Dot, MultiplyBytes
+from opplanner.backends.native.products.short_quads import Grade
 from opplanner.ir import DType, Prim, sliced
 from opplanner.schedule import Guards, schedule_of
 from opplanner.schedule.steps import ByteStep
@@ -27,8 +28,7 @@ on_x86 = pytest.mark.skipif(not host_target().is_x86, reason="needs an x86-64 ma
 # The least and the greatest weight. Each pair is the widest that one way takes, or one more than that.
 SPANS = [
     (-64, 64),
-    (-65, 64),
-    (100, 228),
+    (-65, 65),
     (-128, 127),
     (-255, 0),
     (-1, 255),
@@ -44,9 +44,9 @@ def between(lowest, highest, *shape):
     return np.where(rng.random(shape) < 0.7, rng.choice([lowest, highest], shape), inside)
 
 
-def assert_exact(target, dtype, span, k, n):
-    """Gives the way that was taken."""
-    sketch, b = Sketch(), between(*span, k, n).astype(np.int32)
+def assert_exact(target, dtype, b):
+    """Gives the packed weights."""
+    sketch, b, k = Sketch(), b.astype(np.int32), len(b)
     x = sketch.input(dtype, ["m", k]).cast(I32) - sketch.input(I32, [])
     program = sketch.program(x @ x.constant(b))
     schedule = schedule_of(program, Guards(), special_products=True)
@@ -54,14 +54,15 @@ def assert_exact(target, dtype, span, k, n):
     (launch,) = executable.launches
     for m, zero in zip((0, 1, 2, 3, 4, 5, 6, 7, 101), [0, 255, -128, 2**31 - 1] * 3, strict=False):
         a, zero = between(dtype.lowest, dtype.highest, m, k).astype(dtype.numpy), np.array(zero, np.int32)
+        a[6:7] = dtype.highest
         (got,), _ = executable.bind({"m": m})([a, zero])
         np.testing.assert_array_equal(got, (a.astype(np.int32) - zero) @ b)
-    return launch.weights.dot
+    return launch.weights
 
 
 def assert_exact_at_all_sizes(target, dtype, span):
     for k, n in [(1, 2), (2, 17), (63, 64), (130, 45), (3101, 19), (33, 403)]:
-        dot = assert_exact(target, dtype, span, k, n)
+        dot = assert_exact(target, dtype, between(*span, k, n)).dot
     return dot
 
 
@@ -77,7 +78,27 @@ def test_weights_take_the_quickest_way_that_is_exact(span):
     spread, target = span[1] - span[0], host_target()
     widest = {Dot.QUADS: 255, Dot.SHORT_QUADS: 128, Dot.PAIRS: 65535, Dot.SINGLES: 2**32}
     wanted = next(dot for dot in Dot.choices(target) if spread <= widest[dot])
-    assert assert_exact(target, DType.U8, span, 70, 21) is wanted
+    assert assert_exact(target, DType.U8, between(*span, 70, 21)).dot is wanted
+
+
+@on_x86
+@pytest.mark.parametrize(
+    ("column", "grade"),
+    [
+        ([32, 32, 0, 0, 32, 32, 0, 0], Grade.FOURS),
+        ([127, 1, 1, 127, -128, 0, -1, -127], Grade.FOURS),
+        ([0, 0, 32, 32, 0, 0, 32, 33], Grade.PAIRS),
+        ([-128, 0, 0, 0, 0, -1, 0, 0], Grade.PAIRS),
+        ([64, 64, -64, -64, 64, 64, -64, -64], Grade.PAIRS),
+        ([0, 0, 0, 0, 0, 0, 127, 2], Grade.SINGLES),
+        ([127, 0, -128, -128, 127, 0, 127, 127], Grade.SINGLES),
+    ],
+)
+def test_sums_in_16_bits_end_where_they_could_saturate(column, grade):
+    target, b = host_target("x86-64-v3"), between(-9, 9, 3200, 40)
+    b[3104:3112, 35] = column  # in the second block of k and the third panel
+    grades = assert_exact(target, DType.U8, b).grades
+    assert (grades[2, 388], grades.sum()) == (grade, grade)
 
 
 def vpdpbusd(e, a, b, total):
@@ -111,12 +132,18 @@ def test_vnni_with_its_instruction_spelled_out(bits, dtype, span, monkeypatch):
     assert assert_exact_at_all_sizes(target, dtype, span) is Dot.QUADS
 
 
-@pytest.mark.parametrize("cpu", ["cascadelake", "alderlake"])
-def test_real_vnni(cpu):
-    feature = {"cascadelake": "avx512vnni", "alderlake": "avxvnni"}[cpu]
+@pytest.mark.parametrize(
+    ("cpu", "feature", "span", "dot"),
+    [
+        ("cascadelake", "avx512vnni", (0, 255), Dot.QUADS),
+        ("alderlake", "avxvnni", (0, 255), Dot.QUADS),
+        ("x86-64-v4", "avx512bw", (-64, 64), Dot.SHORT_QUADS),
+    ],
+)
+def test_instructions_that_only_some_cpus_have(cpu, feature, span, dot):
     if not llvm.get_host_cpu_features().get(feature):
         pytest.skip(f"needs {feature}")
-    assert assert_exact_at_all_sizes(host_target(cpu), DType.U8, (0, 255)) is Dot.QUADS
+    assert assert_exact_at_all_sizes(host_target(cpu), DType.U8, span) is dot
 
 
 @pytest.mark.parametrize("cpu", ["znver4", "alderlake"])

@@ -33,6 +33,7 @@ from opplanner.backends.native.products.operands import (
 )
 from opplanner.backends.native.products.packing import Offsets, packed
 from opplanner.backends.native.products.plain_constants import values_of
+from opplanner.backends.native.products.short_quads import are_quick, grades_of
 from opplanner.backends.native.products.tiles import Tile, multiply_add
 from opplanner.ir import Array, DType, Prim
 from opplanner.schedule.steps import ByteStep
@@ -47,6 +48,7 @@ _NO_ZERO = np.zeros(1, np.int32)
 class Weights:
     dot: Dot
     panels: Array  # [panels, depth, width] words
+    grades: Array
     column_sums: Array  # this and the next in i32, for whole panels
     centres: Array
 
@@ -71,9 +73,14 @@ def launch(step: ByteStep, machine: Machine) -> Launch:
 
 
 def _weights(matrix: Array, target: Target) -> Weights:
+    """For the quickest way that takes them."""
     lows, highs = matrix.min(0).astype(np.int64), matrix.max(0).astype(np.int64)
     spread = (highs - lows).max()
-    dot = next(x for x in Dot.choices(target) if spread <= x.weight_range[1] - x.weight_range[0])
+    dots = (x for x in Dot.choices(target) if spread <= x.weight_range[1] - x.weight_range[0])
+    return next(x for dot in dots if are_quick((x := _packed(matrix, lows, highs, dot, target)).grades))
+
+
+def _packed(matrix: Array, lows: Array, highs: Array, dot: Dot, target: Target) -> Weights:
     lowest, highest = dot.weight_range
     (k, n), tile, steps = matrix.shape, dot.tile(target), 32 // dot.left_dtype(target).bits
     depth, width = divide_up(k, steps * tile.unroll) * tile.unroll, divide_up(n, tile.width) * tile.width
@@ -85,7 +92,8 @@ def _weights(matrix: Array, target: Target) -> Weights:
     np.subtract(matrix, centres[:n], out=rows[:k, :n], casting="unsafe")
     words = np.stack([rows[step::steps] for step in range(steps)], -1).view(SIGNED[dtype.bits * steps].numpy)
     panels = packed(words[..., 0], tile).reshape(-1, depth, tile.width)
-    return Weights(dot, panels, rows.sum(0, dtype=np.int32), centres)
+    grades = grades_of(panels) if dot is Dot.SHORT_QUADS else np.zeros(1, np.uint8)
+    return Weights(dot, panels, grades, rows.sum(0, dtype=np.int32), centres)
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,7 +105,8 @@ class ByteMatmulLaunch(Launch):
 
     def work(self, sizes: Mapping[str, int], threads: int) -> Work:
         step, tile, weights = self.step, self.tile, self.weights
-        arrays, depth = (weights.panels, weights.column_sums, weights.centres), weights.panels.shape[1]
+        arrays = weights.panels, weights.grades, weights.column_sums, weights.centres
+        depth = weights.panels.shape[1]
         batch, m, k, n = evaluate_shape(step.extent, sizes)
         m *= batch
         rows, words, columns = blocks_of(1, m, depth, n, tile, threads, Source.WEIGHTS)
@@ -152,7 +161,7 @@ class ByteMatmul:
         m, k, n, depth, most_rows, most_words, most_columns, across = (
             function.next_index() for _ in range(8)
         )
-        weights = function.next_pointer(self.multiply.weights)
+        weights, grades = function.next_pointer(self.multiply.weights), function.next_pointer(DType.U8)
         column_sums, centres, zero_point = (function.next_pointer(DType.I32) for _ in range(3))
         left, left_rows, room = function.next_pointer(self.pack.source), Axes(engine), engine.room()
         block, first_sums, epilogue = engine.block(), engine.room(), EpilogueCode(engine, self.epilogue)
@@ -179,7 +188,8 @@ class ByteMatmul:
             engine.pack(left + step, offsets, rows, (k - step).minimum(words * in_word), room)
             panel, resumes = weights + column * depth + first * tile.width, first > 0
             so_far = choose(resumes, block.start, starts.start), choose(resumes, block.stride, starts.stride)
-            engine.multiply(room, rows, panel, columns, depth * tile.width, words, *so_far, *block)
+            graded = grades + (column // tile.width * depth + first) // tile.unroll
+            engine.multiply(room, rows, panel, graded, columns, depth, words, *so_far, *block)
         epilogue.finish(block, row, rows, column, columns)
 
 
