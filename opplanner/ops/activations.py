@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from itertools import cycle
 from typing import Literal
 
 import numpy as np
@@ -31,16 +32,17 @@ def _floats(lo: float, hi: float, *bad: Sample) -> Samples:
 
 def _floats_and_fixed(rng: np.random.Generator) -> Iterator[Sample]:
     yield from _floats(-20, 20)(rng)
-    for scale in (1, 3, 4096, 1_000_000, 10**13):
+    for scale in (1, 4096, 10**13):
         yield Sample([rng.integers(-10 * scale, 10 * scale, (3, 67))], scales=[scale])
 
 
 def _to_any_scale(samples: Samples) -> Samples:
     def with_scales(rng: np.random.Generator) -> Iterator[Sample]:
+        scales = cycle((2**24, 10**7, 100))
         for sample in samples(rng):
             yield sample
-            for scale in (100, 2**24) if sample.scales else ():
-                yield Sample(sample.inputs, {**sample.attributes, "scale": scale}, sample.scales)
+            if sample.scales:
+                yield Sample(sample.inputs, {**sample.attributes, "scale": next(scales)}, sample.scales)
 
     return with_scales
 

@@ -31,15 +31,17 @@ KINDS = {
     "text",
 }
 BENCHMARK_PAGES = ("native", "performance")  # their commands take hours, and need other runtimes
+FRESH_PAGES = ("README", "cli")  # each command starts anew, which tests what it imports
 LOOKS_RUNNABLE = re.compile(r"^(\$|python3?|pip|pytest|opplanner|dask|import|from|def) ", re.MULTILINE)
 
 
-def run_page(text, folder):
+def run_page(text, folder, in_process=False):
     """As one script, so that a block can use what those before it made."""
     parts = ["from testkit.pages import run_console"]
     for kind, body in blocks(text):
         if kind in ("python", "console", "python tools", "console tools"):
-            parts.append(body if "python" in kind else f"if __name__ == '__main__': run_console({body!r})")
+            call = f"if __name__ == '__main__': run_console({body!r}, in_process={in_process})"
+            parts.append(body if "python" in kind else call)
     shutil.copytree(EXAMPLES, folder / "examples", symlinks=True)
     (folder / "page.py").write_text("\n".join(parts), "utf-8")
     environment = os.environ | {"PYTHONPATH": str(ROOT / "tests")}
@@ -58,7 +60,7 @@ def runnable_pages():
 
 @pytest.mark.parametrize("name", list(runnable_pages()))
 def test_blocks_run(name, tmp_path):
-    done = run_page(PAGES[name].read_text("utf-8"), tmp_path)
+    done = run_page(PAGES[name].read_text("utf-8"), tmp_path, name not in FRESH_PAGES)
     assert done.returncode == 0, done.stderr
 
 

@@ -11,6 +11,8 @@ from opplanner import ops
 from opplanner.ir import DType
 from opplanner.ops.fixed_point import pieces, tables
 
+pytestmark = pytest.mark.usefixtures("unoptimized")
+
 SCALES = [1, 3, 4096, MICRO, 2**28 + 1, 10**15, 2**61 - 1, HIGHEST]
 
 

@@ -38,6 +38,7 @@ def emptied(operator, sample, axis):
 
 
 @pytest.mark.parametrize("name", sorted(name for name, x in registry().items() if x.is_shipped))
+@pytest.mark.usefixtures("no_suggested_domain")
 def test_every_operator_takes_or_refuses_an_empty_tensor(name):
     operator = registry()[name]
     sample = next(x for x in operator.samples(np.random.default_rng(0)) if not x.error)

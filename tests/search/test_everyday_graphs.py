@@ -19,6 +19,7 @@ CONSTANTS = """<int64[1] i0={0}, int64[1] i1={1}, int64 s0={0}, int64 s1={1}, in
 UNGUARDED = {"batch-dependence", "not-exact", "error-bound"}
 
 
+@pytest.mark.usefixtures("no_suggested_domain")
 @pytest.mark.parametrize("name", CASES)
 def test_verdict(name):
     case = CASES[name]

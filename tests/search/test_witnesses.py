@@ -135,6 +135,7 @@ def refuted(graph, keys, wanted):
     return found[wanted]
 
 
+@pytest.mark.usefixtures("no_suggested_domain")
 @pytest.mark.parametrize("name", CASES)
 def test_refuted(name):
     text, keys, wanted = CASES[name]

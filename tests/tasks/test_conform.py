@@ -17,6 +17,8 @@ from opplanner.report.operators import reference
 from opplanner.tasks.conform import sweep
 from opplanner.tasks.conform.operators import conform, swept
 
+pytestmark = pytest.mark.usefixtures("unoptimized")
+
 SHIPPED = {name: operator for name, operator in registry().items() if operator.is_shipped}
 
 

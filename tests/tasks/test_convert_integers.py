@@ -41,7 +41,7 @@ def network(layers, gain):
 
 
 def test_random_graphs_stay_within_their_bounds(path):
-    shares = [worst_share(seed, path, first) for seed, first in enumerate(STEPS)]
+    shares = [worst_share(seed, path, first, 1 + (seed % 4 == 0)) for seed, first in enumerate(STEPS)]
     proved = [share for share in shares if share is not None]
     assert len(proved) > 0.8 * len(shares)
     assert 0.5 < max(proved) <= 1

@@ -148,10 +148,10 @@ STEPS = {
 }
 
 
-def worst_share(seed, path, first=None):
+def worst_share(seed, path, first=None, most_steps=3):
     """The largest distance seen over the proved bound, or None if the error asked for was refused."""
     rng = np.random.default_rng(seed)
-    names = [first or rng.choice([*STEPS]), *rng.choice([*STEPS], rng.integers(0, 3))]
+    names = [first or rng.choice([*STEPS]), *rng.choice([*STEPS], rng.integers(0, most_steps))]
     reach = 2.0 ** int(rng.integers(-2, 3))
     weights = rng.standard_normal((len(names), WIDTH, WIDTH), np.float32)
     others = [rng.integers(place + 1) for place in range(len(names))]

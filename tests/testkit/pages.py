@@ -7,11 +7,13 @@ import sys
 import textwrap
 from pathlib import Path
 
+from testkit.command import opplanner
 from testkit.files import ROOT
 
 PAGES = {page.stem: page for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
 _BLOCK = re.compile(r"^( *)```(.*?)\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
 _COMMAND = re.compile(r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
+_PLAIN = re.compile(r"opplanner (?!.*--operators)((?:'[^']*'|[\w =.,/@:-])+)")
 
 
 def blocks(text):
@@ -24,15 +26,22 @@ def bodies(kind, *names):
     return [body for text in texts for found, body in blocks(text) if found == kind]
 
 
-def run_console(body, folder=".", programs=Path(sys.executable).parent, **variables):
-    """What is shown must be printed, in that order. `...` stands for anything, and spacing is free."""
+def run_console(body, folder=".", programs=Path(sys.executable).parent, in_process=False, **variables):
+    """What is shown must be printed, in that order. `...` stands for anything, and spacing is free.
+
+    `in_process` saves a start-up for each command that needs no shell and declares no operator.
+    """
     environment = os.environ | variables | {"PATH": f"{programs}{os.pathsep}{os.environ['PATH']}"}
     commands = _COMMAND.findall(body)
     assert commands, f"A console block has no command:\n{body}"
     for command, shown in commands:
-        done = subprocess.run(
-            ["bash", "-c", command], cwd=folder, env=environment, capture_output=True, text=True, timeout=900
-        )
+        if in_process and (plain := _PLAIN.fullmatch(command)):
+            done = opplanner(plain[1])
+        else:
+            shell = ["bash", "-c", command]
+            done = subprocess.run(
+                shell, cwd=folder, env=environment, capture_output=True, text=True, timeout=900
+            )
         printed = done.stdout + done.stderr
         failed = "REFUTED" in shown or "UNKNOWN" in shown or shown.startswith("error: ")
         codes = (1, 2, 3) if failed else (0,) if shown or " check " not in command else (0, 1, 3)

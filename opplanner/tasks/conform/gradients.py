@@ -1,6 +1,7 @@
 """Holds an operator's gradient against f64 finite differences."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 
 import numpy as np
 
@@ -31,6 +32,14 @@ def gradient_errors(
     if (truth := _differentiated(case, program)) is None:
         return
     wrt = {place: x for place, x in case.present.items() if DType.of(x).is_float and place not in case.fixed}
+    points = {place: rng.permutation(x.size)[:_POINTS] for place, x in wrt.items()}
+
+    @cache  # all results share the oracle's runs
+    def moved(place: int, element: int, offset: float) -> list[Array]:
+        x = case.present[place].astype(float)
+        x.flat[element] += offset
+        return truth([x if p == place else a for p, a in enumerate(case.arrays)])
+
     for result, y in enumerate(results):
         if not DType.of(y).is_float:
             continue
@@ -45,10 +54,14 @@ def gradient_errors(
         for place, x in wrt.items():
             gradient = found[f"grad_x{place}"].astype(float)
             largest = abs(gradient[np.isfinite(gradient)]).max(initial=0)
-            for element in rng.permutation(x.size)[:_POINTS]:
+            for element in points[place]:
+                steps = [step * max(abs(float(x.flat[element])), 0.01) for step in _STEPS]
+                at = moved(place, 0, 0)[result]
                 (slope, doubt), (wider, _) = (
-                    _slope(case, truth, result, cotangent.astype(float), place, element, step)
-                    for step in _STEPS
+                    _slope(
+                        moved(place, element, -h)[result], at, moved(place, element, h)[result], cotangent, h
+                    )
+                    for h in steps
                 )
                 allowed = _TOLERANCE * (abs(slope) + largest / 100) + 1e-7
                 if doubt + abs(wider - slope) <= allowed:  # or else it is at a kink or a jump
@@ -74,20 +87,11 @@ def _differentiated(case: Case, program: Program) -> Truth | None:
     return defined
 
 
-def _slope(
-    case: Case, truth: Truth, result: int, weights: Array, place: int, element: int, step: float
-) -> tuple[float, float]:
+def _slope(below: Array, at: Array, above: Array, weights: Array, step: float) -> tuple[float, float]:
     """The central difference, and how far it can be trusted."""
-    x = case.present[place].astype(float)
-    step *= max(abs(x.flat[element]), 0.01)
-    values = []
-    for offset in (-step, 0, step):
-        moved = x.copy()
-        moved.flat[element] += offset
-        values.append(truth([moved if p == place else a for p, a in enumerate(case.arrays)])[result])
-    below, at, above = values
     if not below.shape == at.shape == above.shape:  # a jump in a size that the values decide
         return 0.0, np.inf
+    weights = weights.astype(float)
     with np.errstate(all="ignore"):
         left, right = (((b - a) * weights).sum() / step for a, b in ((below, at), (at, above)))
         noise = abs(at * weights)[np.asarray(below != above)].sum() * 2.0**-52 / step

@@ -12,7 +12,8 @@ from typing import Any, TypeAlias
 
 import llvmlite.binding as llvm
 
-RECIPE = "O2 pic small"  # change it with `optimized`, so that old cache entries are not found
+_LEVEL = 2  # of optimisation. No result depends on it
+RECIPE = f"O{_LEVEL} pic small"  # change it with `optimized`, so that old cache entries are not found
 
 Cpu: TypeAlias = tuple[str, str, str]
 """Its triple, name and features."""
@@ -27,10 +28,10 @@ def generate(text: str, cpu: Cpu) -> bytes:
 def optimized(text: str, cpu: Cpu) -> Iterator[tuple[Any, Any]]:
     """LLVM's machine for `cpu`, and the module as it is ready for that machine to emit."""
     with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
-        machine = _machine(*cpu)
+        machine = _machine(*cpu, _LEVEL)
         module.triple, module.data_layout = cpu[0], str(machine.target_data)
         module.verify()
-        tuning = llvm.create_pipeline_tuning_options(speed_level=2)
+        tuning = llvm.create_pipeline_tuning_options(speed_level=_LEVEL)
         # Kernels spell out their vectors and their unrolling.
         tuning.loop_vectorization = tuning.slp_vectorization = False
         tuning.loop_unrolling = tuning.loop_interleaving = False
@@ -45,13 +46,13 @@ def optimized(text: str, cpu: Cpu) -> Iterator[tuple[Any, Any]]:
 
 
 @cache
-def _machine(triple: str, name: str, features: str) -> Any:
+def _machine(triple: str, name: str, features: str, level: int) -> Any:
     initialize()
     if triple != llvm.get_process_triple():
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
     return llvm.Target.from_triple(triple).create_target_machine(
-        name, features, opt=2, reloc="pic", codemodel="small"
+        name, features, opt=level, reloc="pic", codemodel="small"
     )
 
 
