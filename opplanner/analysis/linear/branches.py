@@ -90,13 +90,13 @@ class Brancher:
             yield Branches(arrays)
 
     @np.errstate(all="ignore")
-    def narrow(self, branch: Branches, budget: Budget) -> Round:
+    def narrow(self, branch: Branches, rounds: int, budget: Budget) -> Round:
         """Of one branch that has been bounded, and is not split here."""
         multipliers = {n: x for n, x in branch.of("multiplier").items() if x.any()}
         tuning = Tuning(branch.of("blend"), multipliers, branch.of("tilt"))
         weights, arrays = branch.arrays["weights", 0], dict(branch.arrays)
         for number, box in narrowed(
-            self._problem, branch.cases, branch.ends, weights, tuning, budget
+            self._problem, branch.cases, branch.ends, weights, tuning, rounds, budget
         ).items():
             arrays["lo", number], arrays["hi", number] = box
         return self.advance(Branches(arrays), ROOT_ROUNDS, splits=False)

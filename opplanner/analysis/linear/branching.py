@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,9 +21,10 @@ from opplanner.numerics.intervals import Interval
 _ATTACK_SHARE = 0.12
 _ROUNDS = 4  # of tuning for the ends of each element
 _ROOT_ROUNDS = {None: 0, 0: ROOT_ROUNDS, _ROUNDS: 2 * ROOT_ROUNDS}  # by those of the elements
-_NARROWING_SHARE = 0.8
+_NARROWING_SHARE = 0.85
 _MAX_NARROWED = 128  # cases
-_NARROWING_GAIN = 0.9  # the share of its shortfall that a bound may keep, for another pass to follow
+# Rounds of tuning in a pass, and the share of its shortfall that a bound may keep for another such pass.
+_NARROWINGS = ((4, 0.88), (12, 0.97))
 _LARGE = 8000  # elements of a network from which intervals alone are tried first
 _MAX_THREADS = 4
 _MAX_BYTES = 1 << 30  # of open branches
@@ -91,19 +92,21 @@ class _Search:
         """Narrows each while its bound rises quickly. Gives those that stay open, or None to give up."""
         if len(roots) > _MAX_NARROWED or not brancher.can_narrow:
             return [roots[i : i + brancher.batch] for i in range(0, len(roots), brancher.batch)]
-        queue, stalled = [roots[[i]] for i in np.argsort(roots.lowers)], list[Branches]()
-        budget = self._budget.share(_NARROWING_SHARE)
-        while queue and budget.left > 0:
-            self._announce(f"Narrowing the layers: {len(queue) + len(stalled):,} cases open")
-            taken = queue[: self._threads]
-            del queue[: len(taken)]
-            rounds = _each(lambda branch: brancher.narrow(branch, budget), taken)
-            for before, after in zip(taken, (x.children for x in rounds), strict=True):
-                if after:
-                    (queue if after.lowers[0] > _NARROWING_GAIN * before.lowers[0] else stalled).append(after)
-            if (left := queue + stalled) and self._attacks(rounds, np.concatenate([x.cases for x in left])):
-                return None
-        return queue + stalled
+        budget, left = self._budget.share(_NARROWING_SHARE), [roots[[i]] for i in np.argsort(roots.lowers)]
+        for tuning, kept in _NARROWINGS:
+            queue, left = left, []
+            while queue and budget.left > 0:
+                self._announce(f"Narrowing the layers: {len(queue) + len(left):,} cases open")
+                taken = queue[: self._threads]
+                rounds = _each(partial(brancher.narrow, rounds=tuning, budget=budget), taken)
+                del queue[: len(taken)]
+                for before, after in zip(taken, (x.children for x in rounds), strict=True):
+                    if after:
+                        (queue if after.lowers[0] > kept * before.lowers[0] else left).append(after)
+                if (queue or left) and self._attacks(rounds, np.concatenate([x.cases for x in queue + left])):
+                    return None
+            left += queue
+        return left
 
     def _branch(self, brancher: Brancher, roots: Iterator[Branches]) -> bool:
         stack, done = list[Branches](), 0

@@ -16,9 +16,8 @@ from opplanner.analysis.linear.scoring import losses
 from opplanner.ir import Array
 from opplanner.numerics.intervals import Interval
 
-_ROUNDS = 8  # of tuning
 _STEPS_PER_LAYER = 2 * SECOND
-_FIRST_PULL = 0.4  # an element's range, for each range of the margins
+_FIRST_PULL = 0.3  # an element's range, for each range of the margins
 
 
 def narrowed(
@@ -27,6 +26,7 @@ def narrowed(
     known: Mapping[int, Interval],
     weights: Array,
     tuning: Tuning,
+    rounds: int,
     budget: Budget,
 ) -> dict[int, Interval]:
     """`weights` on the margins of `case`, and `tuning`, are those of the branch's best bound."""
@@ -48,6 +48,6 @@ def narrowed(
         layer = next(x for x in network.relaxed.values() if number in x.operands)
         worth = (layer.looseness(relaxation.boxes[number]) > 0) * (loss + 1e-300)
         if number not in network.shallow and worth.any():
-            relaxation.sharpen(number, worth, _ROUNDS, start, _STEPS_PER_LAYER)
+            relaxation.sharpen(number, worth, rounds, start, _STEPS_PER_LAYER)
             relaxation = Relaxation(network, relaxation.boxes, budget, None)
     return {number: relaxation.boxes[number] for number in known}
