@@ -11,7 +11,7 @@ import numpy as np
 from opplanner.claims.evaluation import FUNCTIONS, Evaluator, number
 from opplanner.claims.syntax import Expression
 from opplanner.claims.whole_numbers import Binary, Whole, WholeNumbers, Wide
-from opplanner.ir import Builder, DType, Prim, Range, Tensor, Var
+from opplanner.ir import Builder, DType, Prim, Range, Tensor, Var, var_of
 from opplanner.shapes import MAX_ELEMENTS, SizeCondition, Sym
 
 _OF_REALS = ("mean", "norm", "sqrt", "exp", "log", "is_finite", "f64")
@@ -26,9 +26,10 @@ def stated_condition(
     ranges: Mapping[str, Range],
     *,
     is_assumed: bool,
-) -> tuple[Var | SizeCondition, Var | None]:
-    """As `condition_of`, for inputs in `ranges`."""
-    return _Stated(expression, scope, builder, WholeNumbers(ranges, is_assumed)).condition()
+) -> tuple[Var | SizeCondition, Var | None, tuple[Var, ...]]:
+    """As `condition_of`, for inputs in `ranges`, and the provisos without which it counts as not met."""
+    numbers = WholeNumbers(ranges, is_assumed)
+    return *_Stated(expression, scope, builder, numbers).condition(), tuple(map(var_of, numbers.provisos))
 
 
 class _Stated(Evaluator):

@@ -2,6 +2,7 @@
 
 from collections import ChainMap
 from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from opplanner.claims.input_ranges import End, input_range, lies_in, varies
@@ -165,7 +166,7 @@ def _check_of(
     ranges: Mapping[str, Range],
 ) -> Check:
     is_assumed = role is Role.ASSUMPTION
-    condition, subject = stated_condition(expression, scope, builder, ranges, is_assumed=is_assumed)
+    condition, subject, provisos = stated_condition(expression, scope, builder, ranges, is_assumed=is_assumed)
     if role is Role.ASSUMPTION:
         code, fix = "outside-domain", "Pass inputs that meet the assumption, or drop it."
     else:
@@ -175,5 +176,5 @@ def _check_of(
     )
     message = f"{expression.text} is {'assumed' if role is Role.ASSUMPTION else 'required'}"
     essential = role is Role.ASSUMPTION and not isinstance(condition, Var)
-    text = expression.text
-    return Check(role, code, builder.node, condition, message, fix, subject, essential, settled, text=text)
+    check = Check(role, code, builder.node, condition, message, fix, subject, essential, settled)
+    return replace(check, text=expression.text, provisos=provisos)

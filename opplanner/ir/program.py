@@ -45,6 +45,7 @@ class Check:
     settled: bool = False  # sizes: follows from the domain and from the essential checks before it
     evidence: str = "derived"  # of a FACT
     text: str = ""  # of a CLAIM, as it was written
+    provisos: tuple[Var, ...] = ()  # parts of the condition: where one is false, its truth is not known
 
 
 PropertyKind = Literal["deterministic", "exact", "error", "batch_invariant", "ignores", "causal"]

@@ -95,3 +95,10 @@ def test_guards_add_without_wrapping(backend, key, code):
     for x in (np.full(8, 2**62), np.full(8, 2**60) + (np.arange(8) == 0)):
         with pytest.raises(op.Error, match=code):
             plan.run({"x": x})
+
+
+@pytest.mark.usefixtures("no_suggested_domain")
+def test_a_claim_that_is_too_large_to_evaluate_is_not_refuted():
+    claims = ["y**3 + 1 > y**3", "y * y % 2 == y % 2", "y * y < y"]
+    report = op.check(passing("i64", (2**60, 2**62)), require=claims)
+    assert [x.status for x in report.obligations] == ["unknown", "unknown", "refuted"]

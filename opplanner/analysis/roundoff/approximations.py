@@ -120,7 +120,7 @@ class Approximation(CallResult):
         for expression, named in self.assumptions:
             scope = {name: stand_ins.get(var) for name, (var, _) in named.items()}
             if all((x := scope[name]) is not None and x.scale == scale for name, (_, scale) in named.items()):
-                condition, _ = stated_condition(expression, scope, builder, limits, is_assumed=True)
+                condition = stated_condition(expression, scope, builder, limits, is_assumed=True)[0]
                 if isinstance(condition, Var):
                     yield condition
 

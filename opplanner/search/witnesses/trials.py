@@ -108,10 +108,23 @@ class Trials:
             replay.outputs is None and self.candidates.broken_assumptions(inputs, sizes)
         ):
             return {}, {}
-        found = {self._ids[key]: _seen(f) for f in replay.failures if (key := (f.about, f.kind)) in self._ids}
+        found = {
+            self._ids[key]: _seen(f)
+            for f in replay.failures
+            if (key := (f.about, f.kind)) in self._ids and self._is_decided(f, inputs, replay.sizes)
+        }
         if self.program.deferred:
             found = self._confirmed(found, inputs, sizes)
         return {name: Witness(inputs, message) for name, message in found.items()}, replay.values
+
+    def _is_decided(self, failure: reference.Failure, inputs: Inputs, sizes: Mapping[str, int]) -> bool:
+        """A claim whose integers are too large to evaluate fails its guard, but may be true."""
+        if not isinstance(failure.about, Check) or not (provisos := failure.about.provisos):
+            return True
+        values = reference.trace(
+            provisos, inputs, sizes, watch=(), matmul=quick_matmul, adjust=self.adjust
+        ).values
+        return all(var in values and values[var].all() for var in provisos)
 
     def record(self, found: Mapping[str, Witness]) -> None:
         for name, witness in found.items():
