@@ -101,4 +101,8 @@ def test_guards_add_without_wrapping(backend, key, code):
 def test_a_claim_that_is_too_large_to_evaluate_is_not_refuted():
     claims = ["y**3 + 1 > y**3", "y * y % 2 == y % 2", "y * y < y"]
     report = op.check(passing("i64", (2**60, 2**62)), require=claims)
-    assert [x.status for x in report.obligations] == ["unknown", "unknown", "refuted"]
+    assert [x.status for x in report.obligations if x.kind == "value-claim"] == [
+        "unknown",
+        "unknown",
+        "refuted",
+    ]
