@@ -62,7 +62,7 @@ class _Stage:
         self.last = next(x for x in linked.parts[start:] if isinstance(x, Measure | Return))
         self.stop = linked.parts.index(self.last) + 1
         parts = linked.parts[start : self.stop]
-        self._bound = {x: linked.executables[x].bind(self._sizes) for x in pieces_in(parts)}
+        self._bound = {x: BoundProgram(linked.executables[x], self._sizes) for x in pieces_in(parts)}
         self._lasting = {home for piece in pieces_in(linked.parts[self.stop :]) for home in piece.reads}
         self._lasting.update(self.last.homes if isinstance(self.last, Return) else [self.last.home])
         self._top = max((x.layout.total for x in self._bound.values()), default=0)

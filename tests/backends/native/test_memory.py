@@ -10,6 +10,7 @@ from testkit.fences import fenced
 from testkit.fusion import RandomProgram, Sketch, assert_same_bits, compiled, expected, targets
 
 from opplanner.backends.native import compile_program
+from opplanner.backends.native.executable import BoundProgram
 from opplanner.backends.native.execution.pool import Address
 from opplanner.schedule import Guards
 from opplanner.support.errors import Error
@@ -22,7 +23,7 @@ def test_no_kernel_passes_the_end_of_a_buffer(seed):
     case = RandomProgram(seed)
     executable = compiled(case.program, Guards(), targets()[seed % len(targets())], threads=2)
     for sizes, at_end in zip(case.sizes * 2, (True, True, False, False), strict=True):
-        arrays, bound = case.arrays(sizes, wild=False), executable.bind(sizes)
+        arrays, bound = case.arrays(sizes, wild=False), BoundProgram(executable, sizes)
         schedule, (want, flagged) = executable.schedule, bound(arrays)
         working = np.zeros(schedule.layout(sizes).total, np.uint8)
         buffers = [fenced(x, at_end) for x in (working, *arrays, *map(np.zeros_like, want))]

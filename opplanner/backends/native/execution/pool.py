@@ -10,10 +10,10 @@ from __future__ import annotations
 import ctypes
 import os
 import threading
-from array import array
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache, cached_property
+from copy import copy
+from functools import cache
 from importlib.resources import files
 from typing import NamedTuple
 
@@ -86,17 +86,6 @@ class Address(NamedTuple):
     offset: int = 0
 
 
-class Words(tuple[int | Address, ...]):
-    """Arguments that are encoded once, for all the tables that have them."""
-
-    @cached_property
-    def encoded(self) -> tuple[bytes, bytes]:
-        """Offsets and slots, in i64."""
-        offsets = [x.offset if isinstance(x, Address) else x for x in self]
-        slots = [x.slot + 2 if isinstance(x, Address) else 0 for x in self]
-        return array("q", offsets).tobytes(), array("q", slots).tobytes()
-
-
 class Call(NamedTuple):
     """A step: `kernel` runs once for each task, on any thread, and all are done before the next step."""
 
@@ -107,30 +96,63 @@ class Call(NamedTuple):
     cost: int = 0  # of all tasks, roughly
 
 
+class Revision(NamedTuple):
+    """These steps of a table change as `old` does to `new`."""
+
+    steps: Array
+    old: Call
+    new: Call
+    is_own: Sequence[
+        bool
+    ]  # of each argument: whether each step has its own, which moves as far as that of `old`
+
+
+def _offsets_of(call: Call) -> list[int]:
+    return [x.offset if isinstance(x, Address) else x for x in call.arguments]
+
+
 class Table:
     """Steps, ready to run from any number of threads at once. The caller keeps the kernels' code alive."""
 
     def __init__(self, calls: Sequence[Call], threads: int, *, has_jumps: bool = False) -> None:
         steps: list[int] = []
-        offsets, slots = array("q"), array("q")
+        offsets: list[int] = []
+        slots: list[int] = []
         for call in calls:
             steps += (call.kernel, len(offsets), call.tasks)
-            encoded = (call.arguments if isinstance(call.arguments, Words) else Words(call.arguments)).encoded
-            offsets.frombytes(encoded[0])
-            slots.frombytes(encoded[1])
-        most_tasks = max((call.tasks for call in calls), default=0)
-        assert most_tasks < 1 << 32
-        self._threads = max(min(threads, most_tasks, MAX_THREADS), 1)
+            offsets += _offsets_of(call)
+            slots += [a.slot + 2 if isinstance(a, Address) else 0 for a in call.arguments]
+        self._most_threads, self._has_jumps, self._run = min(threads, MAX_THREADS), has_jumps, _runtime().run
         self._scratch_bytes = _aligned(max((call.scratch_bytes for call in calls), default=0))
         self._argument_bytes = _aligned(8 * len(offsets))
-        self._arrays = [np.array(words, np.int64) for words in (steps, offsets, slots)]
-        at = [words.ctypes.data for words in self._arrays]
-        self._run = _runtime().run
-        self._costs = [call.cost for call in calls]
-        self._is_long = has_jumps or sum(self._costs) > _STRETCH_INSTRUCTIONS * self._threads
-        self._has_jumps = has_jumps
-        laps = 1 + _STRETCH_INSTRUCTIONS // (sum(self._costs) + _STEP_INSTRUCTIONS * len(calls) + 1)
-        header = [at[0], len(calls), at[1], at[2], len(offsets), self._threads, 0, laps]
+        self._adopt(
+            [np.array(words, np.int64) for words in (steps, offsets, slots)], [call.cost for call in calls]
+        )
+
+    def revised(self, revisions: Sequence[Revision]) -> Table:
+        """For a table without jumps."""
+        table, (steps, offsets, slots), costs = copy(self), self._arrays, np.array(self._costs, object)
+        steps, offsets = steps.reshape(-1, 3).copy(), offsets.copy()
+        for numbers, old, new, is_own in revisions:
+            steps[numbers, 2], costs[numbers] = new.tasks, new.cost
+            table._scratch_bytes = max(table._scratch_bytes, _aligned(new.scratch_bytes))
+            if new.tasks:
+                places = steps[numbers, 1, None] + np.arange(len(is_own))
+                offsets[places] = np.where(is_own, offsets[places] - _offsets_of(old), 0) + _offsets_of(new)
+        has_work = steps[:, 2] > 0
+        table._adopt([steps[has_work].ravel(), offsets, slots], costs[has_work].tolist())
+        return table
+
+    def _adopt(self, arrays: Sequence[Array], costs: Sequence[int]) -> None:
+        """`arrays` are the steps, the offsets and the slots."""
+        self._arrays, self._costs, total = arrays, costs, sum(costs)
+        most_tasks = int(arrays[0][2::3].max(initial=0))
+        assert most_tasks < 1 << 32
+        self._threads = max(min(self._most_threads, most_tasks), 1)
+        self._is_long = self._has_jumps or total > _STRETCH_INSTRUCTIONS * self._threads
+        laps = 1 + _STRETCH_INSTRUCTIONS // (total + _STEP_INSTRUCTIONS * len(costs) + 1)
+        at = [array.ctypes.data for array in arrays]
+        header = [at[0], len(costs), at[1], at[2], len(arrays[1]), self._threads, 0, laps]
         self._header = np.array(header, np.int64)
 
     def run(self, *buffers: Array) -> bool:
