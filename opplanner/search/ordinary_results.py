@@ -20,7 +20,7 @@ def keeps_ordinary_results(old: Program, new: Program) -> bool:
     limit = SECOND // 20 if old.data_sizes else SECOND  # a cost takes sizes from data to be small
     for sizes in [x for x in small if candidates.sizes.cost(x) < limit][-1:] or small[:1]:
         cost = candidates.sizes.cost(sizes)
-        for seed in range(_SAMPLES if cost < SECOND else 1):
+        for seed in range(_SAMPLES if cost < limit else 1):
             recipe = Recipe(dict.fromkeys(old.inputs, ordinary), seed, independent=True)
             if (inputs := candidates.build(recipe, sizes)) is None:
                 continue
