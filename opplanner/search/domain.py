@@ -17,7 +17,7 @@ from opplanner.ir.program import needed_for
 from opplanner.planner.obligations import Assessment
 from opplanner.planner.programs import program_for
 from opplanner.search.boxes import Ends, Widening
-from opplanner.search.cached_steps import cache_domain
+from opplanner.search.cached_steps import CachedStep, table_length
 from opplanner.search.witnesses.candidates import Candidates
 from opplanner.shapes import MAX_ELEMENTS, Bounds, SizeCondition, symbols_of
 
@@ -35,8 +35,8 @@ _ROUNDS = 6
 def suggest_domain(graph: NodeGraph, spec: Spec, assessment: Assessment) -> dict[str, Any] | None:
     """The whole domain, with what `spec` already declares, in the form that `check` takes."""
     search, narrowed = _DomainSearch(graph, assessment), None
-    if (guess := cache_domain(spec, assessment.program)) and guess != spec:
-        narrowed = search.from_guess(guess)
+    if (step := CachedStep(spec, assessment.program)).caches:
+        narrowed = search.from_guesses(step, spec, assessment)
     narrowed = narrowed or search.run(spec, assessment)
     if narrowed is None:
         return None
@@ -56,11 +56,20 @@ class _DomainSearch:
             _SMALL_BUDGET, min(_AMPLE_ANALYSES * whole, _LARGE_BUDGET), _FEWEST_ANALYSES * whole
         )
 
-    def from_guess(self, guess: Spec) -> Spec | None:
-        assessment = Assessment(program_for(self._graph, guess), guess.waive, self._effort)
-        if not Candidates(assessment.program).is_inhabited():
-            return None
-        return guess if assessment.is_settled else self.run(guess, assessment)
+    def from_guesses(self, step: CachedStep, spec: Spec, first: Assessment) -> Spec | None:
+        """The widest guess; then with no position past its table; then with no padding."""
+        guess, assessment = spec, first
+        longest: int | None = None
+        for is_padded in (True, True, False):
+            if (candidate := step.guess(longest, is_padded)) != guess:
+                tried = Assessment(program_for(self._graph, candidate), candidate.waive, self._effort)
+                if Candidates(tried.program).is_inhabited():
+                    if tried.is_settled:
+                        return candidate
+                    if is_padded:
+                        guess, assessment = candidate, tried
+            longest = longest or table_length(_unknown(assessment))
+        return None if assessment is first else self.run(guess, assessment)
 
     def run(self, spec: Spec, assessment: Assessment) -> Spec | None:
         declared = {*(("dims", name) for name in spec.dims), *(("ranges", name) for name in spec.ranges)}
