@@ -85,6 +85,7 @@ def test_a_refusal_names_the_limit_and_a_bound_that_works(path):
         lambda x: ops.where(x < 0, x * 0.5, x + 1),
         lambda x: ops.where(x < 0.25, x * 0.5, x),
         lambda x: ops.where(x < 0, ops.exp(x), x),
+        lambda x: ops.where((y := ops.relu(x)) > 0, x / y, 0.0),
         lambda x: ops.arg_max(x),
         lambda x: ops.floor(x * 3) + ops.ceil(x * 3) * 8 + ops.round(x * 3) * 64 + ops.sign(x) * 512,
         lambda x: (y := ops.exp(x * 30 - (x * 30).max(1, True))) / y.sum(1, True),
@@ -150,6 +151,7 @@ def test_masked_mean_pool_is_within_its_bound(path):
         (graph_of(lambda x: x - 3e38), {}, "not-proved"),
         (graph_of(ops.relu, None), {}, "not-proved"),
         (graph_of(lambda x: 1 / x), {}, "not-proved"),
+        (graph_of(lambda x: ops.where(x < 0.5, x / ops.relu(x), 0.0)), {}, "not-proved"),
         (graph_of(ops.relu), {"require": ["y <= 0.9"]}, "not-proved"),
         (graph_of(ops.atan), {}, "unsupported-operator"),
         (graph_of(ops.relu), {"error": 0}, "bad-usage"),
@@ -359,3 +361,9 @@ def test_branches_and_counted_loops_are_unrolled(path):
     for flag, want in ((True, -(sums**4)), (False, sums**4 + sums)):
         y = op.plan(fixed, backend="reference").run({"x": stored, "flag": np.array(flag)})["y"]
         assert abs(y / fixed.outputs["y"].scale - want).max() <= 1e-4
+
+
+def test_rows_of_a_named_length_in_a_batch_of_any_size(path):
+    graph = graph_of(lambda x: ops.softmax(ops.layer_norm(x), 1), shape=("batch", "seq", 4))
+    short, long = (op.convert(graph, path, precision="i64", dims={"seq": (1, n)}) for n in (8, 10**6))
+    assert short.error_bounds["y"] < long.error_bounds["y"] < 1e-6

@@ -112,18 +112,15 @@ def _approximated(
 
 
 def _stated_error(draft: Draft, operator: Operator, x: Fixed, y: Fixed, attributes: dict[str, Any]) -> float:
-    """In stored units, from a contract whose bound depends on scales alone, and grows with the sizes."""
+    """In stored units, from a contract whose bound depends on the scales, and grows with a row's length."""
     if not isinstance(stated := _terms(operator).absolute, str):
         return stated
+    shape = [size if isinstance(size, int) else 1 for size in x.shape]
+    if "axis" in attributes:
+        shape[attributes["axis"]] = most(draft, x.shape[attributes["axis"]])
     builder = Builder(draft.program.bounds)
     first, result = (
-        Tensor(
-            builder,
-            builder.emit(
-                Prim.INPUT, (), DType.I64, tuple(most(draft, size) for size in z.shape), name=z.name
-            ),
-            2**z.exponent,
-        )
+        Tensor(builder, builder.emit(Prim.INPUT, (), DType.I64, tuple(shape), name=z.name), 2**z.exponent)
         for z in (x, y)
     )
     scope = {**operator.by_name([first]), **attributes, "y": result}

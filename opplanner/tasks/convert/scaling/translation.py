@@ -16,7 +16,8 @@ from opplanner.graph.node_graph import NodeGraph
 from opplanner.graph.nodes import Node
 from opplanner.ir import DType, Program, Var
 from opplanner.ir.program import needed_for
-from opplanner.tasks.convert.scaling.arithmetic import most, number, selecting
+from opplanner.planner.obligations import Assessment
+from opplanner.tasks.convert.scaling.arithmetic import at_least_a_unit, most, number, selecting
 from opplanner.tasks.convert.scaling.domain import in_stored_units, stored_input
 from opplanner.tasks.convert.scaling.draft import Draft
 from opplanner.tasks.convert.scaling.functions import without_bound
@@ -253,6 +254,8 @@ class Translation:
             return selecting(ops.relu, draft, x) if x.lo < 0 <= lo else x
         if node.operator is ops.exp and max(hi, 0) + 2 < x.ends[1]:
             return without_bound(draft, selecting(ops.minimum, draft, x, number(draft, max(hi, 0) + 1)))
+        if node.operator is ops.divide and lo == x.lo == 0 and node.name not in self._open_nodes:
+            return without_bound(draft, at_least_a_unit(draft, x))  # such a quotient is selected away
         if node.operator is not ops.exp and 0 < lo < math.inf:
             least = number(draft, max(2.0 ** math.floor(math.log2(lo) - 1), 2.0**-x.exponent))
             return without_bound(draft, selecting(ops.maximum, draft, x, least))
@@ -379,6 +382,14 @@ class Translation:
     @cached_property
     def _float_ranges(self) -> Ranges:
         return Ranges(self._program, subdivides=False)
+
+    @cached_property
+    def _open_nodes(self) -> set[str]:
+        return {
+            x.node
+            for x in Assessment(self._program, {}).obligations
+            if x.kind == "division-by-zero" and x.status != "proved"
+        }
 
     def _ends(self, var: Var) -> tuple[float, float]:
         program = self._program
