@@ -181,8 +181,10 @@ class Relaxation:
                 )
                 if tilt := self._tilts.get(number):
                     self._budget.charge(bound.lower.size * tilt.cost / 2)
-                    added = tilt.follow(bound.leans[number], tuning.tilts[tilt.inputs], values)
+                    added, by_level = tilt.follow(bound.leans[number], tuning.tilts[tilt.inputs], values)
                     values[number] += added * (bound.met[number] < 0)
+                    if by_level is not None:  # the levels come last in a blend of `Ridge`
+                        by_blend[number][..., -layer.size :] += by_level * np.minimum(bound.met[number], 0)
             elif isinstance(layer, Affine) and number <= start and all(x in values for x in layer.operands):
                 values[number] = layer.value(values)
         return values, by_blend

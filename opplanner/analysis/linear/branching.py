@@ -14,13 +14,14 @@ from opplanner.analysis.linear.bounds import Relaxation, whole_ranges
 from opplanner.analysis.linear.branches import ROOT_ROUNDS, Brancher, Branches, Round
 from opplanner.analysis.linear.budget import SECOND, Budget
 from opplanner.analysis.linear.layers import SOURCE
+from opplanner.analysis.linear.maxima import Largest
 from opplanner.analysis.linear.network import Problem
 from opplanner.ir import Array
 from opplanner.numerics.intervals import Interval
 
 _ATTACK_SHARE = 0.12
-_ROUNDS = 4  # of tuning for the ends of each element
-_ROOT_ROUNDS = {None: 0, 0: ROOT_ROUNDS, _ROUNDS: 2 * ROOT_ROUNDS}  # by those of the elements
+# Rounds of tuning for the ends of each element, or None for intervals, and then for each case.
+_STAGES = ((None, 0), (0, ROOT_ROUNDS), (4, 2 * ROOT_ROUNDS), (12, 2 * ROOT_ROUNDS))
 _NARROWING_SHARE = 0.85
 _MAX_NARROWED = 128  # cases
 # Rounds of tuning in a pass, and the share of its shortfall that a bound may keep for another such pass.
@@ -73,17 +74,18 @@ class _Search:
         if brancher.splits_inputs:
             self._boxes = whole_ranges(network, budget.share(0.5), wanted=results)
             return self._branch(brancher, brancher.roots(self._boxes, self._cases))
-        for rounds in (None, 0, _ROUNDS)[network.size < _LARGE :]:
+        has_maxima = any(isinstance(x, Largest) for x in network.relaxed.values())  # they tune slowly
+        for rounds, tuning in _STAGES[network.size < _LARGE : None if has_maxima else -1]:
             self._announce("Bounding the layers")
             self._boxes = whole_ranges(network, budget.share(0.5), rounds, results, self._boxes)
-            roots, tuning = brancher.roots(self._boxes, self._cases), _ROOT_ROUNDS[rounds]
+            roots = brancher.roots(self._boxes, self._cases)
             left = [brancher.advance(x, tuning, splits=False) for x in roots if budget.left > 0]
             if budget.left <= 0:
                 return False
             self._cases = np.unique(np.concatenate([result.cases for result in left]))
             if not self._cases.size:
                 return True
-            if self._attacks(left, self._cases, 1.0 if rounds != _ROUNDS else _ATTACK_SHARE):
+            if self._attacks(left, self._cases, _ATTACK_SHARE if rounds else 1.0):
                 return False
         stalled = self._narrowed(brancher, Branches.joined([result.children for result in left]))
         return stalled is not None and self._branch(brancher, iter(stalled))

@@ -27,8 +27,9 @@ _MAX_SLACK = 1e-3  # of half the range
 
 
 class Lean(NamedTuple):
-    """k and d, each [branches, rows, tilted elements]."""
+    """Each is [branches, rows or 1, tilted elements]."""
 
+    a: Array
     k: Array
     d: Array
 
@@ -67,7 +68,8 @@ class Tilt:
         slack = np.maximum(known.lo - z.lo, 0) + np.maximum(z.hi - known.hi, 0)
         self._centre = (z.lo + z.hi) / 2
         self._is_tilted = (self._elements.take(loose) & (slack < _MAX_SLACK * half))[:, None]
-        self._per_half = (scale / np.maximum(half, DUST))[:, None]
+        self._width = np.maximum(2 * half, DUST)[:, None]
+        self._per_half = 2 * scale / self._width
         own = 16 * OWN_ERROR * (np.abs(scale) * self._sums(x.size, self._magnitudes) + z.size)
         self._margin = np.where(self._is_tilted[:, 0], slack + own + 4 * DUST, 0.0)
         self.cost = self._picks.index.size * (6 + 0.12 * used.size) + 30.0 * index.size
@@ -76,7 +78,7 @@ class Tilt:
         """The steepest tilt that keeps both slopes from 0 to 1."""
         a = self._elements.take(chords)
         d = np.clip(self._sums(u * self._radius[:, None], self._weights) * self._per_half, -1, 1)
-        return Lean(np.where(self._is_tilted, np.fmin((1 - a) / (1 - d), a / (1 + d)), 0.0), d)
+        return Lean(a, np.where(self._is_tilted, np.fmin((1 - a) / (1 - d), a / (1 + d)), 0.0), d)
 
     def substitute(self, coefficients: Array, lean: Lean, u: Array) -> tuple[Array, Array, Array]:
         """What it adds to the bound on coefficients·layer.
@@ -91,11 +93,17 @@ class Tilt:
         constant = dot(on_operand, self._centre) - dot(leverage * u, self._middle) + dot(q, self._margin)
         return self._elements.put(-on_operand, self._operand_size), leverage, constant
 
-    def follow(self, lean: Lean, u: Array, values: Mapping[int, Array]) -> Array:
-        """What it adds to the height of each plane above the layer."""
+    def follow(self, lean: Lean, u: Array, values: Mapping[int, Array]) -> tuple[Array, Array | None]:
+        """What it adds to each plane above the layer, and its derivative by the level of a maximum."""
+        a, k, d = lean
         moved = self._sums(u * (values[self.inputs] - self._middle[:, None]), self._magnitudes)
         z = self._elements.take(values[self._elements.layer]) - self._centre[:, None]
-        return self._readers.put(lean.k * (moved * np.abs(self._scale) - lean.d * z), self._size)
+        rise = moved * np.abs(self._scale) - d * z
+        added = self._readers.put(k * rise, self._size)
+        if self._size == self._operand_size:
+            return added, None  # a ReLU has no level
+        by_chord = (k > 0) / np.where((1 - a) * (1 + d) < a * (1 - d), d - 1.001, d + 1.001)
+        return added, self._readers.put(-by_chord * rise / self._width, self._size)
 
     def _sums(self, x: Array, weights: Array) -> Array:
         return self._results.take(times(self._picks.take(x), weights))
