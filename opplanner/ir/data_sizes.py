@@ -6,7 +6,7 @@ from opplanner.ir.builder import NeedsValue
 from opplanner.ir.dtypes import DType
 from opplanner.ir.emission import builder_of, var_of
 from opplanner.ir.known import as_sizes
-from opplanner.ir.primitives import CONTROL, Prim, Var
+from opplanner.ir.primitives import CONTROL, Prim, Var, unviewed
 from opplanner.ir.program import Check, Program, Role, needed_for
 from opplanner.ir.tensor import Tensor
 from opplanner.shapes import MAX_ELEMENTS, AllOf, Compare, Size, evaluate, symbols_of
@@ -39,6 +39,20 @@ def _computes_the_same(a: Var, b: Var, depth: int = _COMPARED_STEPS) -> bool:
     return all(getattr(a, key) == getattr(b, key) for key in fields) and all(
         _computes_the_same(x, y, depth - 1) for x, y in zip(a.operands, b.operands, strict=True)
     )
+
+
+def sizes_or_count(x: Tensor, purpose: str) -> list[Size]:
+    """As `as_sizes`, but `x` may also count a mask, as torch does for `y[mask] = v`."""
+    try:
+        return as_sizes(x, purpose)
+    except NeedsValue:
+        total = unviewed(var_of(x))[0]
+        if x.count() != 1 or total.prim is not Prim.REDUCE_SUM or total.dtype is not DType.I64:
+            raise
+        (ones,) = total.operands
+        if ones.prim is not Prim.CAST or ones.operands[0].dtype is not DType.BOOL:
+            raise
+        return [size_from(x, purpose, ones.shape[total.axis])]
 
 
 def size_up_to(x: Tensor, most: Size, purpose: str, message: str, fix: str) -> Size:

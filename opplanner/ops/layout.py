@@ -19,6 +19,7 @@ from opplanner.ir import (
     size_tensor,
 )
 from opplanner.ir.broadcasting import common_shape
+from opplanner.ir.data_sizes import sizes_or_count
 from opplanner.shapes import Compare, element_count, show_shape
 from opplanner.support.errors import Error
 
@@ -130,7 +131,7 @@ def transpose(x: Tensor, perm: list[int] | None = None) -> Tensor:
     floats="stored",
 )
 def expand(x: Tensor, shape: Tensor) -> Tensor:
-    return x.broadcast(common_shape(builder_of(x), [x.shape, tuple(as_sizes(shape, "the new shape"))]))
+    return x.broadcast(common_shape(builder_of(x), [x.shape, tuple(sizes_or_count(shape, "the new shape"))]))
 
 
 @operator(

@@ -28,6 +28,39 @@ def test_the_nodes_behind_a_size_from_data_are_checked():
     assert unproved(PICKED.format("Exp(v)"), ranges={"x": (-88, 89)}) == {"float-overflow@y": "refuted"}
 
 
+MASKED = """(float[a, b] x) => (float[] y) <float zero = {{0}}, int64 first = {{0}}, int64 second = {{1}},
+    int64[1] flat = {{-1}}> {{ mask = Greater(x, zero)  rows = NonZero(mask)  at = Transpose(rows)  {} }}"""
+COLUMN = "i = Gather<axis=1>(at, {})  y = Gather(x, i)"
+ASSIGNED = """v = GatherND(x, at)  twice = Add(v, v)  m = Reshape({}, flat)  ones = Cast<to=7>(m)
+    n = ReduceSum(ones)  spread = Expand(twice, n)  y = ScatterND(x, at, spread)"""
+
+
+@pytest.mark.parametrize(
+    ("body", "near_miss"),
+    [
+        ("y = GatherND(x, at)", "t = Transpose(x)  y = GatherND(t, at)"),
+        (COLUMN.format("first"), COLUMN.format("second")),
+        (ASSIGNED.format("mask"), "other = Not(mask)  " + ASSIGNED.format("other")),
+    ],
+    ids=["x[mask]", "x[mask.nonzero()[:, 0]]", "x[mask] *= 2"],
+)
+def test_a_mask_s_coordinates_fit_its_tensor(body, near_miss):
+    def statuses(text):
+        plan = op.plan(graph_from(MASKED.format(text)), ranges={"x": (-9, 9)}, backend="reference")
+        return {o.status for o in plan.obligations}
+
+    assert statuses(body) == {"proved"}
+    assert "unknown" in statuses(near_miss)
+
+
+@pytest.mark.parametrize("backend", ["reference", "native"])
+def test_an_assignment_through_a_mask_needs_one_plan(backend, monkeypatch):
+    plan = op.plan(graph_from(MASKED.format(ASSIGNED.format("mask"))), backend=backend)
+    monkeypatch.delattr(Specialiser, "execution")
+    for x in map(f32, ([[1, -2], [3, 4]], [[-1, 5, -2]], [[0]])):
+        assert np.array_equal(plan.run({"x": x})["y"], np.where(x > 0, 2 * x, x))
+
+
 def test_a_selection_may_be_empty():
     text = PICKED.format("ReduceMax(v)")
     assert unproved(text) == {"empty-reduction@y": "refuted"}

@@ -141,6 +141,7 @@ LEMMAS = (
     _lemma("row that may be empty", _ROWS, _BEFORE, REDUCTIONS, row_members.note_unless_empty),
     _lemma("row that is not empty", _ROWS, _BEFORE, {Prim.BROADCAST}, row_members.narrow_broadcast),
     _lemma("slice of indices", "Indices", _BEFORE, {Prim.SLICE}, selections.narrow_slice),
+    _lemma("row of indices", "Indices", _BEFORE, {Prim.GATHER}, selections.narrow_gather),
     _lemma("own product", "Equal elements", _AFTER, {Prim.MATMUL}, order.note_own_product),
     _lemma("ball", "Balls", _AFTER, POINTWISE, ball_arithmetic.carry_ball),
     _lemma("NaN left behind", "Data movement", _AFTER, _PICKS, selections.drop_stored_nan),

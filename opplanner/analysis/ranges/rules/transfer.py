@@ -63,9 +63,9 @@ class Transfer:
         return limit is not None
 
     def narrow_operand(self, value: ValueSet) -> bool:
-        """Of a primitive with one operand. Returns whether `value` says anything new."""
-        (before,) = self.operands
-        self.operands = [meet(before, value)]
+        """The first. Returns whether `value` says anything new."""
+        before, *others = self.operands
+        self.operands = [meet(before, value), *others]
         return not before.is_within(value)
 
     def include(self, value: ValueSet) -> None:
