@@ -281,16 +281,16 @@ def test_a_comparison_that_the_range_decides_keeps_the_bound(path):
     assert op.convert(graph_of(softplus, (-19, 20)), path, precision="i64").error_bounds["y"] is None
 
 
-def recurrent(operator, gates, steps, *more, **attributes):
+def recurrent(operator, gates, steps, *more, lengths=None, **attributes):
     """A graph, and what NumPy makes of its results in f64."""
     rng, ways = np.random.default_rng(0), 1 + (attributes.get("direction") == "bidirectional")
     shapes = (ways, gates * 3, 2), (ways, gates * 3, 3), (ways, gates * 6)
     given = [rng.uniform(-0.7, 0.7, shape).astype(np.float32) for shape in (*shapes, *more)]
-    given.insert(3, None)
+    given.insert(3, lengths and np.int32(lengths))
     shape = (2, steps, 2) if attributes.get("batch_first") else (steps, 2, 2)
 
     def real(x):
-        wide = [None if p is None else p.astype(float) for p in (x, *given)]
+        wide = [p if p is None or p.dtype.kind == "i" else p.astype(float) for p in (x, *given)]
         return np.concatenate(
             operator.invoke(operator.oracle, wide, operator.check_attributes(attributes)), None
         )
@@ -305,7 +305,7 @@ def recurrent(operator, gates, steps, *more, **attributes):
     [
         (ops.gru, 3, [], {"linear_before_reset": True, "batch_first": True}),
         (ops.gru, 3, [(1, 2, 3)], {"direction": "reverse", "clip": 0.3}),
-        (ops.lstm, 4, [], {"direction": "bidirectional"}),
+        (ops.lstm, 4, [], {"direction": "bidirectional", "lengths": [3, 2]}),
         (ops.lstm, 4, [(1, 2, 3), (1, 2, 3), (1, 9)], {"input_forget": True}),
     ],
 )
@@ -367,3 +367,28 @@ def test_rows_of_a_named_length_in_a_batch_of_any_size(path):
     graph = graph_of(lambda x: ops.softmax(ops.layer_norm(x), 1), shape=("batch", "seq", 4))
     short, long = (op.convert(graph, path, precision="i64", dims={"seq": (1, n)}) for n in (8, 10**6))
     assert short.error_bounds["y"] < long.error_bounds["y"] < 1e-6
+
+
+@pytest.mark.parametrize(("layers", "is_saturated"), [(4, False), (20, True), (24, True)])
+def test_sums_saturate_only_where_their_ranges_leave_no_digits(layers, is_saturated, path):
+    """A rotation keeps the size of its input, and multiplies the worst case by 8."""
+    rotation = (np.kron(*[np.kron(np.kron(pair := [[1, 1], [1, -1]], pair), pair)] * 2) / 8).astype(
+        np.float32
+    )
+
+    def network(x, magnitude):
+        for _ in range(layers):
+            x = magnitude(x) @ rotation
+        return x
+
+    graph = graph_of(lambda x: network(x, ops.abs), shape=(2, 64))
+    conversion = op.convert(graph, path, precision="i64")
+    assert ("Saturated" in str(conversion)) == (conversion.error_bounds["y"] is None) == is_saturated
+    x = np.random.default_rng(1).uniform(-1, 1, (2, 64))
+    assert abs(run(op.load(path), x=x) - network(x, abs)).max() < 1e-6
+
+
+def test_lost_digits_that_saturation_cannot_mend_get_a_warning(path):
+    graph = graph_of(lambda x: ops.sin(ops.exp(x * 6) * 1000))
+    assert "Warning" not in str(op.convert(graph_of(ops.floor), path, precision="i64"))
+    assert "Warning: y has lost" in str(op.convert(graph, path, precision="i64"))

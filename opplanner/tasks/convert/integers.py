@@ -3,17 +3,15 @@
 import heapq
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from decimal import ROUND_CEILING, Context
+from functools import cache, partial
 from itertools import islice
 from pathlib import Path
-
-import numpy as np
+from typing import NamedTuple
 
 from opplanner import ops
-from opplanner.backends import reference
-from opplanner.graph.lowering import size_names
 from opplanner.graph.node_graph import NodeGraph
 from opplanner.ir import Program
 from opplanner.planner.programs import program_for
@@ -23,13 +21,13 @@ from opplanner.tasks.convert.proof import Announce, Conversion, NodeScale, NotPr
 from opplanner.tasks.convert.scaling.kinks import with_kinks_summed
 from opplanner.tasks.convert.scaling.masks import SATURATED
 from opplanner.tasks.convert.scaling.preparation import with_norms_fused
+from opplanner.tasks.convert.scaling.sample import Sample
 from opplanner.tasks.convert.scaling.translation import Translation
 from opplanner.tasks.convert.scaling.unrolling import unrolled
 from opplanner.tasks.convert.scaling.values import Fixed, Site, either
 
 _ATTEMPTS = 6
 _FEW_WEIGHTS = 2**20  # with more, wide products cost too much to be made unasked
-_SAMPLE_SIZE = 8
 _MOST_MARGINS = 5
 _UPWARD = Context(prec=3, rounding=ROUND_CEILING)
 
@@ -45,30 +43,60 @@ def to_integers(
     if (summed := with_kinks_summed(original, program)) is not original:
         original, program = summed, program_for(summed, summed.spec)
     fused = with_norms_fused(original, program)
-    is_large = sum(x.array.size for x in original.constants.values()) > _FEW_WEIGHTS
-    chosen = Translation(fused, program, {}, thrifty=error is None and is_large)
-    if error is not None:
+    if error is None:
+        chosen, graph, stored, measured, far = _finest(fused, program)
+    else:
+        chosen = Translation(fused, program, {}, thrifty=False)
         if not chosen.bound <= error:
             raise _out_of_reach(chosen, error)
-        chosen = _coarsest(chosen, error)
-
-    graph = chosen.graph()
-    stored = program_for(graph, graph.spec)
-    for var in (var for var in stored.values.values() if var.dtype.is_float):
-        raise Error(
-            "unsupported-operator",
-            "This has no form in fixed point.",
-            "Convert the part before it with --only VALUE.",
-            var.node,
-        )
-    measured = _measured(original, program, stored)
+        chosen, graph, stored, measured, _ = _tried(_coarsest(chosen, error), Sample(fused, program))
+        far = []
     conversion = write_proved(graph, path, announce)
     bounds = {
         name: bound if _is_useful(chosen, name) or error else None for name, bound in chosen.bounds.items()
     }
     scales = _scales(chosen, with_shares=None not in bounds.values())
-    notes = (*conversion.notes, *_notes(chosen, graph, stored, bounds, measured), *_table(scales))
+    notes = (*conversion.notes, *_notes(chosen, graph, stored, bounds, measured, far), *_table(scales))
     return replace(conversion, notes=notes, error_bounds=bounds, scales=scales)
+
+
+class _Trial(NamedTuple):
+    translation: Translation
+    graph: NodeGraph
+    program: Program
+    distances: dict[str, float]
+    far: list[str]  # the outputs that have lost their digits on the sample
+
+
+def _tried(translation: Translation, sample: Sample) -> _Trial:
+    graph = translation.graph()
+    stored = program_for(graph, graph.spec)
+    for var in (var for var in stored.values.values() if var.dtype.is_float):
+        fix = "Convert the part before it with --only VALUE."
+        raise Error("unsupported-operator", "This has no form in fixed point.", fix, var.node)
+    distances = sample.distances(stored)
+    far = [x for x in graph.outputs if sample.is_far(distances, x)]
+    return _Trial(translation, graph, stored, distances, far)
+
+
+def _finest(original: NodeGraph, program: Program) -> _Trial:
+    """Where worst cases multiply until no digit is left for the values that occur, sums are saturated."""
+    thrifty = sum(x.array.size for x in original.constants.values()) > _FEW_WEIGHTS
+
+    def tried(limits: Mapping[str, float]) -> _Trial:
+        translation = Translation(original, program, {}, thrifty, limits)
+        return _tried(translation, sample())
+
+    sample = cache(partial(Sample, original, program))  # once the inputs are known to have ranges
+    try:
+        plain = tried({})
+    except NotProved as refusal:
+        if refusal.node in original.inputs or not (limits := sample().limits()):
+            raise
+        return tried(limits)
+    if plain.far and len((saturated := tried(sample().limits())).far) < len(plain.far):
+        return saturated
+    return plain
 
 
 def _coarsest(finest: Translation, error: float) -> Translation:
@@ -156,37 +184,6 @@ def _scales(translation: Translation, with_shares: bool) -> dict[str, NodeScale]
     return scales
 
 
-def _measured(original: NodeGraph, floats: Program, integers: Program) -> dict[str, float]:
-    """The largest distance of each output from the float graph's, on one seeded input."""
-    rng = np.random.default_rng(0)
-    ends = {name: floats.bounds.range_of(name) for name in size_names(original)}
-    sizes = {name: min(max(lo, _SAMPLE_SIZE if len(ends) < 3 else 2), hi) for name, (lo, hi) in ends.items()}
-    given, stored = {}, {}
-    for name, source in original.inputs.items():
-        held, shape = floats.ranges[name], [sizes[x] if isinstance(x, str) else x for x in source.shape]
-        if source.dtype.is_float:
-            lo, hi = original.spec.ranges.get(name, source.range) or (held.lo, held.hi)
-            given[name] = np.asarray(rng.uniform(np.array(lo, float), np.array(hi, float), shape)).astype(
-                source.dtype.numpy
-            )
-            stored[name] = np.asarray(
-                np.rint(given[name].astype(float) * integers.scales.get(name, 1)), np.int64
-            )
-        else:
-            drawn = rng.integers(int(held.lo), int(held.hi), shape, source.dtype.numpy.type, endpoint=True)
-            given[name] = stored[name] = drawn
-    results = []
-    for program, inputs in ((floats, given), (integers, stored)):
-        outcome = reference.trace(list(program.outputs.values()), inputs, sizes)
-        if outcome.fault or outcome.hazards_reaching(list(program.outputs.values())):
-            return {}
-        outputs = program.outputs.items()
-        results.append(
-            {x: outcome.values[var].astype(float) / program.scales.get(x, 1) for x, var in outputs}
-        )
-    return {name: float(abs(y - results[1][name]).max(initial=0)) for name, y in results[0].items()}
-
-
 def _shown(bound: float) -> str:
     return f"{float(_UPWARD.create_decimal(bound)):g}"
 
@@ -197,6 +194,7 @@ def _notes(
     stored: Program,
     bounds: Mapping[str, float | None],
     measured: Mapping[str, float],
+    far: Sequence[str],
 ) -> Iterator[str]:
     for name, bound in bounds.items():
         if bound is None:
@@ -209,6 +207,12 @@ def _notes(
             yield f"Proved: {node} chooses as the float graph in real arithmetic, except between {near}."
     for name, distance in measured.items():
         yield f"Measured on one random input, and no bound: {name} is {distance:.2g} from the float result."
+    for name in far:
+        yield f"Warning: {name} has lost most of its digits there."
+    if limits := translation.saturated.values():
+        sums = counted(len(limits), "sum")
+        yield f"Saturated, as their proved ranges leave too few digits: {sums}, at ±{min(limits):g} or more."
+        yield "Each limit is over 1,000 times the sum on that input. Beyond it, the two graphs part ways."
     for name, x in graph.inputs.items():
         if translation.draft.original.inputs[name].dtype.is_float:
             yield f"Pass round({name} * {x.scale})."

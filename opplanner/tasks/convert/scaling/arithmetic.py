@@ -45,6 +45,10 @@ def selecting(operator: Operator, draft: Draft, *operands: Operand | None, **att
     return draft.apply(operator, inputs, either(*(x.gains for x in stored)), **attributes)
 
 
+def clipped(draft: Draft, x: Operand, limit: float) -> Fixed:
+    return selecting(ops.clip, draft, x, number(draft, -limit), number(draft, limit))
+
+
 def laid_out(
     draft: Draft, operator: Operator, x: Operand, *axes: int | list[int], **attributes: Any
 ) -> Fixed:

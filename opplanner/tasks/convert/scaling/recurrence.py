@@ -12,6 +12,7 @@ from opplanner.graph.operator import Operator
 from opplanner.tasks.convert.scaling import functions
 from opplanner.tasks.convert.scaling.arithmetic import (
     add,
+    clipped,
     laid_out,
     matmul,
     most,
@@ -30,6 +31,7 @@ from opplanner.tasks.convert.scaling.values import (
     Rounding,
     Site,
     combined,
+    either,
     headroom,
 )
 
@@ -49,7 +51,7 @@ def recurrent(
     w: Operand,
     r: Operand,
     bias: Operand | None,
-    lengths: Any,
+    lengths: str | None,
     *others: Operand | None,
     direction: str,
     batch_first: bool,
@@ -59,8 +61,8 @@ def recurrent(
     kind, initial, peepholes = operator.name, others[:2], others[2] if others[2:] else None
     if not all(p is None or isinstance(p, Real) for p in (w, r, bias, peepholes)):
         raise draft.unsupported(f"{kind} with weights that are no constants")
-    if lengths is not None or list(activations) not in ([], _USUAL[kind], _USUAL[kind] * 2):
-        raise draft.unsupported(f"{kind} with lengths, or with other activations than the usual ones,")
+    if list(activations) not in ([], _USUAL[kind], _USUAL[kind] * 2):
+        raise draft.unsupported(f"{kind} with other activations than the usual ones")
 
     def steps_first(y: Any) -> Any:
         return laid_out(draft, ops.transpose, y, perm=[1, 0, 2]) if batch_first else y
@@ -72,7 +74,8 @@ def recurrent(
             else [replace(p, array=np.ascontiguousarray(y.T)) for y in np.split(p.array[way], count)]
         )
 
-    x, passes = steps_first(x), []
+    x, passes = steps_first(draft.within(x) if isinstance(x, Real) else x), []
+    inside = lengths and _inside(draft, x, lengths)
     for way, is_reversed in enumerate(
         [False, True] if direction == "bidirectional" else [direction == "reverse"]
     ):
@@ -91,7 +94,7 @@ def recurrent(
         limits = [state.magnitude + draft.error(state.gains) for state in states]
         limits = [max(limits[0], 1), *(limit + most(draft, x.shape[0]) for limit in limits[1:])]
         cell = _Cell(draft, parts(r, way, gates), biases[gates:], parts(peepholes, way, 3), settings)
-        passes.append(_scanned(draft, getattr(cell, kind), sequences, states, limits, is_reversed))
+        passes.append(_scanned(draft, getattr(cell, kind), sequences, states, limits, is_reversed, inside))
 
     def joined(ways: Sequence[Fixed], axis: int) -> Fixed:
         return selecting(
@@ -149,15 +152,11 @@ class _Cell:
     def _squashed(self, operator: Operator, a: Fixed, b: Fixed) -> Fixed:
         x = self._plus(a, b)
         if (limit := self._settings["clip"]) is not None:
-            x = _clipped(self._draft, x, limit)
+            x = clipped(self._draft, x, limit)
         return functions.activation(self._draft, operator, x)
 
     def _rest(self, share: Fixed) -> Fixed:
         return subtract(self._draft, number(self._draft, 1), share)
-
-
-def _clipped(draft: Draft, x: Fixed, limit: float) -> Fixed:
-    return selecting(ops.clip, draft, x, number(draft, -limit), number(draft, limit))
 
 
 def _zeros(draft: Draft, sequence: Fixed) -> Fixed:
@@ -167,6 +166,22 @@ def _zeros(draft: Draft, sequence: Fixed) -> Fixed:
     return Fixed(draft.emit(ops.expand, [zero, shape], {}).name, sequence.shape[1:], 0, 0, 0)
 
 
+def _inside(draft: Draft, sequence: Fixed, lengths: str) -> str:
+    """[steps, batch, 1]: whether each step is within the length of each row."""
+
+    def emit(operator: Operator, *operands: str | int | list[int], **attributes: Any) -> str:
+        stem = f"{draft.owner}/constant"
+        names = [x if isinstance(x, str) else draft.add_constant(stem, np.array(x)) for x in operands]
+        return draft.emit(operator, names, attributes).name
+
+    steps = emit(ops.arange, 0, emit(ops.shape_of, sequence.name, end=1), 1)
+    return emit(
+        ops.less,
+        emit(ops.unsqueeze, steps, [1, 2]),
+        emit(ops.unsqueeze, emit(ops.cast, lengths, to="i64"), [1]),
+    )
+
+
 def _scanned(
     draft: Draft,
     step: Step,
@@ -174,6 +189,7 @@ def _scanned(
     initial: Sequence[Fixed],
     limits: Sequence[float],
     is_reversed: bool,
+    inside: str | None,
 ) -> list[Fixed]:
     """All outputs, then the last states. No real state passes its limit, so a clip there loses nothing."""
     first, states, sites, drifts = [], [], [], []
@@ -189,32 +205,45 @@ def _scanned(
         states.append(Fixed(draft.fresh(f"{draft.owner}/state"), x.shape, exponent, -end, end, {drift: 1.0}))
     rows = [replace(x, name=draft.fresh(f"{draft.owner}/row"), shape=x.shape[1:]) for x in sequences]
 
+    flags = {inside: draft.fresh(f"{draft.owner}/inside")} if inside else {}  # with the name of one row
+
     start, after = len(draft.nodes), []
     for new, old, site in zip(step(rows, states), states, sites, strict=True):
         ends = (
             draft.add_constant(f"{draft.owner}/limit", np.array(x), old.exponent) for x in (old.lo, old.hi)
         )
         stored = draft.at(new, old.exponent, site)
-        after.append(draft.apply(ops.clip, [stored, *ends], stored.gains))
+        stored = draft.apply(ops.clip, [stored, *ends], stored.gains)
+        for flag in flags.values():
+            name = draft.emit(ops.where, [flag, stored.name, old.name], {}).name
+            stored = replace(old, name=name, gains=either(stored.gains, old.gains))
+        after.append(stored)
     nodes, draft.nodes[start:] = draft.nodes[start:], []
 
     captured = list(dict.fromkeys(x for node in nodes for x in node.inputs if x in draft.constants))
     body = {
-        "inputs": [*(x.name for x in (*states, *rows)), *captured],
+        "inputs": [*(x.name for x in (*states, *rows)), *flags.values(), *captured],
         "nodes": {
             x.name: {"op": x.operator.name, "inputs": x.inputs, "attributes": x.attributes} for x in nodes
         },
         "outputs": [x.name for x in (*after, after[0])],
     }
-    attributes = {"body": body, "states": len(states), "scanned": len(rows)}
-    attributes |= {"input_reversed": [is_reversed] * len(rows), "output_reversed": [is_reversed]}
-    scan = draft.emit(ops.scan, [*(x.name for x in (*first, *sequences)), *captured], attributes)
+    attributes = {"body": body, "states": len(states), "scanned": len(rows) + len(flags)}
+    attributes |= {
+        "input_reversed": [is_reversed] * (len(rows) + len(flags)),
+        "output_reversed": [is_reversed],
+    }
+    scan = draft.emit(ops.scan, [*(x.name for x in (*first, *sequences)), *flags, *captured], attributes)
     steps = sequences[0].shape[0]
     gains = _accumulated(draft, first, after, drifts, most(draft, steps))
     last = [
         replace(x, name=name, gains=each) for x, name, each in zip(states, scan.outputs, gains, strict=False)
     ]
-    return [replace(last[0], name=scan.outputs[-1], shape=(steps, *last[0].shape)), *last]
+    outputs = scan.outputs[-1]
+    if inside:
+        zero = draft.add_constant(f"{draft.owner}/zero", np.array(0), last[0].exponent)
+        outputs = draft.emit(ops.where, [inside, outputs, zero], {}).name
+    return [replace(last[0], name=outputs, shape=(steps, *last[0].shape)), *last]
 
 
 def _accumulated(

@@ -30,7 +30,6 @@ from opplanner.tasks.convert.scaling.arithmetic import (
 )
 from opplanner.tasks.convert.scaling.draft import Draft
 from opplanner.tasks.convert.scaling.floors import assumed_floor
-from opplanner.tasks.convert.scaling.recurrence import recurrent
 from opplanner.tasks.convert.scaling.values import Fixed, Operand, Real, computed, headroom
 
 
@@ -285,7 +284,7 @@ def _activation(operator: Operator, draft: Draft, x: Operand, scale: int, **attr
     return functions.activation(draft, operator, x, **attributes)
 
 
-RULES: dict[str, Callable[..., Operand | list[Fixed]]] = {
+RULES: dict[str, Callable[..., Operand]] = {
     "add": add,
     "subtract": subtract,
     "multiply": multiply,
@@ -319,7 +318,6 @@ RULES: dict[str, Callable[..., Operand | list[Fixed]]] = {
     "einsum": _einsum,
     "lp_normalize": _lp_normalize,
     "global_max_pool": lambda draft, x: selecting(ops.reduce_max, draft, x, axes=[*range(2, len(x.shape))]),
-    **{x.name: partial(recurrent, x) for x in (ops.rnn, ops.gru, ops.lstm)},
     "batch_norm": _batch_norm,
     "layer_norm": _layer_norm,
     "group_norm": _group_norm,

@@ -17,12 +17,13 @@ from opplanner.graph.nodes import Node
 from opplanner.ir import DType, Program, Var
 from opplanner.ir.program import needed_for
 from opplanner.planner.obligations import Assessment
-from opplanner.tasks.convert.scaling.arithmetic import at_least_a_unit, most, number, selecting
+from opplanner.tasks.convert.scaling.arithmetic import at_least_a_unit, clipped, most, number, selecting
 from opplanner.tasks.convert.scaling.domain import in_stored_units, stored_input
 from opplanner.tasks.convert.scaling.draft import Draft
 from opplanner.tasks.convert.scaling.functions import without_bound
 from opplanner.tasks.convert.scaling.masks import SATURATED, Masks
 from opplanner.tasks.convert.scaling.preparation import exact_constant, sums_to_one
+from opplanner.tasks.convert.scaling.recurrence import recurrent
 from opplanner.tasks.convert.scaling.resizing import resized
 from opplanner.tasks.convert.scaling.rules import DECISIONS, MOVES, RULES
 from opplanner.tasks.convert.scaling.values import (
@@ -43,8 +44,15 @@ _STEEP = 16  # the exp of more leaves few bits after the point
 
 class Translation:
     def __init__(
-        self, original: NodeGraph, program: Program, caps: Mapping[Site, int], thrifty: bool
+        self,
+        original: NodeGraph,
+        program: Program,
+        caps: Mapping[Site, int],
+        thrifty: bool,
+        limits: Mapping[str, float] | None = None,
     ) -> None:
+        """A value with one of the `limits` is clipped to it, if its range is wider."""
+        self.saturated: dict[str, float] = {}
         self.draft = Draft(original, program, caps, thrifty)
         self.floats: dict[str, Operand] = {}  # what stands for each float value
         self.masks = Masks(original, program)
@@ -64,6 +72,8 @@ class Translation:
             self._enter(node.name, node.place)
             self._node(node)
             self._follow_masks(node)
+            if limits and (name := node.outputs[0]) in limits:
+                self._saturate(name, limits[name])
         self._results = {name: self._result(name, source) for name, source in original.outputs.items()}
         self._claimed = {name: self._result(name, name) for name in sorted(kept - self._results.keys())}
         self.gains = {
@@ -174,6 +184,12 @@ class Translation:
             self._keep(node, start, self._resize(node))
         elif sums_to_one(self._original, self._program, node):
             self._keep(node, start, self._ones(node))
+        elif operator in (ops.rnn, ops.gru, ops.lstm):
+            given: list[Any] = [
+                self._operand(x) if self._is_float(x) else x or None for x in _all_inputs(node)
+            ]
+            results = recurrent(operator, draft, *given, **self._attributes(node))
+            self._keep(node, start, [replace(y, gains=combined((1, y.gains), (1, doubts))) for y in results])
         elif operator.name in RULES:
             self._keep(
                 node, start, RULES[operator.name](draft, *self._arguments(node), **self._attributes(node))
@@ -206,6 +222,11 @@ class Translation:
             ):
                 self.floats[name] = replace(y, gains=self.draft.unbounded())
 
+    def _saturate(self, name: str, limit: float) -> None:
+        if (x := self.floats[name]).magnitude > limit:
+            self.floats[name] = without_bound(self.draft, clipped(self.draft, x, limit))
+            self.saturated[name] = limit
+
     def _pool(self, node: Node, doubts: Gains) -> None:
         if self._is_float(mask := node.inputs[1]):
             raise self.draft.unsupported("masked_mean_pool with a mask of floats")
@@ -232,7 +253,7 @@ class Translation:
     def _arguments(self, node: Node) -> list[Any]:
         """Floats as operands, and axes or exponents as arrays."""
         arguments: list[Any] = []
-        for name in [*node.inputs, *[""] * (len(node.operator.inputs) - len(node.inputs))]:
+        for name in _all_inputs(node):
             if not name or self._is_float(name):
                 arguments.append(self._operand(name) if name else None)
             elif (array := exact_constant(self._program, name)) is not None:
@@ -396,6 +417,10 @@ class Translation:
         cone = needed_for([var, *program.inputs.values()])
         part = Program(cone, program.inputs, {"y": var}, program.ranges, program.bounds)
         return Ranges(part, subdivides=False).interval(var) or (0, 0)
+
+
+def _all_inputs(node: Node) -> list[str]:
+    return [*node.inputs, *[""] * (len(node.operator.inputs) - len(node.inputs))]
 
 
 def _name(x: Fixed | str) -> str:
