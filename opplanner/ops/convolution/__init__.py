@@ -276,7 +276,8 @@ def average_pool(
     sweeps = sweeps_over(x, kernel, strides, dilations, pads, auto_pad, ceil_mode)
     axes = _window_axes(x)
     total = accumulator(windows(x, sweeps, 0)).sum(axes)
-    if any(sweep.overhang != 0 for sweep in sweeps) and not any(pads or ()):
+    is_torchs = not any(pads or ()) and all(sweep.dilation == 1 for sweep in sweeps)  # it has no dilations
+    if is_torchs and any(sweep.overhang != 0 for sweep in sweeps):
         count_pads = False  # there are none, and what hangs over is no padding
     if count_pads:
         # ONNX's reference counts what hangs over the padding, and ONNX Runtime and torch do not.
