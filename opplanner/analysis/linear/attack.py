@@ -13,7 +13,7 @@ from opplanner.ir import Array
 _AT_ONCE = 1 << 20  # values in one pass
 _KEPT = 32
 _FEW_INPUTS = 32  # with more, extremes lie at corners, and samples come nowhere near them
-_BLURS = (0.005, 0.5)
+_LEAST_BLUR, _MOST_BLUR = 0.005, 0.5
 
 
 class Attack:
@@ -57,7 +57,7 @@ class Attack:
         if steps and lo.shape[1] <= _FEW_INPUTS:
             self._descend(points[best], cases[best], steps, 0.1, 0.005)
         elif steps:
-            blurs = np.exp(self._random.uniform(*np.log(_BLURS), (len(best), 1)))
+            blurs = np.exp(self._random.uniform(np.log(_LEAST_BLUR), np.log(_MOST_BLUR), (len(best), 1)))
             self._descend(points[best], cases[best], steps, 0.8, 0.02, blurs)
 
     def polish(self, steps: int) -> None:
