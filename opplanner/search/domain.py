@@ -30,6 +30,7 @@ _FEWEST_ANALYSES, _AMPLE_ANALYSES = 5, 12  # of the whole program
 _CLAIM_COST = 40  # of bounding round-off, in analyses of ranges
 _STEPS_A_PRIMITIVE = 100_000
 _ROUNDS = 6
+_LONGEST = 2**31 - 1  # ONNX holds the lengths of sequences in i32
 
 
 def suggest_domain(graph: NodeGraph, spec: Spec, assessment: Assessment) -> dict[str, Any] | None:
@@ -98,6 +99,13 @@ class _DomainSearch:
         """Sizes come first, since the program changes with them."""
         if on_sizes := _conditions_on_sizes(findings):
             return _for_sizes(spec, program, on_sizes)
+        for finding, name, size in _lengths(program, findings):
+            if ("ranges", name) not in declared:
+                counted = _with_box(spec, {("ranges", name): (0, min(program.ranges[name].hi, _LONGEST))})
+                if self._proves(
+                    within := _with_assumption(counted, f"{quoted(name)} <= {quoted(size)}"), [finding]
+                ):
+                    return within
         groups = [findings] if len(program.vars) <= _SMALL_PROGRAM else _by_inputs(program, findings)
         for group in groups:
             narrowed = self._for_values(spec, program, group, declared)
@@ -184,6 +192,18 @@ def _unknown(assessment: Assessment) -> list[Finding]:
 def _conditions_on_sizes(findings: Iterable[Finding]) -> list[SizeCondition]:
     checks = (finding.about for finding in findings if isinstance(finding.about, Check))
     return [check.condition for check in checks if not isinstance(check.condition, Var)]
+
+
+def _lengths(program: Program, findings: Iterable[Finding]) -> Iterator[tuple[Finding, str, str]]:
+    """Requirements that set one integer input against named sizes, as an LSTM's does its lengths."""
+    for finding in findings:
+        if isinstance(finding.about, Check):
+            cone = needed_for(_vars_of(finding))
+            inputs = [var for var in cone if var.prim is Prim.INPUT]
+            sizes = (size for var in cone if var.prim is Prim.SIZES for size in var.array.flat)
+            if len(inputs) == 1 and inputs[0].dtype.is_integer and len(inputs[0].shape) < 2:
+                names = {name for size in sizes for name in symbols_of(size)} - {*program.data_sizes}
+                yield from ((finding, inputs[0].name, name) for name in sorted(names))
 
 
 def _for_sizes(spec: Spec, program: Program, conditions: Sequence[SizeCondition]) -> Spec | None:

@@ -257,6 +257,15 @@ def test_a_relu_network_that_can_blow_up_is_refuted():
     assert unproved(graph, dims={"steps": (1, 11)}) == {"float-overflow@rnn": "refuted"}
 
 
+def test_lengths_are_suggested_to_stay_within_the_steps():
+    graph, weights = op.Graph(), np.ones((1, 2, 2), f32)
+    x = graph.input("x", "f32", ["steps", "batch", 2], range=(-9, 9))
+    graph.output("y", op.ops.rnn(x, weights, weights, None, graph.input("n", "i64", ["batch"]))[0])
+    domain = op.check(graph).suggested_domain
+    assert (domain["assume"], domain["ranges"]["n"][0]) == (["n <= steps"], 0)
+    assert "steps" not in domain["dims"]
+
+
 def test_an_lstm_is_portable_while_a_gate_that_passes_1_cannot_overflow_its_memory():
     graph, weights = op.Graph(), np.ones((1, 8, 2), f32)
     x = graph.input("x", "f32", ["steps", 1, 2], range=(-50, 50))
