@@ -5,12 +5,12 @@ from typing import NamedTuple
 from unittest import mock
 
 import numpy as np
+from testkit.element_ranges import element_ranges
 
 import opplanner as op
 from opplanner import ops
 from opplanner.analysis.linear import branching
 from opplanner.analysis.linear.budget import SECOND, Effort
-from opplanner.analysis.linear.element_ranges import element_ranges
 from opplanner.analysis.ranges import analyze
 from opplanner.backends import reference
 from opplanner.planner import program_of

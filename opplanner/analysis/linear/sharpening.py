@@ -13,8 +13,8 @@ from opplanner.analysis.findings import Finding
 from opplanner.analysis.linear.branching import Outcome, decide
 from opplanner.analysis.linear.budget import PER_PRIMITIVE, SECOND, Budget, Effort, Sharpened
 from opplanner.analysis.linear.cases import CaseAnalysis, both
-from opplanner.analysis.linear.element_ranges import layer_ranges
 from opplanner.analysis.linear.extraction import Extraction, Labels, labellings
+from opplanner.analysis.linear.layer_ranges import layer_ranges
 from opplanner.analysis.linear.layers import SOURCE
 from opplanner.analysis.linear.network import Network, Problem
 from opplanner.analysis.linear.questions import Question, questions_for

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
+from testkit.element_ranges import element_ranges
 
 import opplanner as op
 from opplanner import ops
 from opplanner.analysis.linear import sharpening
 from opplanner.analysis.linear.budget import Effort
-from opplanner.analysis.linear.element_ranges import element_ranges
 from opplanner.analysis.ranges import analyze
 from opplanner.planner import program_of
 from opplanner.planner.obligations import Assessment
