@@ -118,7 +118,8 @@ class Relaxation:
 
     def tuning(self) -> Tuning:
         """Where tuning starts."""
-        tilts = {n: np.zeros_like(self.boxes[n].lo)[:, None] for n in self._tiltable.values()}
+        reached = self.boxes.keys() & self._tiltable.values()  # it also tunes while it finds the boxes
+        tilts = {n: np.zeros_like(self.boxes[n].lo)[:, None] for n in sorted(reached)}
         return Tuning({n: envelope.blend[:, None] for n, envelope in self.envelopes.items()}, {}, tilts)
 
     def bound(self, start: int, coefficients: Array, tuning: Tuning | None = None) -> Bound:
