@@ -11,6 +11,8 @@ from opplanner import ops
 from opplanner.analysis import dependence
 from opplanner.ir import Prim
 
+pytestmark = pytest.mark.usefixtures("no_suggested_domain")
+
 WEIGHTS = np.random.default_rng(0).standard_normal((4, 4), np.float32)
 
 

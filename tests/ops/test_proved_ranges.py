@@ -9,6 +9,8 @@ import opplanner as op
 from opplanner import ops
 from opplanner.ops import trigonometry
 
+pytestmark = pytest.mark.usefixtures("no_suggested_domain", "unoptimized")
+
 IMAGE = ["batch", 3, "height", "width"]
 ANY = 3e38
 

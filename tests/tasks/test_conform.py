@@ -3,7 +3,7 @@ import runpy
 
 import numpy as np
 import pytest
-from testkit.command import in_subprocess
+from testkit.command import in_subprocess, opplanner
 from testkit.files import EXAMPLES, ROOT
 
 import opplanner as op
@@ -218,8 +218,8 @@ def test_command_line(tmp_path):
     assert (broken.returncode, "broken.py:3" in broken.stderr) == (2, True)
     unloaded = in_subprocess("check", EXAMPLES / "custom.yaml")
     assert (unloaded.returncode, "--operators" in unloaded.stderr) == (2, True)
-    assert "'softmax'" in in_subprocess("ops", "sofmax").stderr
-    assert "all-padding-row" in in_subprocess("ops", "masked_mean_pool").stdout
+    assert "'softmax'" in opplanner("ops sofmax").stderr
+    assert "all-padding-row" in opplanner("ops masked_mean_pool").stdout
 
 
 def test_a_fact_is_tried_where_a_step_overflows():

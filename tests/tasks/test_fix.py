@@ -38,6 +38,7 @@ def usual(graph):
         yield name, (rng.uniform(0.1, 0.9, shape) if dtype.kind == "f" else np.ones(shape)).astype(dtype)
 
 
+@pytest.mark.usefixtures("no_suggested_domain")
 @pytest.mark.parametrize("name", CASES)
 def test_a_buggy_graph_is_mended_for_onnx_runtime(name, tmp_path):
     onnxruntime = pytest.importorskip("onnxruntime")

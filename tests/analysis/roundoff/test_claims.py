@@ -8,6 +8,8 @@ import pytest
 import opplanner as op
 from opplanner import ops
 
+pytestmark = pytest.mark.usefixtures("no_suggested_domain")
+
 
 def graph_of(build, ends, dtype="f32", scale=1, shape=(2,)):
     g = op.Graph("claim")
