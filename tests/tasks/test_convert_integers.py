@@ -392,3 +392,11 @@ def test_lost_digits_that_saturation_cannot_mend_get_a_warning(path):
     graph = graph_of(lambda x: ops.sin(ops.exp(x * 6) * 1000))
     assert "Warning" not in str(op.convert(graph_of(ops.floor), path, precision="i64"))
     assert "Warning: y has lost" in str(op.convert(graph, path, precision="i64"))
+
+
+def test_a_first_state_needs_no_bound_of_its_own(path):
+    weight = np.float32([[[0.5]]])
+    graph = graph_of(lambda x: ops.rnn(x, weight, weight, None, None, ops.sign(x[:1]))[1], shape=(1, 2, 1))
+    assert op.convert(graph, path, precision="i64").error_bounds == {"y": None}
+    x = np.array([[[0.3], [-0.7]]])
+    assert abs(run(op.load(path), x=x) - np.tanh((x + np.sign(x)) / 2)).max() < 1e-9

@@ -91,7 +91,7 @@ def recurrent(
             for state in initial
         ]
         # In real arithmetic an output stays among those of tanh and the first one. A memory gains 1 a step.
-        limits = [state.magnitude + draft.error(state.gains) for state in states]
+        limits = [state.magnitude + min(draft.error(state.gains), _DRIFT) for state in states]
         limits = [max(limits[0], 1), *(limit + most(draft, x.shape[0]) for limit in limits[1:])]
         cell = _Cell(draft, parts(r, way, gates), biases[gates:], parts(peepholes, way, 3), settings)
         passes.append(_scanned(draft, getattr(cell, kind), sequences, states, limits, is_reversed, inside))

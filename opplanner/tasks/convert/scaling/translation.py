@@ -358,7 +358,8 @@ class Translation:
         total = self.draft.emit(node.operator, [x.name, *node.inputs[1:]], node.attributes).name
         one = self.draft.add_constant(f"{node.name}/one", np.array(1))
         name = self.draft.emit(ops.clip, [total, one, one], {}).name
-        return Fixed(name, self._program.values[node.outputs[0]].shape, 0, 1, 1)
+        gains = {} if self.draft.error(x.gains) < math.inf else x.gains  # the softmax may be undefined
+        return Fixed(name, self._program.values[node.outputs[0]].shape, 0, 1, 1, gains)
 
     def _keep(self, node: Node, start: int, results: Operand | list[Fixed]) -> None:
         """`start` is the place of the first node that was drafted for it."""
