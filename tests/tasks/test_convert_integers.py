@@ -400,3 +400,23 @@ def test_a_first_state_needs_no_bound_of_its_own(path):
     assert op.convert(graph, path, precision="i64").error_bounds == {"y": None}
     x = np.array([[[0.3], [-0.7]]])
     assert abs(run(op.load(path), x=x) - np.tanh((x + np.sign(x)) / 2)).max() < 1e-9
+
+
+def test_a_row_that_is_all_masked_still_tests_as_nan(path):
+    keep = np.tri(4, k=-1, dtype=bool)
+
+    def attention(x):
+        weights = ops.softmax(ops.where(keep, x, -np.inf))
+        return ops.where(ops.is_nan(weights), 0.0, weights)
+
+    op.convert(graph_of(attention, shape=(4, 4)), path, precision="i64")
+    x = np.random.default_rng(0).uniform(-1, 1, (4, 4))
+    weights = np.exp(x) * keep
+    assert abs(run(op.load(path), x=x) - weights / weights.sum(1, keepdims=True).clip(1e-9)).max() < 1e-6
+
+
+def test_the_measured_input_has_sizes_that_the_domain_allows(path):
+    graph = graph_of(lambda x: x[1:] @ x[1:], shape=("n", "m"))
+    assert "Measured" in str(
+        op.convert(graph, path, precision="i64", assume=["n == m + 1"], dims={"m": (1, 99)})
+    )

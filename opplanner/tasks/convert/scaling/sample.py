@@ -11,6 +11,7 @@ from opplanner.graph.lowering import size_names
 from opplanner.graph.node_graph import NodeGraph
 from opplanner.ir import Array, Program, Var
 from opplanner.runtime.interpreting import quick_matmul
+from opplanner.search.witnesses.sizes import SizeSpace
 
 _SIZE = 8
 _PRODUCTS = ("matmul", "gemm", "einsum", "conv", "conv_transpose")
@@ -26,6 +27,8 @@ class Sample:
         self._sizes = {
             name: min(max(lo, _SIZE if len(ends) < 3 else 2), hi) for name, (lo, hi) in ends.items()
         }
+        if reference.size_failures(program, self._sizes) and (allowed := SizeSpace(program, ()).small()):
+            self._sizes = dict(max(allowed, key=lambda sizes: sum(sizes.values())))
         self._inputs: dict[str, Array] = {}
         for name, source in graph.inputs.items():
             held = program.ranges[name]

@@ -178,6 +178,8 @@ class Translation:
             self._pool(node, doubts)
         elif operator is ops.walk_trees:
             self._trees(node, doubts)
+        elif operator is ops.is_nan and (softmax := self._masked_softmax(node.inputs[0])):
+            self._is_row_masked(node, softmax)
         elif operator in (ops.is_nan, ops.is_inf):
             self._never(node)
         elif operator is ops.resize:
@@ -334,6 +336,21 @@ class Translation:
                 inputs[place] = draft.add_constant(f"{node.name}/thresholds", stored, x.exponent)
         draft.nodes.append(replace(node, inputs=tuple(inputs)))
         self._unsure[node.outputs[0]] = self._compared(node, [x], combined((1, x.gains), (1, doubts)))
+
+    def _masked_softmax(self, value: str) -> Node | None:
+        node = self._original.dataflow.producer(value)
+        is_masked = node and node.operator is ops.softmax and node.inputs[0] in self.masks
+        may_fail = is_masked and self._may_fail(self._program.values[value])
+        return node if may_fail and self.masks.huge == {math.inf} else None
+
+    def _is_row_masked(self, node: Node, softmax: Node) -> None:
+        """Such a row is NaN, which PyTorch's attention tests for."""
+        draft, scores = self.draft, self._operand(softmax.inputs[0])
+        top = selecting(ops.reduce_max, draft, scores, axes=[softmax.attributes["axis"]])
+        spread = selecting(ops.maximum, draft, scores, top)
+        limit = draft.at(number(draft, -SATURATED / 2), spread.exponent, draft.site())
+        draft.nodes.append(replace(node, operator=ops.less, inputs=(spread.name, limit.name)))
+        self._unsure[node.outputs[0]] = draft.unbounded()
 
     def _never(self, node: Node) -> None:
         """A test for NaN or infinity, where the float graph has none either."""
