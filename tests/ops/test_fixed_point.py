@@ -110,7 +110,7 @@ def test_every_table_entry_is_rounded_to_nearest(table, exact, step, unit):
 def test_every_quintic_piece_is_close_where_interpolation_is_worst(function, exact):
     for t in map(mpmath.mpf, (0.067, 0.933)):
         for piece, row in enumerate(function.coefficients.T[:-1].tolist()):
-            assert abs(mpmath.polyval(row[::-1], t) - exact((piece + t) / 32) * 2**46) < 5.3 + 3
+            assert abs(sum(c * t**n for n, c in enumerate(row)) - exact((piece + t) / 32) * 2**46) < 5.3 + 3
     assert abs(function.coefficients[1:]).sum(0).max() < 2**42
 
 
