@@ -95,7 +95,7 @@ class Cursor:
             return e.load(self.pointer, mask)
         if isinstance(self.step, int) and self.step in NEAR_STEPS:
             return e.load_spaced(self.pointer, self.step, mask)
-        return e.gather(self.pointer, self.offsets(e), mask)
+        return e.load_apart(self.pointer, self.step, mask)
 
     def store(self, e: VectorEmitter, x: Vector, mask: Vector | None) -> None:
         if self.step == 1 or e.lanes == 1:
