@@ -113,6 +113,19 @@ def convolution_in_several_tasks_with_a_long_epilogue(s):
     return swish(windows @ weights(x, 396, 150) + weights(x, 150))
 
 
+def convolution_whose_windows_are_long_runs(s):
+    x = s.input("f32", ["a", 5, 7, 320])
+    windows = windowed(windowed(x, 1, 4, 2), 2, 3, 3, 2).move_axis(3, -1).reshape((x.shape[0], 4, 3, 1920))
+    return windows @ weights(x, 1920, 70)
+
+
+def product_of_an_image_with_colours_first(s):
+    x = s.input("f32", ["a", 3, 3, 64]).move_axis(1, -1)
+    edge = x.constant(np.zeros((1, 1, 1, 1))).broadcast((x.shape[0], 3, 1, 3))
+    window = sliced(concat([edge, x], 2), 2, 0, 64).reshape((x.shape[0], 576))
+    return window @ weights(x, 576, 70)
+
+
 def matrix_by_vector(s):
     matrices = s.input("f32", ["a", "n", "b"]).transpose((0, 2, 1))
     y = matrices @ s.input("f32", ["n", 1]) + s.input("f32", ["a", "b", 1])
@@ -162,6 +175,8 @@ CASES = {
     dilated_depthwise_convolution: ["matmul"],
     short_rows_with_a_residual: ["matmul"],
     convolution_in_several_tasks_with_a_long_epilogue: ["matmul"],
+    convolution_whose_windows_are_long_runs: ["matmul"],
+    product_of_an_image_with_colours_first: ["pointwise", "pointwise", "matmul"],
     matrix_by_vector: ["matmul", "matmul"],
     weights_by_vectors: ["matmul"],
     attention: ["attention", "matmul"],

@@ -35,6 +35,7 @@ from opplanner.schedule.steps import FEW_ROWS, MatmulStep
 from opplanner.schedule.views import View, count_of, dense_strides
 from opplanner.shapes import evaluate_shape
 
+_RUN_UNIT = 64  # steps: a shallower block would not repay the loading and storing of its sums
 _packed_weights: weakref.WeakValueDictionary[tuple[View, int, int, Tile], Array] = (
     weakref.WeakValueDictionary()
 )
@@ -46,14 +47,16 @@ def launch(step: MatmulStep, machine: Machine) -> Launch:
     in_pairs = in_pairs and fits_half_words(step.left.view.base)
     weights = _weights(step, machine, in_pairs) if dtype.is_float or in_pairs else None
     pairs = DType.of(weights[0]) if in_pairs and weights else None
+    walks_runs = bool(weights) and dtype.is_float and _long_run(step.left) is not None
     kernel = Matmul(
         dtype,
-        packs_left=step.left.column_stride != 1 or step.guards_overflow,
+        packs_left=(step.left.column_stride != 1 and not walks_runs) or step.guards_overflow,
         packs_right=weights is None,
         guards_overflow=step.guards_overflow,
         epilogue=EpilogueSpec.of(step.epilogue, step.result),
         strips=StripShape.of(step, machine.target) if weights else None,
         pairs=pairs,
+        walks_runs=walks_runs,
     )
     in_place = None if weights or step.guards_overflow else InPlace.of(step.right, step.right_tests)
     views = [
@@ -86,6 +89,8 @@ class MatmulLaunch(Launch):
         assert source is Source.IN_PLACE or not step.right_tests
         blocks = blocks_of(batch, m, divide_up(k, kernel.steps_in_word), n, tile, threads, source)
         blocks = blocks._replace(depth=blocks.depth * kernel.steps_in_word)
+        if kernel.walks_runs and (run := _long_run(step.left)):
+            blocks = blocks._replace(depth=_depth_within(run, blocks.depth))
         down, across = divide_up(m, blocks.rows), divide_up(n, blocks.columns)
         *called, multiply = helpers(kernel.dtype, pairs=kernel.pairs)
         if weights and not kernel.pairs and suits_side_by_side(m, tile):
@@ -95,6 +100,8 @@ class MatmulLaunch(Launch):
         arguments.add(*((1, down) if goes_down_first(m, k, n) else (across, 1)))
         blocked_rows = 2 * tile.rows if source is Source.STRIPS else blocks.rows
         arguments.left(step.left, kernel.packs_left, blocked_rows, blocks.depth)
+        if kernel.walks_runs:
+            arguments.axes(step.left.columns, 1)
         if kernel.pairs:
             arguments.room(blocks.rows * tile.padded(blocks.depth), DType.I16)
         if weights is None:
@@ -109,6 +116,16 @@ class MatmulLaunch(Launch):
         if kernel.strips:
             add_strip_arguments(arguments, step.left, blocks.rows, source is Source.STRIPS)
         return arguments.work(batch * down * across, batch * m * k * n)
+
+
+def _long_run(left: Matrices) -> int | None:
+    """The length of the runs of adjoining elements, as in a window, where blocks can be read inside them."""
+    *outer, (length, stride) = left.columns or ((1, 1),)
+    return length if outer and stride == 1 and isinstance(length, int) and length % _RUN_UNIT == 0 else None
+
+
+def _depth_within(run: int, most: int) -> int:
+    return max(depth for depth in range(_RUN_UNIT, max(most, _RUN_UNIT) + 1, _RUN_UNIT) if run % depth == 0)
 
 
 def _weights(step: MatmulStep, machine: Machine, in_pairs: bool) -> tuple[Array, Matrices] | None:
@@ -149,6 +166,7 @@ class Matmul:
     epilogue: EpilogueSpec
     strips: StripShape | None = None  # with it, only few rows and those that strips leave go by blocks
     pairs: DType | None = None  # of the weights, where each word holds two steps
+    walks_runs: bool = False  # each block of the left operand lies in one run, and is read there
 
     @property
     def steps_in_word(self) -> int:
@@ -159,6 +177,7 @@ class Matmul:
         m, k, n, most_rows, most_steps, most_columns, down, across = (function.next_index() for _ in range(8))
         row_pitch, column_pitch = function.next_index(), function.next_index()  # in tasks
         left = Left(engine, self.packs_left)
+        runs = Axes(engine) if self.walks_runs else None
         pairs = PairedRows(engine) if self.pairs else None
         if self.packs_right:
             right = Right(engine)
@@ -182,7 +201,7 @@ class Matmul:
             row, rows = row + done, rows - done
         with function.loop(0, k.maximum(1), most_steps) as step:
             steps = (k - step).minimum(most_steps)
-            a = left.rows(row, rows, step, steps)
+            a = left.rows(row, rows, read(runs.offsets(step, 1)) if runs else step, steps)
             if self.packs_right:
                 panels = right.panels(step, steps)
             else:
