@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from opplanner.ir import Var
 from opplanner.ir.primitives import REDUCTIONS
-from opplanner.schedule.steps import Step
+from opplanner.schedule.matmul_layout import Matrices
+from opplanner.schedule.steps import MatmulStep, Step
 from opplanner.schedule.views import count_of
 from opplanner.shapes import Size, evaluate
 
@@ -24,6 +25,7 @@ class Buffer(NamedTuple):
     elements: Size
     first: int
     last: int
+    over: Var | None = None  # whose bytes it may take, if its first step stores each element just once
 
 
 class Layout(NamedTuple):
@@ -53,8 +55,24 @@ def buffers_of(steps: Sequence[Step], outputs: Collection[Var]) -> tuple[Buffer,
         for view in step.writes:
             if (var := view.base) not in buffers and var not in outputs:
                 shape = view.shape if var.prim in REDUCTIONS else var.shape  # the states of tiles need room
-                buffers[var] = Buffer(var, count_of(shape), place, last[var])
+                buffer = Buffer(var, count_of(shape), place, last[var])
+                spent = (x for x in map(buffers.get, _read_where_stored(step)) if x and x.last == place)
+                over = next((x.var for x in spent if x.elements == buffer.elements), None)
+                buffers[var] = buffer._replace(over=over)
     return tuple(buffers.values())
+
+
+def _read_where_stored(step: Step) -> list[Var]:
+    """What a product reads only at the place of each result, as it does a residual."""
+    if type(step) is not MatmulStep:
+        return []
+
+    def places(x: Matrices) -> tuple[object, ...]:
+        return x.view.dtype, x.view.offset, x.batch, x.rows, x.columns
+
+    bases = [x.view.base for x in (step.left, step.right, *step.epilogue.reads)]
+    alike = (x.view.base for x in step.epilogue.reads if places(x) == places(step.result))
+    return [base for base in alike if bases.count(base) == 1]
 
 
 def lay_out(
@@ -68,12 +86,18 @@ def lay_out(
     live: list[tuple[int, int, int]] = []  # a heap, by last step
     offsets: dict[Var, int] = {}
     heap = _Heap()
-    for var, elements, first, last in buffers:
+    held_until: dict[Var | None, int] = {}
+    for buffer in reversed(buffers):
+        held_until[buffer.over] = held_until.get(buffer.var, buffer.last)
+    for var, elements, first, last, over in buffers:
+        if over is not None:
+            offsets[var] = offsets[over]
+            continue
         while live and live[0][0] < first:
             heap.give(*heappop(live)[1:])
         length = -(-max(room[elements] * var.dtype.bits // 8, 1) // ALIGNMENT) * ALIGNMENT
         offsets[var] = heap.take(length)
-        heappush(live, (last, offsets[var], length))
+        heappush(live, (held_until.get(var, last), offsets[var], length))
     return Layout(offsets, heap.top, room)
 
 

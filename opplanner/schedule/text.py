@@ -39,8 +39,9 @@ class _Printer:
             yield "setup"
             yield from (f"  {line}" for line in self.lines(schedule.setup))
             yield "  as " + ", ".join(map(self._name, schedule.setup.results))
-        for var, elements, first, last in schedule.buffers:
-            yield f"buffer {self._name(var)}: {var.dtype}[{elements}] live {first}..{last}"
+        for var, elements, first, last, over in schedule.buffers:
+            place = f" over {self._name(over)}" if over else ""
+            yield f"buffer {self._name(var)}: {var.dtype}[{elements}] live {first}..{last}{place}"
         for number, step in enumerate(schedule.steps):
             head, *body = self._step(step)
             yield f"{number}: {step.kind} {head}"

@@ -112,7 +112,10 @@ class SparseProgram:
                 libraries[clear.kernel] = library_of(clear.kernel, self._target)
             launches.append(tables.choosing(product, group, choices[group]))
         inputs = [*executable.inputs, *(view.base for view in tables.views.values())]
-        sparse = replace(executable, inputs=inputs, launches=launches, libraries=libraries)
+        # A row that is listed twice would read its own result.
+        apart = tuple(buffer._replace(over=None) for buffer in executable.schedule.buffers)
+        schedule = replace(executable.schedule, buffers=apart)
+        sparse = replace(executable, schedule=schedule, inputs=inputs, launches=launches, libraries=libraries)
         return sparse.bind(self._sizes), tables.makers
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from testkit.fences import fenced
 from testkit.fusion import RandomProgram, Sketch, assert_same_bits, compiled, expected, targets
+from testkit.matmul import arrays_for, weights
 
 from opplanner.backends.native import compile_program
 from opplanner.backends.native.executable import BoundProgram
@@ -37,6 +38,28 @@ def test_no_kernel_passes_the_end_of_a_buffer(seed):
                 KERNEL(call.kernel)((ctypes.c_int64 * len(words))(*words), task, scratch.ctypes.data)
         if not flagged:
             assert_same_bits(buffers[1 + len(arrays) :], expected(case.program, arrays, sizes))
+
+
+@pytest.mark.parametrize(
+    ("layer", "overwritten"),
+    [
+        (lambda x, other, w: x @ w @ w + x, 2),
+        (lambda x, other, w: x @ w + x, 0),
+        (lambda x, other, w: other @ w + x.transpose((1, 0)), 0),
+        (lambda x, other, w: other @ w + x + x.transpose((1, 0)), 0),
+        (lambda x, other, w: (other @ w + x) @ x, 0),
+    ],
+    ids=["residual", "also an operand", "transposed", "read both ways", "read later"],
+)
+def test_a_product_writes_over_a_residual_that_nothing_else_reads(layer, overwritten):
+    sketch = Sketch()
+    other = sketch.input("f32", [131, 131])
+    w = weights(other, 131, 131)
+    x = layer(layer(other @ (w + 1), other, w + 2), other, w + 3)
+    program = sketch.program((other @ (w + 4)) @ x)
+    executable, arrays = compile_program(program, Guards(), threads=2), arrays_for(program, {})
+    assert sum(buffer.over is not None for buffer in executable.schedule.buffers) == overwritten
+    assert_same_bits(executable.bind({})(arrays)[0], expected(program, arrays, {}))
 
 
 @pytest.fixture(scope="module")

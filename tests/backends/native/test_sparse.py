@@ -52,6 +52,19 @@ def test_listed_rows(product):
         assert sparse.tobytes() == np.where(rows, plain, np.float32(0)).tobytes()
 
 
+def test_a_row_that_is_listed_twice_adds_its_residual_once():
+    sketch = Sketch()
+    x = sketch.input("f32", ["s", K])
+    program = sketch.program(((floats(x) + floats(x)) * 2).max(1))
+    executable, rows = compile_program(program, Guards(), 1), np.arange(300) < 257
+    assert any(buffer.over for buffer in executable.schedule.buffers)
+    inputs, sizes = [RNG.standard_normal((300, K), np.float32)], {"s": 300}
+    groups = {step.product: 0 for step in sparse_steps(executable)}
+    (plain,), _ = executable.bind(sizes)(inputs)
+    (sparse,), _ = SparseProgram(executable, sizes, groups, host_target())(inputs, [Choice(rows)])
+    assert sparse[rows].tobytes() == plain[rows].tobytes()
+
+
 @pytest.mark.parametrize("cpu", CPUS)
 def test_listed_rows_and_cut_keys(cpu):
     sketch = Sketch()
