@@ -42,7 +42,6 @@ _DIVISIONS = (Prim.DIV, Prim.REM, Prim.FLOOR_DIV, Prim.FLOOR_MOD)
 EMITTED = frozenset({Prim.SELECT, Prim.IS_NAN, Prim.CAST, *_SIGNS, *_SHIFTS, *_DIVISIONS}).union(
     _FLOAT_INSTRUCTIONS, _FLOAT_INTRINSICS, _INTEGER_INSTRUCTIONS, (p for p, _ in definitions.DEFINITIONS)
 )
-_FEW_LANES = 4
 _LINE_BITS = 512
 SIGNED = {8: DType.I8, 16: DType.I16, 32: DType.I32, 64: DType.I64}
 UNSIGNED = {8: DType.U8, 16: DType.U16, 32: DType.U32, 64: DType.U64}
@@ -185,9 +184,9 @@ class VectorEmitter:
         return self.shuffle(loaded, loaded, picked)
 
     def load_apart(self, pointer: Pointer, step: Index | int, mask: Vector | None = None) -> Vector:
-        """Every `step`-th element. For a few, such as the colours of a pixel, a gather is slower."""
+        """Every `step`-th element. Single loads are quicker than a gather, but need a fixed mask."""
         count = self.lanes if mask is None else mask.count if isinstance(mask, _Prefix) else None
-        if count is None or count > _FEW_LANES:
+        if count is None:
             steps = self.splat(self.function.index(step))
             return self.gather(pointer, self.apply(Prim.MUL, self.lane_numbers(), steps), mask)
         one = VectorEmitter(self.function, 1)
