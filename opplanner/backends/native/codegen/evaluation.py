@@ -84,9 +84,6 @@ class Cursor:
         assert isinstance(self.start, Pointer)
         return self.start
 
-    def offsets(self, e: VectorEmitter) -> Vector:
-        return e.apply(Prim.MUL, e.lane_numbers(), e.splat(e.function.index(self.step)))
-
     def load(self, e: VectorEmitter, mask: Vector | None) -> Vector:
         if self.step == 0 or e.lanes == 1:
             single = e.lanes == 1
@@ -101,7 +98,7 @@ class Cursor:
         if self.step == 1 or e.lanes == 1:
             e.store(x, self.pointer, mask)
         else:
-            e.scatter(x, self.pointer, self.offsets(e), mask)
+            e.scatter(x, self.pointer, e.lane_offsets(self.step), mask)
 
 
 class Evaluation:
@@ -178,10 +175,10 @@ class Evaluation:
         if instr.op is Op.LOAD:
             return cursor.load(e, self.mask)
         if isinstance(cursor.start, Index):
-            return e.apply(Prim.ADD, e.splat(cursor.start), cursor.offsets(e))
+            return e.apply(Prim.ADD, e.splat(cursor.start), e.lane_offsets(cursor.step))
         offset = self.values[instr.operands[0]]
         if offset.lanes > 1:
-            return e.gather(cursor.pointer, e.apply(Prim.ADD, offset, cursor.offsets(e)), self.mask)
+            return e.gather(cursor.pointer, e.apply(Prim.ADD, offset, e.lane_offsets(cursor.step)), self.mask)
         moved = cursor + Index(e.builder, e.builder.extract_element(offset.value, word(0)))
         return moved.load(e, self.mask)
 

@@ -147,6 +147,10 @@ class VectorEmitter:
     def lane_numbers(self, dtype: DType = DType.I64) -> Vector:
         return Vector(ir.Constant(self.type_of(dtype), list(range(self.lanes))), dtype)
 
+    def lane_offsets(self, step: Index | int) -> Vector:
+        """Where each lane lies, if they are `step` elements apart."""
+        return self.apply(Prim.MUL, self.lane_numbers(), self.splat(self.function.index(step)))
+
     def first(self, count: Index | int) -> Vector:
         """The mask of the first `count` lanes."""
         if isinstance(count, int):
@@ -187,8 +191,7 @@ class VectorEmitter:
         """Every `step`-th element. Single loads are quicker than a gather, but need a fixed mask."""
         count = self.lanes if mask is None else mask.count if isinstance(mask, _Prefix) else None
         if count is None:
-            steps = self.splat(self.function.index(step))
-            return self.gather(pointer, self.apply(Prim.MUL, self.lane_numbers(), steps), mask)
+            return self.gather(pointer, self.lane_offsets(step), mask)
         one = VectorEmitter(self.function, 1)
         loaded = [one.load(pointer + step * lane) for lane in range(count)]
         return self.joined(loaded + [one.constant(0, pointer.dtype)] * (self.lanes - count))

@@ -73,7 +73,7 @@ class Offsets:
             inner_size, inner_stride = read(table + 1), read(table + 2)
             inner = Local(function, read(digits).value)
             done, emitter = Local(function, word(0)), VectorEmitter(function, OFFSET_LANES)
-            steps = emitter.apply(Prim.MUL, emitter.lane_numbers(), emitter.splat(inner_stride))
+            steps = emitter.lane_offsets(inner_stride)
             with function.repeat() as more_if:
                 more_if(get(done) < count)
                 length = (count - get(done)).minimum(inner_size - get(inner))
