@@ -86,10 +86,11 @@ def lay_out(
     live: list[tuple[int, int, int]] = []  # a heap, by last step
     offsets: dict[Var, int] = {}
     heap = _Heap()
-    held_until: dict[Var | None, int] = {}
+    held_until = {buffer.var: buffer.last for buffer in buffers}
     for buffer in reversed(buffers):
-        held_until[buffer.over] = held_until.get(buffer.var, buffer.last)
-    for var, elements, first, last, over in buffers:
+        if buffer.over is not None:
+            held_until[buffer.over] = held_until[buffer.var]
+    for var, elements, first, _, over in buffers:
         if over is not None:
             offsets[var] = offsets[over]
             continue
@@ -97,7 +98,7 @@ def lay_out(
             heap.give(*heappop(live)[1:])
         length = -(-max(room[elements] * var.dtype.bits // 8, 1) // ALIGNMENT) * ALIGNMENT
         offsets[var] = heap.take(length)
-        heappush(live, (held_until.get(var, last), offsets[var], length))
+        heappush(live, (held_until[var], offsets[var], length))
     return Layout(offsets, heap.top, room)
 
 
