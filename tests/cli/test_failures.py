@@ -1,6 +1,7 @@
 import errno
 import os
 import pty
+import signal
 import subprocess
 import sys
 from importlib.metadata import version
@@ -101,7 +102,11 @@ def test_a_full_disk_under_standard_output(folder):
 @pytest.mark.parametrize(("name", "code"), [("SIGINT", 130), ("SIGTERM", 143)])
 def test_a_signal_gives_no_traceback(name, code, folder):
     (folder / "signalled.py").write_text(f"import signal\nsignal.raise_signal(signal.{name})")
-    done = subprocess.run([*PROGRAM, "check", "log.yaml", "--operators", "signalled.py"], capture_output=True)
+    done = subprocess.run(
+        [*PROGRAM, "check", "log.yaml", "--operators", "signalled.py"],
+        capture_output=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # background jobs ignore it
+    )
     assert done.returncode == code
     assert b"Traceback" not in done.stderr
 
